@@ -1,0 +1,1 @@
+"""Tensors to tensors. Nothing here knows a file."""

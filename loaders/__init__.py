@@ -1,0 +1,1 @@
+"""Files to checkpoints. Opening and listing import neither torch nor NumPy."""

@@ -1,0 +1,1 @@
+"""An image and a prompt to an alpha matte."""
