@@ -1,1 +1,74 @@
-"""Weightsmith."""
+"""Weightsmith: open model checkpoints safely, convert them, and cut out photos.
+
+This file is also ComfyUI's entry point, so it imports nothing until a name is asked for.
+"""
+
+from __future__ import annotations
+
+import importlib
+import logging
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .convert.safetensors_writer import SaveReport as SaveReport
+    from .convert.safetensors_writer import save_checkpoint as save_checkpoint
+    from .core.errors import CheckpointError as CheckpointError
+    from .core.errors import ImageError as ImageError
+    from .core.errors import MattingError as MattingError
+    from .core.errors import OutputError as OutputError
+    from .core.errors import WeightsmithError as WeightsmithError
+    from .core.errors import WeightsMismatchError as WeightsMismatchError
+    from .core.tensor_info import TensorInfo as TensorInfo
+    from .loaders.adapt import AdaptReport as AdaptReport
+    from .loaders.adapt import adapt_keys as adapt_keys
+    from .loaders.checkpoint import Checkpoint as Checkpoint
+    from .loaders.modules import load_weights as load_weights
+    from .loaders.opening import open_checkpoint as open_checkpoint
+    from .matting.cutout import Cutout as Cutout
+    from .matting.cutout import matte as matte
+    from .matting.sdmatte.loading import load_sdmatte as load_sdmatte
+    from .matting.sdmatte.model import SDMatte as SDMatte
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    ".convert.safetensors_writer": ("SaveReport", "save_checkpoint"),
+    ".core.errors": (
+        "CheckpointError",
+        "ImageError",
+        "MattingError",
+        "OutputError",
+        "WeightsMismatchError",
+        "WeightsmithError",
+    ),
+    ".core.tensor_info": ("TensorInfo",),
+    ".loaders.adapt": ("AdaptReport", "adapt_keys"),
+    ".loaders.checkpoint": ("Checkpoint",),
+    ".loaders.modules": ("load_weights",),
+    ".loaders.opening": ("open_checkpoint",),
+    ".matting.cutout": ("Cutout", "matte"),
+    ".matting.sdmatte.loading": ("load_sdmatte",),
+    ".matting.sdmatte.model": ("SDMatte",),
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULE_OF[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_MODULE_OF])
+
+
+def comfy_entrypoint() -> Any:
+    """Hand ComfyUI the nodes."""
+    try:
+        from .nodes.extension import WeightsmithExtension
+    except Exception:
+        logging.exception("Weightsmith could not load its nodes.")  # ComfyUI logs no traceback
+        raise
+    return WeightsmithExtension()

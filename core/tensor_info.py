@@ -1,0 +1,26 @@
+"""What a header says about a tensor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from .dtypes import DType
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A tensor's element type and shape, known without reading it."""
+
+    dtype: DType
+    shape: Shape
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * self.dtype.itemsize

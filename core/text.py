@@ -1,0 +1,40 @@
+"""Small pieces of wording that messages and reports share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import islice
+
+MAX_QUOTED_CHARACTERS = 160  # a file can hold a name of any length
+
+
+def format_bytes(count: int) -> str:
+    """Write a size in decimal units, as download pages do: 5.19 GB."""
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            value = count / size
+            return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+    return counted(count, "byte")
+
+
+def counted(count: int, noun: str) -> str:
+    """Write '1 tensor' or '1,316 tensors'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Make text from a file safe to show: short, and free of terminal control codes."""
+    if len(text) > MAX_QUOTED_CHARACTERS:
+        text = text[:MAX_QUOTED_CHARACTERS] + "..."
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    """Put text from a file into a message."""
+    return f"'{printable(text)}'"
+
+
+def examples(items: Collection[str], limit: int = 3) -> str:
+    """List the first few items and count the rest."""
+    shown = ", ".join(printable(item) for item in islice(items, limit))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"

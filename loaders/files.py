@@ -1,0 +1,36 @@
+"""Open one file of weights, whichever container it is."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..core.text import quoted
+from .checkpoint import Checkpoint
+from .pickles.containers import open_pickle, open_zip
+from .safetensors_file import open_safetensors
+from .sniff import HEAD_BYTES, Container, identify
+from .source import RefusedError, SourceFile, reading
+
+
+def container_of(source: SourceFile) -> Container:
+    with source.open() as file:
+        return identify(file.read(HEAD_BYTES))
+
+
+def open_file(path: Path, section: str | None = None) -> Checkpoint:
+    """Open a safetensors file or a pickle, with its names as they are stored."""
+    source = SourceFile.at(path)
+    container = container_of(source)
+    with reading(path):
+        if container == "zip":
+            return open_zip(source, section)
+        if container == "pickle":
+            return open_pickle(source, section)
+        if container == "json":
+            raise RefusedError("this is JSON, not weights. Download the file again.")
+        if section:
+            raise RefusedError(
+                f"a safetensors file has no sections, so none named {quoted(section)}. "
+                "Leave the section out."
+            )
+        return open_safetensors(source)

@@ -1,0 +1,135 @@
+"""Model folders: which of their files are the weights."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.errors import CheckpointError
+from ..core.text import examples, quoted
+from .checkpoint import Checkpoint
+from .files import open_file
+from .json_files import read_object
+from .shards import NUMBERED, open_index, open_numbered
+from .source import reading
+
+WEIGHT_SUFFIXES = (".safetensors", ".sft", ".bin", ".pth", ".pt", ".ckpt", ".pkl", ".pth.tar")
+INDEX = re.compile(r"(\.\w+)\.index(\.\w+)?\.json$", re.IGNORECASE)  # format, variant
+PIPELINE_INDEX = "model_index.json"
+
+_STANDARD_NAME = re.compile(
+    r"(model|pytorch_model|diffusion_pytorch_model|adapter_model)(?P<variant>\.\w+)?\.\w+",
+    re.IGNORECASE,
+)
+# What transformers' Trainer and Accelerate leave beside the weights.
+_TRAINING_FILE = re.compile(r"training_args|optimizer|scheduler|scaler|rng_state|random_states")
+
+
+def is_weights_name(name: str) -> bool:
+    """Tell whether a file in a folder may be weights. Its content then decides what it is."""
+    return _as_one_file(name).lower().endswith(WEIGHT_SUFFIXES) and not name.startswith(".")
+
+
+def open_folder(folder: Path, section: str | None) -> Checkpoint:
+    """Open a transformers or diffusers folder, or any folder with one checkpoint in it."""
+    if (folder / PIPELINE_INDEX).is_file():
+        return _open_pipeline(folder, section)
+    return _open_model(folder, section)
+
+
+def _open_model(folder: Path, section: str | None) -> Checkpoint:
+    files = _files_in(folder)
+    candidates = _candidates(files)
+    if not candidates:
+        raise CheckpointError(
+            folder,
+            f"this folder holds no weights ({', '.join(WEIGHT_SUFFIXES)}). "
+            "Give the folder that has them, or the file itself.",
+        )
+    ranks = {name: _rank(name, file) for name, file in candidates.items()}
+    best = min(ranks.values())
+    tied = [name for name, rank in ranks.items() if rank == best]
+    if len(tied) > 1:
+        raise CheckpointError(
+            folder, f"this folder holds several checkpoints: {examples(tied, 5)}. Open one of them."
+        )
+    path = candidates.pop(tied[0])
+    if INDEX.search(path.name):
+        checkpoint = open_index(path, section)
+    elif NUMBERED.search(path.name):
+        checkpoint = open_numbered(path, section)
+    else:
+        checkpoint = open_file(path, section)
+    others = [name for name, file in candidates.items() if file not in checkpoint.files]
+    if others:
+        checkpoint = checkpoint.noting(f"Opened {quoted(path.name)}, not {examples(others)}.")
+    side_files = tuple(file for file in files if not is_weights_name(file.name))
+    return with_config(replace(checkpoint, path=folder, side_files=side_files), folder)
+
+
+def with_config(checkpoint: Checkpoint, folder: Path) -> Checkpoint:
+    """Attach a folder's config, if it has one."""
+    path = folder / "config.json"
+    if not path.is_file():
+        return checkpoint
+    return replace(checkpoint, config=read_object(path), files=(*checkpoint.files, path))
+
+
+def _open_pipeline(folder: Path, section: str | None) -> Checkpoint:
+    """Join a diffusers pipeline's models, each under the name of its folder."""
+    with reading(folder):
+        subfolders = sorted(path for path in folder.iterdir() if path.is_dir())
+    components = read_object(folder / PIPELINE_INDEX)
+    # Schedulers and tokenizers have configs of other names.
+    parts = [
+        _open_model(path, section)
+        for path in subfolders
+        if path.name in components and (path / "config.json").is_file()
+    ]
+    if not parts:
+        return _open_model(folder, section)
+    names = [part.path.name for part in parts]
+    return Checkpoint(
+        folder,
+        "diffusers pipeline",
+        {f"{part.path.name}.{name}": part.tensors[name] for part in parts for name in part},
+        files=(folder / PIPELINE_INDEX, *(file for part in parts for file in part.files)),
+        config=components,
+        notes=(
+            f"Each name starts with its component: {examples(names, limit=10)}.",
+            *(f"{part.path.name}: {note}" for part in parts for note in part.notes),
+        ),
+    )
+
+
+def _files_in(folder: Path) -> list[Path]:
+    with reading(folder):
+        paths = sorted(folder.iterdir())
+        return [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
+
+
+def _as_one_file(name: str) -> str:
+    """Name an index or a shard as its checkpoint would be named if it were not split."""
+    return NUMBERED.sub("", INDEX.sub(r"\2\1", name))
+
+
+def _candidates(files: list[Path]) -> dict[str, Path]:
+    """Map each checkpoint in a folder to the file that opens it: its index, if it has one."""
+    candidates: dict[str, Path] = {}
+    for file in sorted(files, key=lambda file: not INDEX.search(file.name)):
+        if is_weights_name(file.name) and not _TRAINING_FILE.match(file.name):
+            candidates.setdefault(_as_one_file(file.name), file)
+    return candidates
+
+
+def _rank(name: str, file: Path) -> tuple[bool, ...]:
+    """Order checkpoints as transformers and diffusers do. The lowest is opened."""
+    standard = _STANDARD_NAME.fullmatch(name)
+    return (
+        standard is None and not INDEX.search(file.name),
+        standard is None,
+        standard is not None and standard["variant"] is not None,
+        name.lower().startswith("adapter_"),
+        standard is not None and not name.lower().endswith(".safetensors"),
+    )

@@ -1,0 +1,55 @@
+"""JSON from headers, indexes and configs."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..core.text import quoted
+from .sniff import HEAD_BYTES, refuse_failed_download
+from .source import MalformedError, RefusedError, SourceFile
+
+MAX_JSON_BYTES = 100_000_000  # the safetensors format's own limit on its header
+
+
+def check_json_size(size: int, what: str) -> None:
+    if size > MAX_JSON_BYTES:
+        raise RefusedError(
+            f"its {what} takes {size:,} bytes and the limit is {MAX_JSON_BYTES:,}. "
+            "The file is probably corrupt; download it again."
+        )
+
+
+def parse_object(text: bytes, what: str, *, unique_keys: bool = False) -> dict[str, Any]:
+    """Parse a JSON object in UTF-8, -16 or -32, with or without a byte-order mark."""
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats if unique_keys else None)
+    except RecursionError as error:
+        raise MalformedError(f"its {what} is nested too deeply") from error
+    except ValueError as error:
+        raise MalformedError(f"its {what} is not valid JSON ({error})") from error
+    if not isinstance(value, dict):
+        raise MalformedError(f"its {what} is not a JSON object")
+    return value
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object."""
+    source = SourceFile.at(path)
+    with source.open() as file:
+        check_json_size(source.size, "JSON")
+        text = file.read()
+        refuse_failed_download(text[:HEAD_BYTES])
+        return parse_object(text, "content")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise MalformedError(f"its header lists {quoted(key)} twice")
+            seen.add(key)
+    return value

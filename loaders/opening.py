@@ -1,0 +1,50 @@
+"""`open_checkpoint`: any file or folder of weights as one lazy mapping."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ..core.errors import CheckpointError
+from .checkpoint import Checkpoint
+from .files import container_of, open_file
+from .folders import open_folder, with_config
+from .shards import NUMBERED, open_index
+from .source import SourceFile, reading
+
+# What DataParallel and torch.compile put in front of every name.
+WRAPPER_PREFIXES = ("module.", "_orig_mod.")
+MAX_WRAPPER_PREFIXES = 8
+
+
+def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None) -> Checkpoint:
+    """Open safetensors, a PyTorch pickle, an index of shards or a model folder.
+
+    Only headers are read, and nothing that a file names is imported or called. `section` is the
+    dotted path of the weights inside a pickle, such as "model_ema"; by default they are found.
+    Raises CheckpointError, here or when a damaged tensor is read.
+    """
+    path = Path(path)
+    with reading(path):
+        if path.is_dir():
+            checkpoint = open_folder(path, section)
+        elif container_of(SourceFile.at(path)) == "json":
+            checkpoint = with_config(open_index(path, section), path.parent)
+        else:
+            checkpoint = open_file(path, section)
+            if (shard := NUMBERED.search(path.name)) and int(shard[2]) > 1:
+                checkpoint = checkpoint.noting(
+                    "This is only one shard of a model. Open its folder for all of them."
+                )
+    if not checkpoint:
+        raise CheckpointError(path, "it holds no tensors. Check that it is the model's file.")
+    return _without_wrapper_prefixes(checkpoint)
+
+
+def _without_wrapper_prefixes(checkpoint: Checkpoint) -> Checkpoint:
+    for _ in range(MAX_WRAPPER_PREFIXES):
+        shared = [p for p in WRAPPER_PREFIXES if all(name.startswith(p) for name in checkpoint)]
+        if not shared:
+            break
+        checkpoint = checkpoint.under(shared[0]).noting(f"Removed '{shared[0]}' from every name.")
+    return checkpoint

@@ -1,0 +1,110 @@
+"""The three ways in which a pickle of weights lies in a file.
+
+- torch.save since 1.6: a zip archive with NAME/data.pkl, one record NAME/data/KEY per storage,
+  and NAME/byteorder.
+- torch.save before that: see `storages`.
+- pickle.dump: one pickle with its data inside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.text import examples
+from ..checkpoint import Checkpoint
+from ..source import Blob, FileRange, MalformedError, RefusedError, SourceFile, read_range
+from .sections import find_weights
+from .storages import LEGACY_MAGIC, read_legacy
+from .tensors import TensorReader
+from .unpickler import MAX_PICKLE_BYTES, unpickle
+from .zip_records import ZipRecord, list_records
+
+
+def open_zip(source: SourceFile, section: str | None) -> Checkpoint:
+    """Open what torch.save writes today."""
+    with source.open() as file:
+        records = _torch_records(list_records(source, file))
+        for record in records.values():
+            record.check_readable()
+        storages: dict[str, Blob] = {
+            name.removeprefix("data/"): record
+            for name, record in records.items()
+            if name.startswith("data/")
+        }
+        root, pickle = _unpickle_record(records["data.pkl"])
+        reader = TensorReader(source.path, pickle, storages, _is_big_endian(records))
+        return _checkpoint("torch zip", root, reader, section)
+
+
+def open_pickle(source: SourceFile, section: str | None) -> Checkpoint:
+    """Open a legacy torch file or a plain pickle."""
+    whole = FileRange(source, 0, source.size)
+    with source.map() as data:
+        first = unpickle(data)
+        if first.value != LEGACY_MAGIC:
+            return _checkpoint("pickle", first.value, TensorReader(source.path, whole), section)
+        root, storages = read_legacy(data, whole, first.end)
+        reader = TensorReader(source.path, whole, storages)
+        return _checkpoint("torch legacy", root, reader, section)
+
+
+def _torch_records(records: dict[str, ZipRecord]) -> dict[str, ZipRecord]:
+    """Return the records that lie beside data.pkl, named from there."""
+    folders = [name.removesuffix("data.pkl") for name in records if _is_main_pickle(name)]
+    if len(folders) != 1:
+        raise RefusedError(
+            "this zip archive is not one PyTorch checkpoint: it holds "
+            f"{examples(records) or 'nothing'}. Unpack it and open the checkpoint inside."
+        )
+    inside = {
+        name.removeprefix(folders[0]): record
+        for name, record in records.items()
+        if name.startswith(folders[0])
+    }
+    if "constants.pkl" in inside:
+        raise RefusedError(
+            "this is a TorchScript archive, which is a program and not only weights. "
+            "If you trust it, save torch.jit.load(file).state_dict() and open that."
+        )
+    return inside
+
+
+def _unpickle_record(record: ZipRecord) -> tuple[Any, Blob]:
+    """Return the record's value, and the blob in which the offsets of its array data count."""
+    source = record.source
+    if record.is_stored:
+        with source.open() as file, source.map() as data:
+            record.verify(file)
+            start = record.seek(file)
+            root = unpickle(data, start, min(start + record.size, source.size)).value
+        return root, FileRange(source, 0, source.size)
+    if record.size > MAX_PICKLE_BYTES:
+        raise RefusedError(
+            f"its compressed pickle unpacks to {record.size:,} bytes and the limit is "
+            f"{MAX_PICKLE_BYTES:,}. Zip it again without compression."
+        )
+    return unpickle(read_range(record, 0, record.size)).value, record
+
+
+def _is_main_pickle(name: str) -> bool:
+    return name.rpartition("/")[2] == "data.pkl"
+
+
+def _is_big_endian(records: Mapping[str, ZipRecord]) -> bool:
+    order = read_range(records["byteorder"], 0, 16) if "byteorder" in records else b"little"
+    if order not in (b"little", b"big"):
+        raise MalformedError(f"its byte order is {order!r}")
+    return order == b"big"
+
+
+def _checkpoint(format: str, root: Any, reader: TensorReader, section: str | None) -> Checkpoint:
+    weights = find_weights(root, reader, section)
+    return Checkpoint(
+        reader.path,
+        format,
+        weights.tensors,
+        (reader.path,),
+        other_sections=tuple(weights.other_sections),
+        notes=tuple(weights.notes),
+    )

@@ -1,0 +1,115 @@
+"""Checkpoints that are split over several files, with an index or only with numbered names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+
+from ..core.errors import CheckpointError
+from ..core.text import counted, examples, quoted
+from .checkpoint import Checkpoint, LazyTensor
+from .files import open_file
+from .json_files import read_object
+
+NUMBERED = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
+
+
+def open_index(index: Path, section: str | None) -> Checkpoint:
+    """Open the shards that a `weight_map` lists, and check that they hold what it says."""
+    content = read_object(index)
+    weight_map = content.get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise CheckpointError(
+            index,
+            f"this is JSON ({examples(content) or 'empty'}) but not an index of shards, which has "
+            "a weight_map. Open the weights file or the model's folder.",
+        )
+    if not all(isinstance(name, str) for name in weight_map.values()):
+        raise CheckpointError(index, "its weight_map is corrupt. Download it again.")
+    paths = {name: _shard_path(index, name) for name in sorted(set(weight_map.values()))}
+    shards = dict(zip(paths, _open_all(index, list(paths.values()), section), strict=True))
+
+    absent = [name for name, shard in weight_map.items() if name not in shards[shard]]
+    if absent:
+        raise CheckpointError(
+            index,
+            f"{counted(len(absent), 'tensor')} that it lists are missing from their shards: "
+            f"{examples(absent)} (the first from {quoted(weight_map[absent[0]])}). "
+            "Download the index and the shards again, from the same revision.",
+        )
+    listed = {name: shards[shard].tensors[name] for name, shard in weight_map.items()}
+    return _join(index, list(shards.values()), listed, index_files=(index,))
+
+
+def open_numbered(shard: Path, section: str | None) -> Checkpoint:
+    """Open every file of the series that NAME-00001-of-00003 belongs to."""
+    match = NUMBERED.search(shard.name)
+    assert match is not None
+    before, after = shard.name[: match.start(1)], shard.name[match.end(1) :]
+    width, total = len(match[1]), int(match[2])
+
+    def numbered(number: int) -> Path:
+        return shard.with_name(f"{before}{number:0{width}}{after}")
+
+    # gpt-oss counts from 0 up to and including the total; a few writers stop one short of it.
+    first = 0 if numbered(0).exists() else 1
+    last = total if first == 1 or numbered(total).exists() else total - 1
+    paths = [numbered(number) for number in range(first, last + 1)] or [shard]
+    return _join(shard.parent, _open_all(shard.parent, paths, section), {}, index_files=())
+
+
+def _shard_path(index: Path, name: str) -> Path:
+    parts = PureWindowsPath(name)  # knows both separators, and drives
+    if parts.anchor or ".." in parts.parts or not name.isprintable():
+        raise CheckpointError(
+            index,
+            f"it names a shard outside its own folder, {quoted(name)}. "
+            "Put the shards beside the index and list them by file name.",
+        )
+    return index.parent.joinpath(*parts.parts)
+
+
+def _open_all(owner: Path, paths: Sequence[Path], section: str | None) -> list[Checkpoint]:
+    # Unlike Path.is_file, this also says no to a name that is too long.
+    missing = [path.name for path in paths if not os.path.isfile(path)]  # noqa: PTH113
+    if missing:
+        raise CheckpointError(
+            owner,
+            f"{len(missing):,} of {counted(len(paths), 'shard')} missing: {examples(missing)}. "
+            "Download them into the same folder.",
+        )
+    return [open_file(path, section) for path in paths]
+
+
+def _join(
+    path: Path,
+    shards: Sequence[Checkpoint],
+    listed: Mapping[str, LazyTensor],
+    index_files: tuple[Path, ...],
+) -> Checkpoint:
+    """Merge shards. Where two hold the same name, only an index can say which is meant."""
+    unlisted: dict[str, LazyTensor] = {}
+    for shard in shards:
+        for name in shard:
+            if name in unlisted:
+                raise CheckpointError(
+                    shard.path,
+                    f"tensor {quoted(name)} is in another shard too, so these files are not "
+                    "parts of one model. Download them again, from the same revision.",
+                )
+            if name not in listed:
+                unlisted[name] = shard.tensors[name]
+    notes = [note for shard in shards for note in shard.notes]
+    if listed and unlisted:
+        notes.append(f"Taken too, though the index does not list them: {examples(unlisted)}.")
+    return Checkpoint(
+        path,
+        f"{shards[0].format} in {counted(len(shards), 'shard')}",
+        {**listed, **unlisted},
+        files=(*index_files, *(shard.path for shard in shards)),
+        metadata={key: value for shard in shards for key, value in shard.metadata.items()},
+        other_sections=tuple(section for shard in shards for section in shard.other_sections),
+        notes=tuple(dict.fromkeys(notes)),
+    )

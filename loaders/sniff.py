@@ -1,0 +1,89 @@
+"""Tell what a file is from its first bytes. Its name is never consulted."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from typing import Literal
+
+from .source import RefusedError, truncated
+
+Container = Literal["safetensors", "zip", "pickle", "json"]
+
+HEAD_BYTES = 512  # enough for a tar header
+
+# Safetensors comes first: its leading length can spell any other signature.
+CONTAINERS: tuple[tuple[Container, bytes], ...] = (
+    ("safetensors", rb".{5}\x00{3}\s*\{"),
+    ("zip", rb"PK(\x03\x04|\x05\x06)"),
+    ("pickle", rb"\x80[\x02-\x05]|\(dp\d|\}q|ccollections\n|L1195\d{20}L"),
+)
+
+_UNPACK = "Unpack it and open the checkpoint inside."
+_EXPORT = "Export the weights as safetensors from the program that wrote it."
+OTHER_FORMATS: tuple[tuple[bytes, str, str], ...] = (
+    (rb"\x1f\x8b", "a gzip archive", _UNPACK),
+    (rb"BZh\d", "a bzip2 archive", _UNPACK),
+    (rb"\xfd7zXZ", "an xz archive", _UNPACK),
+    (rb"\x28\xb5\x2f\xfd", "a Zstandard archive", _UNPACK),
+    (rb"7z\xbc\xaf", "a 7-Zip archive", _UNPACK),
+    (rb"Rar!", "a RAR archive", _UNPACK),
+    (rb".{257}ustar", "a tar archive", _UNPACK),
+    (rb"GGUF", "a GGUF file", "Use the model's safetensors release."),
+    (rb"\x89HDF", "an HDF5 (Keras) file", _EXPORT),
+    (rb"\x93NUMPY", "a single NumPy array", _EXPORT),
+    (rb"\x08[\x01-\x20][\x12\x3a]", "an ONNX model", _EXPORT),
+    (rb"\x89PNG|\xff\xd8\xff|RIFF.{4}WEBP", "a picture", "Check the path."),
+)
+
+FAILED_DOWNLOADS: tuple[tuple[str, str], ...] = (
+    (
+        r"version https://\S*(git-lfs|git-media|hawser)",
+        "this is a Git LFS pointer, not the file that it stands for. "
+        "Run `git lfs pull`, or download the file from its web page.",
+    ),
+    (
+        r"<(!doctype|!--|html|head|body|meta|script|title|div|\?xml)",
+        "this is a web page (HTML or XML) saved in place of the file. "
+        "Download it again with the direct link, signed in if the site asks for that.",
+    ),
+)
+
+
+def identify(head: bytes) -> Container:
+    """Name the container that a file starts like, or say what the file is instead."""
+    for container, signature in CONTAINERS:
+        if re.match(signature, head, re.DOTALL):
+            return container
+    refuse_failed_download(head)
+    if _as_text(head).startswith("{") and len(head) > 8:
+        return "json"
+    for signature, kind, advice in OTHER_FORMATS:
+        if re.match(signature, head, re.DOTALL):
+            raise RefusedError(f"this is {kind}, which Weightsmith does not open. {advice}")
+    if len(head) <= 8:
+        raise truncated("it is too short for any header")
+    if not any(head):
+        raise RefusedError(
+            "the file is corrupt: it starts with zeros, as an unfinished download does. "
+            "Download it again."
+        )
+    raise RefusedError(
+        f"this is not a safetensors file or a PyTorch checkpoint: it starts with {head[:48]!r}. "
+        "Check the path, or download it again."
+    )
+
+
+def refuse_failed_download(head: bytes) -> None:
+    """Recognise what a download leaves behind when it did not get the file."""
+    if not head:
+        raise RefusedError("the file is empty. Download or copy it again.")
+    text = _as_text(head)
+    for pattern, problem in FAILED_DOWNLOADS:
+        if re.match(pattern, text, re.IGNORECASE):
+            raise RefusedError(problem)
+
+
+def _as_text(head: bytes) -> str:
+    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").lstrip()
