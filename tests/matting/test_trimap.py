@@ -1,0 +1,72 @@
+import pytest
+import torch
+from scipy import ndimage
+
+from weightsmith.core.errors import MattingError
+from weightsmith.matting.trimap import trimap_from_mask
+
+
+def disc(radius, centre=(100, 120)):
+    y, x = torch.meshgrid(torch.arange(200), torch.arange(240), indexing="ij")
+    return ((y - centre[0]) ** 2 + (x - centre[1]) ** 2 <= radius**2).float()
+
+
+def distance_to_other_side(mask):
+    inside = mask.numpy() > 0.5
+    distance = ndimage.distance_transform_edt(inside) + ndimage.distance_transform_edt(~inside)
+    return torch.from_numpy(distance)
+
+
+@pytest.mark.parametrize("band", [0, 1, 2, 3, 10, 25])
+@pytest.mark.parametrize("centre", [(100, 120), (0, 0)])
+def test_the_band_lies_on_each_side_of_the_edge(band, centre):
+    mask = disc(60, centre)
+    trimap, distance = trimap_from_mask(mask, band), distance_to_other_side(mask)
+    assert (trimap[distance <= 0.98 * band] == 0.5).all()
+    beyond = distance > 1.09 * band + 1  # an octagon's corners stick out by 8%
+    assert torch.equal(trimap[beyond], mask[beyond])
+
+
+@pytest.mark.parametrize(("side", "band"), [(40, 3), (400, 10), (440, 10), (1680, 40)])
+def test_the_default_band_grows_with_the_image(side, band):
+    mask = torch.zeros(side, side + 100)
+    mask[:, : side // 2] = 1
+    expected = torch.zeros_like(mask)
+    expected[:, : side // 2 + band] = 0.5
+    expected[:, : side // 2 - band] = 1
+    assert torch.equal(trimap_from_mask(mask), expected)
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+@pytest.mark.parametrize("size", [(1, 1), (1, 30), (40, 50)])
+def test_the_border_is_not_an_edge(value, size):
+    assert (trimap_from_mask(torch.full(size, value)) == value).all()
+
+
+@pytest.mark.parametrize("radius", [0, 1, 4, 9])
+@pytest.mark.parametrize("band", [10, 10**6])
+def test_a_small_subject_or_hole_keeps_its_centre(radius, band):
+    assert trimap_from_mask(disc(radius), band)[100, 120] == 1
+    assert trimap_from_mask(1 - disc(radius), band)[100, 120] == 0
+
+
+def test_a_thin_limb_keeps_its_centre_and_a_soft_edge():
+    mask = disc(40)
+    mask[97:104, 120:230] = 1
+    trimap = trimap_from_mask(mask, 10)
+    assert (trimap[100, 170:225] == 1).all()
+    assert (trimap[97, 170:225] == 0.5).all()
+    assert (mask[trimap == 1] == 1).all()
+
+
+def test_a_soft_mask_is_cut_at_one_half():
+    assert torch.equal(trimap_from_mask(0.4 + 0.2 * disc(50)), trimap_from_mask(disc(50)))
+
+
+@pytest.mark.parametrize(
+    ("mask", "band", "message"),
+    [(torch.zeros(1, 4, 4), 1, r"\[1, 4, 4\]"), (torch.zeros(4, 4), -1, "0 or more")],
+)
+def test_refusals(mask, band, message):
+    with pytest.raises(MattingError, match=message):
+        trimap_from_mask(mask, band)
