@@ -39,3 +39,7 @@ class WeightsMismatchError(WeightsmithError):
 
 class MattingError(WeightsmithError):
     """An image, prompt or setting cannot be used for matting."""
+
+
+class DeviceError(WeightsmithError):
+    """A device that was asked for is not there."""

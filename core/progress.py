@@ -15,3 +15,8 @@ def no_progress(done: float) -> None:
 def portion(progress: Progress, start: float, end: float) -> Progress:
     """Return a callback for a step that spans `start` to `end` of the whole."""
     return lambda done: progress(start + (end - start) * done)
+
+
+def nth_of(progress: Progress, index: int, count: int) -> Progress:
+    """Return a callback for one of `count` equal steps."""
+    return portion(progress, index / count, (index + 1) / count)

@@ -1,0 +1,94 @@
+"""What the user says about the subject (a mask, a trimap, a box or points), checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..core.errors import MattingError
+from .images import ImageLike, load_mask
+from .resize import resize_bilinear, resize_nearest
+
+Box = tuple[float, float, float, float]
+Point = tuple[float, float]
+
+MAX_POINTS = 10  # SDMatte was trained on exactly ten
+ASPECT_TOLERANCE = 0.02  # sides are often rounded to a multiple of 8
+
+
+@dataclass(frozen=True)
+class Hint:
+    """At most one prompt, in the image's pixels. Masks and trimaps are float32 [H, W]."""
+
+    mask: Tensor | None = None
+    trimap: Tensor | None = None
+    box: Box | None = None
+    points: tuple[Point, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def region(self) -> Tensor | None:
+        """Where the subject may be: the mask, or all of a trimap that is not background."""
+        return self.mask if self.trimap is None else (self.trimap > 0).float()
+
+
+def check_hint(
+    height: int,
+    width: int,
+    mask: ImageLike | None,
+    trimap: ImageLike | None,
+    box: Sequence[float] | None,
+    points: Sequence[Sequence[float]] | None,
+) -> Hint:
+    """Load and check the prompt for an image of the given size."""
+    prompts = {"mask": mask, "trimap": trimap, "box": box, "points": points}
+    given = [name for name, value in prompts.items() if value is not None]
+    if len(given) > 1:
+        raise MattingError(f"Give one prompt, not {' and '.join(given)} together.")
+    if mask is not None:
+        fitted, notes = _fit(load_mask(mask), "mask", height, width)
+        return Hint(mask=fitted, notes=notes)
+    if trimap is not None:
+        fitted, notes = _fit(load_mask(trimap, "trimap"), "trimap", height, width)
+        return Hint(trimap=fitted, notes=notes)
+    if box is not None:
+        return Hint(box=_clip_box(box, height, width))
+    return Hint() if points is None else Hint(points=_check_points(points, height, width))
+
+
+def _fit(plane: Tensor, what: str, height: int, width: int) -> tuple[Tensor, tuple[str, ...]]:
+    rows, columns = plane.shape
+    if (rows, columns) == (height, width):
+        return plane, ()
+    sizes = f"The {what} is {columns}x{rows} and the image is {width}x{height}"
+    if not math.isclose(columns / rows, width / height, rel_tol=ASPECT_TOLERANCE):
+        raise MattingError(f"{sizes}, which is another shape. Give the {what} of this image.")
+    resize = resize_nearest if what == "trimap" else resize_bilinear  # blending would add grey
+    return resize(plane, height, width), (f"{sizes}, so the {what} was resized.",)
+
+
+def _clip_box(box: Sequence[float], height: int, width: int) -> Box:
+    text = ",".join(f"{float(value):g}" for value in box)
+    if len(box) != 4 or not all(map(math.isfinite, box)) or box[0] >= box[2] or box[1] >= box[3]:
+        raise MattingError(f"The box {text} is empty or not X0,Y0,X1,Y1. Give the top left first.")
+    x0, y0, x1, y1 = map(float, box)
+    if x1 - x0 < 1 and y1 - y0 < 1:
+        raise MattingError(f"The box {text} is less than a pixel. Give pixels, not fractions.")
+    if x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
+        raise MattingError(f"The box {text} is outside the {width}x{height} image. Move it inside.")
+    return max(x0, 0), max(y0, 0), min(x1, width), min(y1, height)
+
+
+def _check_points(points: Sequence[Sequence[float]], height: int, width: int) -> tuple[Point, ...]:
+    if not 1 <= len(points) <= MAX_POINTS:
+        raise MattingError(f"There are {len(points)} points. Give from 1 to {MAX_POINTS}.")
+    for point in points:
+        if len(point) != 2 or not (0 <= point[0] < width and 0 <= point[1] < height):
+            text = ",".join(f"{float(value):g}" for value in point)
+            raise MattingError(
+                f"The point {text} is not inside the {width}x{height} image. Give X,Y in pixels."
+            )
+    return tuple((float(x), float(y)) for x, y in points)

@@ -1,0 +1,113 @@
+"""Photos and masks, from files, PIL images, arrays or tensors, as float32 tensors in 0..1."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from ..core.errors import ImageError, MattingError
+
+ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Tensor
+
+MAX_PIXELS = 120_000_000  # above the largest phone and medium-format sensors' usual output
+OVERSHOOT = 0.5  # resampling rings a little past 0..1; anything further is another scale
+# Pillow reads more, but hands some of those (EPS) to other programs.
+FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM", "TGA", "QOI")
+
+
+@dataclass(frozen=True)
+class Photo:
+    pixels: Tensor  # float32 [H, W, 3] in 0..1
+    icc_profile: bytes | None = None
+
+
+def load_photo(source: ImageLike) -> Photo:
+    """Return an upright RGB photo. An alpha channel is dropped."""
+    channels, profile = _load(source, "image")
+    colours = channels[..., :3] if channels.shape[2] >= 3 else channels[..., :1].expand(-1, -1, 3)
+    describes_rgb = profile is not None and profile[16:20] == b"RGB "
+    return Photo(colours.contiguous(), profile if describes_rgb else None)
+
+
+def load_mask(source: ImageLike, what: str = "mask") -> Tensor:
+    """Return [H, W], the subject at 1: the brightness, or the transparency if there is any."""
+    channels, _ = _load(source, what)
+    has_alpha = channels.shape[2] in (2, 4)
+    colours = channels[..., :-1] if has_alpha else channels
+    brightness = colours.mean(dim=2)
+    if not has_alpha or channels[..., -1].min() == 1:
+        return brightness
+    # White strokes on a clear layer, black ones, or a whole cut-out: the alpha is the mask.
+    # Only a painted trimap, grey and white where it is opaque, needs its brightness too.
+    alpha = channels[..., -1]
+    return brightness * alpha if what == "trimap" and brightness[alpha > 0].eq(1).any() else alpha
+
+
+def _load(source: ImageLike, what: str) -> tuple[Tensor, bytes | None]:
+    """Return float32 [H, W, C] and the colour profile."""
+    if isinstance(source, (str, os.PathLike)):
+        source = _read_file(Path(source))
+    if isinstance(source, Image.Image):
+        upright = ImageOps.exif_transpose(source)
+        return _to_channels(_to_array(upright), what), source.info.get("icc_profile")
+    return _to_channels(source, what), None
+
+
+def _read_file(path: Path) -> Image.Image:
+    Image.init()
+    formats = [name for name in FORMATS if name in Image.OPEN]
+    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels. Make it smaller."
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about metadata, and about Pillow's own size limit
+            with Image.open(path, formats=formats) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise ImageError(path, too_large)
+                return ImageOps.exif_transpose(image)
+    except Image.DecompressionBombError as error:
+        raise ImageError(path, too_large) from error
+    except FileNotFoundError as error:
+        raise ImageError(path, "there is no such file. Check the path.") from error
+    except UnidentifiedImageError as error:
+        raise ImageError(path, "this is not an image that can be read. Save it as PNG.") from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:  # as Pillow's decoders raise
+        raise ImageError(path, f"cannot read this image ({error}). Save it again.") from error
+
+
+def _to_array(image: Image.Image) -> NDArray[Any]:
+    if image.mode.startswith("I"):  # 16-bit grey, which converting would clip to 8 bits
+        return np.array(image).clip(0, 65535).astype(np.uint16)
+    if image.mode == "F":
+        return np.array(image)
+    is_plain = image.mode in ("L", "RGB") and "transparency" not in image.info
+    return np.array(image if is_plain else image.convert("RGBA"))
+
+
+def _to_channels(values: NDArray[Any] | Tensor, what: str) -> Tensor:
+    if isinstance(values, np.ndarray):
+        values = torch.from_numpy(np.array(values, order="C"))
+    channels = values.detach()[..., None] if values.ndim == 2 else values.detach()
+    if channels.ndim == 4 and len(channels) == 1:
+        channels = channels[0]
+    if channels.ndim != 3 or not 1 <= channels.shape[2] <= 4 or not channels.numel():
+        raise MattingError(
+            f"The {what} has shape {list(values.shape)}. Give one as [H, W] or [H, W, C]."
+        )
+    if channels.dtype in (torch.uint8, torch.uint16):
+        return channels.float().div_(torch.iinfo(channels.dtype).max)
+    channels = channels.float()
+    low, high = channels.aminmax()
+    if not (low >= -OVERSHOOT and high <= 1 + OVERSHOOT):
+        raise MattingError(
+            f"The {what} has values from {low:g} to {high:g}. Give floats in 0..1, or uint8."
+        )
+    return channels if low >= 0 and high <= 1 else channels.clamp(0, 1)

@@ -1,0 +1,130 @@
+"""The sizes of an SDMatte. The defaults are the released model's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ...core.errors import CheckpointError
+from ...core.text import printable
+from ...loaders.json_files import read_object
+
+MAX_SIZE = 1 << 20
+MAX_LAYERS = 128  # a config is checked against the weights only after the model is built
+
+# Options of diffusers that change the result and no shape. Only these values are implemented.
+FIXED_OPTIONS: Mapping[str, Any] = {
+    "act_fn": "silu",
+    "center_input_sample": False,
+    "downsample_padding": 1,
+    "flip_sin_to_cos": True,
+    "freq_shift": 0,
+    "mid_block_scale_factor": 1,
+    "norm_eps": 1e-5,
+    "scaling_factor": 0.18215,
+}
+
+
+@dataclass(frozen=True)
+class VAEConfig:
+    block_out_channels: tuple[int, ...] = (128, 256, 512, 512)
+    layers_per_block: int = 2
+    norm_num_groups: int = 32
+    latent_channels: int = 4
+
+    def __post_init__(self) -> None:
+        _check_widths(self.block_out_channels, self.layers_per_block, self.norm_num_groups)
+
+
+@dataclass(frozen=True)
+class UNetConfig:
+    block_out_channels: tuple[int, ...] = (320, 640, 1280, 1280)
+    attention_head_dim: tuple[int, ...] = (5, 10, 20, 20)
+    """Despite diffusers' name for it, the number of heads at each level."""
+    layers_per_block: int = 2
+    norm_num_groups: int = 32
+    cross_attention_dim: int = 1024
+    bbox_embeddings_input_dim: int = 1280
+    point_embeddings_input_dim: int = 1680
+
+    def __post_init__(self) -> None:
+        widths, heads = self.block_out_channels, self.attention_head_dim
+        _check_widths(widths, self.layers_per_block, self.norm_num_groups)
+        if len(heads) != len(widths) or any(w % h for w, h in zip(widths, heads, strict=True)):
+            raise ValueError(f"the widths {widths} do not split into {heads} heads")
+
+
+@dataclass(frozen=True)
+class TextConfig:
+    hidden_size: int = 1024
+    intermediate_size: int = 4096
+    num_attention_heads: int = 16
+    num_hidden_layers: int = 23
+    max_position_embeddings: int = 77
+    vocab_size: int = 49408
+    hidden_act: str = "gelu"
+    layer_norm_eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        if self.hidden_size % self.num_attention_heads or self.num_hidden_layers > MAX_LAYERS:
+            raise ValueError(f"it needs whole heads and at most {MAX_LAYERS} layers")
+        if self.hidden_act not in ("gelu", "quick_gelu"):
+            raise ValueError("hidden_act is neither gelu nor quick_gelu")
+
+
+@dataclass(frozen=True)
+class SDMatteConfig:
+    vae: VAEConfig = field(default_factory=VAEConfig)
+    unet: UNetConfig = field(default_factory=UNetConfig)
+    text: TextConfig = field(default_factory=TextConfig)
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> SDMatteConfig:
+        """Read vae.json, unet.json and text_encoder.json, or vae/config.json and so on."""
+        return cls(
+            _read(VAEConfig, config_file(folder, "vae")),
+            _read(UNetConfig, config_file(folder, "unet")),
+            _read(TextConfig, config_file(folder, "text_encoder")),
+        )
+
+
+def config_file(folder: Path, part: str) -> Path:
+    """Return where a folder keeps the config of one part."""
+    nested = folder / part / "config.json"
+    return nested if nested.is_file() else folder / f"{part}.json"
+
+
+def _check_widths(widths: tuple[int, ...], layers: int, groups: int) -> None:
+    if len(widths) != 4 or layers > MAX_LAYERS or any(width % groups for width in widths):
+        raise ValueError(
+            f"it needs four widths in {groups} groups each, and at most {MAX_LAYERS} layers"
+        )
+
+
+_Config = TypeVar("_Config", VAEConfig, UNetConfig, TextConfig)
+
+
+def _read(kind: type[_Config], path: Path) -> _Config:
+    content = read_object(path)
+    try:
+        for name, value in FIXED_OPTIONS.items():
+            if content.get(name, value) != value:
+                raise ValueError(f"{name} is {printable(str(content[name]))}, not {value}")
+        given = [option for option in fields(kind) if option.name in content]
+        return kind(**{o.name: _like(o.default, o.name, content[o.name]) for o in given})
+    except ValueError as error:
+        raise CheckpointError(
+            path,
+            f"this is not a config of SDMatte: {error}. Use the one that came with the weights.",
+        ) from error
+
+
+def _like(default: Any, name: str, value: Any) -> Any:
+    """Check a value from JSON against the type of its default."""
+    if isinstance(default, tuple) and isinstance(value, list):
+        return tuple(_like(default[0], name, item) for item in value)
+    if type(value) is type(default) and (isinstance(value, str) or 0 < value <= MAX_SIZE):
+        return value
+    raise ValueError(f"{name} is {printable(str(value))}, where something like {default} belongs")
