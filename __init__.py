@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from .convert.safetensors_writer import SaveReport as SaveReport
     from .convert.safetensors_writer import save_checkpoint as save_checkpoint
     from .core.errors import CheckpointError as CheckpointError
+    from .core.errors import DeviceError as DeviceError
     from .core.errors import ImageError as ImageError
     from .core.errors import MattingError as MattingError
     from .core.errors import OutputError as OutputError
-    from .core.errors import WeightsmithError as WeightsmithError
     from .core.errors import WeightsMismatchError as WeightsMismatchError
+    from .core.errors import WeightsmithError as WeightsmithError
     from .core.tensor_info import TensorInfo as TensorInfo
     from .loaders.adapt import AdaptReport as AdaptReport
     from .loaders.adapt import adapt_keys as adapt_keys
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from .loaders.modules import load_weights as load_weights
     from .loaders.opening import open_checkpoint as open_checkpoint
     from .matting.cutout import Cutout as Cutout
-    from .matting.cutout import matte as matte
+    from .matting.pipeline import matte as matte
     from .matting.sdmatte.loading import load_sdmatte as load_sdmatte
     from .matting.sdmatte.model import SDMatte as SDMatte
 
@@ -35,6 +36,7 @@ _PUBLIC = {
     ".convert.safetensors_writer": ("SaveReport", "save_checkpoint"),
     ".core.errors": (
         "CheckpointError",
+        "DeviceError",
         "ImageError",
         "MattingError",
         "OutputError",
@@ -46,7 +48,8 @@ _PUBLIC = {
     ".loaders.checkpoint": ("Checkpoint",),
     ".loaders.modules": ("load_weights",),
     ".loaders.opening": ("open_checkpoint",),
-    ".matting.cutout": ("Cutout", "matte"),
+    ".matting.cutout": ("Cutout",),
+    ".matting.pipeline": ("matte",),
     ".matting.sdmatte.loading": ("load_sdmatte",),
     ".matting.sdmatte.model": ("SDMatte",),
 }
