@@ -1,1 +1,1 @@
-"""ComfyUI nodes."""
+"""ComfyUI nodes: a schema, a library call, outputs. Only this layer imports ComfyUI."""

@@ -1,0 +1,132 @@
+"""Nodes that open, rename and save checkpoints."""
+
+from __future__ import annotations
+
+from comfy_api.latest import io
+
+from ..convert.safetensors_writer import save_checkpoint
+from ..core.errors import WeightsmithError
+from ..core.text import counted, format_bytes, quoted
+from ..loaders.adapt import adapt_keys
+from ..loaders.checkpoint import Checkpoint
+from ..loaders.layouts import transformers_layout
+from ..loaders.opening import open_checkpoint
+from ..matting.sdmatte.loading import empty_sdmatte, find_config, is_sdmatte
+from .feedback import history, node_progress
+from .folders import checkpoint_roots, find_weights, fingerprint, list_weights, numbered_output
+
+CATEGORY = "weightsmith/checkpoints"
+CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
+
+
+class OpenCheckpoint(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="WeightsmithOpenCheckpoint",
+            display_name="Open Checkpoint (Weightsmith)",
+            category=CATEGORY,
+            description="Open safetensors, a training pickle or a model folder. No code runs.",
+            inputs=[
+                io.Combo.Input(
+                    "file",
+                    options=list_weights(checkpoint_roots()),
+                    tooltip="A file or model folder under ComfyUI's model or input folders.",
+                ),
+                io.String.Input(
+                    "section",
+                    default="",
+                    optional=True,
+                    tooltip="The part of a pickle to take, such as model_ema. Usually empty.",
+                ),
+            ],
+            outputs=[CheckpointType.Output("checkpoint", tooltip="Tensors are read when needed.")],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def validate_inputs(cls, file: str | None) -> bool | str:
+        return file is None or bool(find_weights(checkpoint_roots(), str(file))) or _absent(file)
+
+    @classmethod
+    def fingerprint_inputs(cls, file: str | None, **_: object) -> str:
+        return fingerprint(find_weights(checkpoint_roots(), file or ""))
+
+    @classmethod
+    def execute(cls, file: str, section: str = "") -> io.NodeOutput:
+        path = find_weights(checkpoint_roots(), file)
+        if path is None:
+            raise WeightsmithError(_absent(file))
+        checkpoint = open_checkpoint(path, section=section.strip() or None)
+        size = f"{counted(len(checkpoint), 'tensor')}, {format_bytes(checkpoint.nbytes)}"
+        text = "\n".join((f"{file}: {checkpoint.format}, {size}.", *checkpoint.notes))
+        report = {
+            "format": checkpoint.format,
+            "tensors": len(checkpoint),
+            "bytes": checkpoint.nbytes,
+            "notes": list(checkpoint.notes),
+        }
+        return io.NodeOutput(checkpoint, ui=history(text, report))
+
+
+class AdaptKeys(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="WeightsmithAdaptKeys",
+            display_name="Adapt Keys (Weightsmith)",
+            category=CATEGORY,
+            description="Rename tensors to fit the installed model, or say what does not fit.",
+            inputs=[
+                CheckpointType.Input("checkpoint", tooltip="The checkpoint to rename."),
+                CheckpointType.Input(
+                    "reference",
+                    optional=True,
+                    tooltip="A checkpoint whose names to take. Without one, they are those that "
+                    "the installed transformers gives SDMatte, CLIP or the config's model.",
+                ),
+            ],
+            outputs=[
+                CheckpointType.Output("checkpoint", tooltip="The same tensors, renamed."),
+                io.String.Output("report", tooltip="What was renamed and what was ignored."),
+            ],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(cls, checkpoint: Checkpoint, reference: Checkpoint | None = None) -> io.NodeOutput:
+        if reference is None and is_sdmatte(checkpoint):
+            adapted, report = adapt_keys(checkpoint, empty_sdmatte(find_config(checkpoint)))
+        else:
+            adapted, report = adapt_keys(checkpoint, reference or transformers_layout(checkpoint))
+        return io.NodeOutput(adapted, str(report), ui=history(str(report), report.to_json()))
+
+
+class SaveCheckpoint(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="WeightsmithSaveCheckpoint",
+            display_name="Save Checkpoint (Weightsmith)",
+            category=CATEGORY,
+            description="Write the weights as safetensors, one tensor at a time.",
+            inputs=[
+                CheckpointType.Input("checkpoint", tooltip="The checkpoint to write."),
+                io.String.Input(
+                    "filename_prefix",
+                    default="checkpoints/weightsmith",
+                    tooltip="A name under the output folder. Files are numbered, never replaced.",
+                ),
+            ],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(cls, checkpoint: Checkpoint, filename_prefix: str) -> io.NodeOutput:
+        path, record = numbered_output(filename_prefix, ".safetensors")
+        report = save_checkpoint(checkpoint, path, progress=node_progress())
+        return io.NodeOutput(ui=history(str(report), report.to_json(), files=[record]))
+
+
+def _absent(file: object) -> str:
+    return f"{quoted(str(file))} is not in ComfyUI's model or input folders. Put it there."

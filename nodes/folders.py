@@ -1,0 +1,116 @@
+"""Which files a node may read and write. Workflows come from strangers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+import folder_paths
+
+from ..core.errors import FileError
+from ..core.text import quoted
+from ..loaders.folders import INDEX, PIPELINE_INDEX, is_weights_name
+from ..loaders.shards import NUMBERED
+
+MATTING_KEY = "SDMatte"
+NOT_MODELS = ("custom_nodes", "configs")
+
+Roots = list[tuple[str, Path]]
+"""Folders to look in, each with the prefix that its entries get in a node's list."""
+
+
+def register_matting_folders() -> None:
+    """Add our folders after any that extra_model_paths.yaml gave."""
+    for relative in ("SDMatte", "RMBG/SDMatte"):
+        folder_paths.add_model_folder_path(
+            MATTING_KEY, str(Path(folder_paths.models_dir, relative))
+        )
+
+
+def matting_roots() -> Roots:
+    """Return SDMatte's folders, under any spelling of the key, and those of ComfyUI-RMBG."""
+    inside = {"sdmatte": "", "rmbg": "SDMatte"}
+    return [
+        ("", Path(folder, inside[key.lower()]))
+        for key, (folders, _) in folder_paths.folder_names_and_paths.items()
+        if key.lower() in inside
+        for folder in folders
+    ]
+
+
+def checkpoint_roots() -> Roots:
+    """Return the models folder, every model folder registered outside it, and the input folder."""
+    models = Path(folder_paths.models_dir)
+    registered = [
+        (f"{key}/", Path(folder))
+        for key, (folders, _) in folder_paths.folder_names_and_paths.items()
+        for folder in folders
+        if key not in NOT_MODELS and not Path(folder).is_relative_to(models)
+    ]
+    return [("", models), *registered, ("input/", Path(folder_paths.get_input_directory()))]
+
+
+def list_weights(roots: Roots) -> list[str]:
+    """Name the weight files and the model folders under some roots, alike on every system."""
+    names = {
+        prefix + path.relative_to(root).as_posix()
+        for prefix, root in roots
+        for path in _weights_under(root)
+    }
+    return sorted(names, key=str.casefold)
+
+
+def find_weights(roots: Roots, name: str) -> Path | None:
+    """Return the file or folder that a name from `list_weights` means."""
+    if _leaves_folder(name):
+        return None
+    name = name.replace("\\", "/")
+    for prefix, root in roots:
+        path = root / name.removeprefix(prefix)
+        if name.startswith(prefix) and path != root and os.path.exists(path):  # noqa: PTH110
+            return path
+    return None
+
+
+def fingerprint(*paths: Path | None) -> str:
+    """Return a text that changes when one of some files does, or a file in one of some folders."""
+    files = [file for path in paths if path for file in (path, *sorted(path.glob("*")))]
+    files += [file for folder in files[1:] for file in sorted(folder.glob("*"))]
+    return repr([(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()])
+
+
+def numbered_output(prefix: str, suffix: str) -> tuple[Path, dict[str, str]]:
+    """Return the next free path for a prefix, and the record by which /view finds it."""
+    output = folder_paths.get_output_directory()
+    if _leaves_folder(prefix) or not prefix.strip("./\\ "):
+        raise FileError(
+            output, f"the prefix {quoted(prefix)} is not a name inside this folder. Change it."
+        )
+    folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(prefix, output)
+    name = f"{stem}_{counter:05}_{suffix}"
+    return Path(folder, name), {"filename": name, "subfolder": subfolder, "type": "output"}
+
+
+def _leaves_folder(name: str) -> bool:
+    path = PureWindowsPath(name)  # knows both separators, and drives
+    return bool(path.anchor) or ".." in path.parts or "\0" in name
+
+
+def _weights_under(root: Path) -> Iterator[Path]:
+    visited = set()
+    for parent, subfolders, files in os.walk(root, followlinks=True):
+        folder = Path(parent)
+        if (real := folder.resolve()) in visited:  # a link back up
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        weights = [name for name in files if is_weights_name(name)]
+        whole = [name for name in weights if not (INDEX.search(name) or NUMBERED.search(name))]
+        is_model = (
+            PIPELINE_INDEX in files or whole != weights or (weights and "config.json" in files)
+        )
+        if is_model and folder != root:
+            yield folder
+        yield from (folder / name for name in whole)

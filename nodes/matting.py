@@ -1,0 +1,228 @@
+"""Nodes that load SDMatte and cut out images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management as memory
+import folder_paths
+import torch
+from comfy.model_patcher import ModelPatcher
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..core.errors import WeightsmithError
+from ..core.progress import nth_of
+from ..core.text import counted, quoted
+from ..matting import options
+from ..matting.pipeline import matte
+from ..matting.sdmatte.loading import load_sdmatte
+from ..matting.sdmatte.model import SDMatte
+from .feedback import history, node_progress
+from .folders import find_weights, fingerprint, list_weights, matting_roots
+from .prompt_inputs import frames
+
+CATEGORY = "weightsmith/matting"
+CLIP_VOCABULARY = Path(memory.__file__).with_name("sd1_tokenizer")
+NO_MODEL = "SDMatte.safetensors (not downloaded)"
+MattingModelType = io.Custom("WEIGHTSMITH_MATTING_MODEL")
+
+
+@dataclass(frozen=True)
+class ManagedModel:
+    """An SDMatte whose network ComfyUI moves on and off the GPU, for as long as this is held."""
+
+    sdmatte: SDMatte
+    patcher: ModelPatcher
+
+    def load(self, size: int) -> SDMatte:
+        # Plain torch layers cannot be loaded in part.
+        needed = self.sdmatte.working_bytes(size)
+        memory.load_models_gpu([self.patcher], memory_required=needed, force_full_load=True)
+        return self.sdmatte
+
+
+class LoadMattingModel(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="WeightsmithLoadMattingModel",
+            display_name="Load Matting Model (Weightsmith)",
+            category=CATEGORY,
+            description="Load SDMatte from one .pth or .safetensors file, strictly.",
+            inputs=[
+                io.Combo.Input(
+                    "file",
+                    options=list_weights(matting_roots()) or [NO_MODEL],
+                    tooltip="Weights in models/SDMatte or models/RMBG/SDMatte.",
+                ),
+                io.Combo.Input(
+                    "precision",
+                    options=list(options.PRECISIONS),
+                    default="auto",
+                    optional=True,
+                    tooltip="auto is float32, which matches the official code.",
+                ),
+                io.Combo.Input(
+                    "variant",
+                    options=list(options.VARIANTS),
+                    default="auto",
+                    optional=True,
+                    tooltip="SDMatte_plus takes boxes only. auto goes by the file's name.",
+                ),
+            ],
+            outputs=[MattingModelType.Output("model", tooltip="For the Matte node.")],
+        )
+
+    @classmethod
+    def validate_inputs(cls, file: str | None) -> bool | str:
+        return file is None or bool(find_weights(matting_roots(), str(file))) or _absent(file)
+
+    @classmethod
+    def fingerprint_inputs(cls, file: str | None, **_: object) -> str:
+        path = find_weights(matting_roots(), file or "")
+        return fingerprint(path, path and path.with_suffix(""))
+
+    @classmethod
+    def execute(cls, file: str, precision: str = "auto", variant: str = "auto") -> io.NodeOutput:
+        path = find_weights(matting_roots(), file)
+        if path is None:
+            raise WeightsmithError(_absent(file))
+        resting = memory.unet_offload_device()
+        model = load_sdmatte(
+            path,
+            variant=variant,
+            tokenizer=CLIP_VOCABULARY,
+            device=resting,
+            dtype=precision,
+            progress=node_progress(),
+        )
+        patcher = ModelPatcher(model.network, memory.get_torch_device(), resting)
+        return io.NodeOutput(
+            ManagedModel(model, patcher), ui=history(model.summary, model.to_json())
+        )
+
+
+class Matte(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="WeightsmithMatte",
+            display_name="Matte (Weightsmith)",
+            category=CATEGORY,
+            description="Cut out the subject. Connect one of mask, trimap, box and points.",
+            inputs=[
+                io.Image.Input("image", tooltip="The photos."),
+                MattingModelType.Input(
+                    "model",
+                    optional=True,
+                    tooltip="SDMatte. Without it, the built-in solver runs on the mask or trimap.",
+                ),
+                io.Mask.Input("mask", optional=True, tooltip="A rough mask. 1 is the subject."),
+                io.Mask.Input(
+                    "trimap",
+                    optional=True,
+                    tooltip="1 is the subject, 0 the background, and any grey is unknown.",
+                ),
+                io.Custom("BOUNDING_BOX").Input(
+                    "box",
+                    optional=True,
+                    extra_dict={"forceInput": True},
+                    tooltip="A box around the subject. Needs a model.",
+                ),
+                io.String.Input(
+                    "points",
+                    optional=True,
+                    force_input=True,
+                    tooltip='Up to ten points, as [{"x": 10, "y": 20}]. Needs a model.',
+                ),
+                io.Combo.Input(
+                    "prompt",
+                    options=list(options.PROMPT_KINDS),
+                    default="mask",
+                    optional=True,
+                    tooltip="What a mask or trimap is turned into for SDMatte.",
+                ),
+                io.Int.Input(
+                    "size",
+                    default=options.DEFAULT_SIZE,
+                    min=options.MIN_SIZE,
+                    max=options.MAX_SIZE,
+                    step=options.SIZE_STEP,
+                    optional=True,
+                    tooltip="The side of the square that SDMatte works at.",
+                ),
+                io.Boolean.Input(
+                    "transparent",
+                    default=False,
+                    optional=True,
+                    tooltip="Tell SDMatte that the subject is glass, smoke or the like.",
+                ),
+                io.String.Input(
+                    "caption", default="", optional=True, tooltip="Words for SDMatte's subject."
+                ),
+                io.Boolean.Input(
+                    "refine",
+                    default=True,
+                    optional=True,
+                    tooltip="Keep a trimap's known regions. Off gives SDMatte's alpha as it is.",
+                ),
+                io.Int.Input(
+                    "points_seed",  # the browser would change an input named "seed" on every run
+                    default=0,
+                    min=0,
+                    max=options.MAX_SEED,
+                    optional=True,
+                    tooltip="Places the points that are drawn from a mask.",
+                ),
+            ],
+            outputs=[
+                io.Mask.Output("alpha", tooltip="1 is the subject."),
+                io.Image.Output("rgba", tooltip="The cut-out, ready for Save Image."),
+                io.Image.Output("foreground", tooltip="The cut-out's colours, without alpha."),
+            ],
+            is_output_node=True,  # keeps its warnings in /history on a cached run
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        image: Tensor,
+        model: ManagedModel | None = None,
+        mask: Tensor | None = None,
+        trimap: Tensor | None = None,
+        box: Any = None,
+        points: str | None = None,
+        size: int = options.DEFAULT_SIZE,
+        points_seed: int = 0,
+        **settings: Any,
+    ) -> io.NodeOutput:
+        batch, progress = frames(image, mask, trimap, box, points), node_progress()
+        sdmatte = model.load(size) if model else None
+        settings |= {"size": size, "seed": points_seed, "device": memory.get_torch_device()}
+        cutouts = [
+            matte(**frame, **settings, model=sdmatte, progress=nth_of(progress, index, len(batch)))
+            for index, frame in enumerate(batch)
+        ]
+        alpha = torch.stack([cutout.alpha for cutout in cutouts]).to(memory.intermediate_device())
+        foreground = torch.stack([cutout.foreground for cutout in cutouts]).to(alpha.device)
+        rgba = torch.cat([foreground, alpha[..., None]], dim=3)
+
+        notes = [
+            f"Image {n}: {note}" for n, cutout in enumerate(cutouts, 1) for note in cutout.notes
+        ]
+        method = sdmatte.variant if sdmatte else "the built-in solver"
+        text = "\n".join((f"Cut out {counted(len(cutouts), 'image')} with {method}.", *notes))
+        report = {"model": sdmatte and sdmatte.to_json(), "images": len(cutouts), "notes": notes}
+        return io.NodeOutput(alpha, rgba, foreground, ui=history(text, report))
+
+
+def _absent(file: object) -> str:
+    return (
+        f"{quoted(str(file))} is not among the matting models. Download SDMatte.safetensors from "
+        "https://huggingface.co/1038lab/SDMatte (or SDMatte.pth from "
+        "https://huggingface.co/LongfeiHuang/SDMatte) into "
+        f"{Path(folder_paths.models_dir, 'SDMatte')}."
+    )

@@ -1,0 +1,73 @@
+"""Masks, boxes and points as other nodes send them, paired with a batch of images."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from torch import Tensor
+
+from ..core.errors import MattingError
+from ..core.text import printable
+
+BLANK_MASK_SHAPE = (64, 64)
+
+
+def frames(
+    images: Tensor, mask: Tensor | None, trimap: Tensor | None, box: Any, points: str | None
+) -> list[dict[str, Any]]:
+    """Return the arguments of `matte` for each result. A batch of one pairs with any other."""
+    batches = {
+        "image": list(images),
+        "mask": _planes(mask, images),
+        "trimap": _planes(trimap, images),
+        "box": _boxes(box),
+        "points": _points(points),
+    }
+    sizes = {name: len(batch) for name, batch in batches.items() if batch}
+    count = max(sizes.values())
+    if not set(sizes.values()) <= {1, count}:
+        found = ", ".join(f"{size} for {name}" for name, size in sizes.items())
+        raise MattingError(f"The batch sizes differ: {found}. Give equally many, or one.")
+    return [{name: batches[name][i % size] for name, size in sizes.items()} for i in range(count)]
+
+
+def _planes(masks: Tensor | None, images: Tensor) -> list[Tensor]:
+    if masks is None:
+        return []
+    if masks.shape[-2:] == BLANK_MASK_SHAPE != images.shape[1:3] and not masks.any():
+        raise MattingError(
+            "The mask is the blank 64x64 that Load Image gives for a file without transparency. "
+            "Paint one in the mask editor, or load one with Load Image (as Mask)."
+        )
+    return list(masks.reshape(-1, *masks.shape[-2:]))
+
+
+def _boxes(value: Any) -> list[tuple[float, ...]]:
+    """Read BOUNDING_BOX: a dict, a list of them, or a list per frame. A list becomes one box."""
+    if not value:
+        return []
+    try:
+        groups = [value] if isinstance(value, dict) or isinstance(value[0], dict) else value
+        return [_enclosing([group] if isinstance(group, dict) else group) for group in groups]
+    except (KeyError, TypeError, ValueError) as error:
+        raise MattingError(
+            f"The box input is {printable(str(value))}. "
+            "Give each frame at least one box with x, y, width and height."
+        ) from error
+
+
+def _enclosing(boxes: list[dict[str, Any]]) -> tuple[float, ...]:
+    sides = [[float(box[key]) for key in ("x", "y", "width", "height")] for box in boxes]
+    x0, y0, x1, y1 = zip(*((x, y, x + w, y + h) for x, y, w, h in sides), strict=True)
+    return min(x0), min(y0), max(x1), max(y1)
+
+
+def _points(text: str | None) -> list[list[tuple[float, float]]]:
+    try:
+        points = [(float(p["x"]), float(p["y"])) for p in json.loads((text or "").strip() or "[]")]
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise MattingError(
+            f'The points input is {printable(str(text))}. Give JSON like [{{"x": 10, "y": 20}}].'
+        ) from error
+    return [points] if points else []
