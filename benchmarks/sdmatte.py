@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -51,6 +51,8 @@ def ours(arguments: argparse.Namespace) -> Predict:
 def official(arguments: argparse.Namespace) -> Predict:
     """Build the official model as its config does, with its CUDA calls pointed at the CPU."""
     sys.path.insert(0, str(arguments.official))
+    for name in ("utils.logger", "utils.evaluate"):  # for training; they need detectron2
+        sys.modules[name] = ModuleType(name)
     code: Any = importlib.import_module("modeling.SDMatte.meta_arch")
     config = SDMatteConfig()
     image_name, coordinates_name = OFFICIAL_PROMPT_NAMES[arguments.prompt]

@@ -1,0 +1,102 @@
+"""A real, headless ComfyUI with the pack in it."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.error import HTTPError, URLError
+
+import pytest
+
+from weightsmith.scripts import run_workflow as client
+from weightsmith.tests.support import ROOT, comfyui
+
+START_SECONDS = 180
+
+
+def node(class_type, **inputs):
+    return {"class_type": class_type, "inputs": inputs}
+
+
+def example(name):
+    return json.loads((ROOT / f"example_workflows/api/{name}.json").read_text())
+
+
+@dataclass
+class Server:
+    url: str
+    folder: Path
+
+    def get(self, route):
+        return client.call(self.url + route)
+
+    def post(self, route, **body):
+        return client.call(self.url + route, json.dumps(body).encode())
+
+    def queue(self, workflow):
+        return client.queue(self.url, workflow)
+
+    def wait(self, prompt_id):
+        """Return a run's outputs by node, and its status messages by kind."""
+        entry = client.wait(self.url, prompt_id)
+        return entry["outputs"], dict(entry["status"]["messages"])
+
+    def run(self, workflow):
+        outputs, messages = self.wait(self.queue(workflow))
+        assert "execution_success" in messages, messages
+        return outputs
+
+    def failure(self, workflow):
+        """Return what the user is told, whether the workflow is refused or fails."""
+        try:
+            _, messages = self.wait(self.queue(workflow))
+        except HTTPError as error:
+            return error.read().decode()
+        except SystemExit as error:
+            return str(error)
+        assert ".core.errors." in messages["execution_error"]["exception_type"], messages
+        return messages["execution_error"]["exception_message"]
+
+    def saved(self, record):
+        return self.folder / "output" / record["subfolder"] / record["filename"]
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+
+@contextmanager
+def running_comfyui(folder, *options):
+    for name in ("custom_nodes", "user", "input", "output", "models"):
+        (folder / name).mkdir(exist_ok=True)
+    (folder / "custom_nodes/My-Pack.v2").symlink_to(ROOT, target_is_directory=True)
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [sys.executable, "main.py", "--cpu", "--disable-api-nodes", *options]
+    command += ["--listen", "127.0.0.1", "--port", str(port), "--base-directory", folder]
+    command += ["--database-url", "sqlite:///:memory:"]
+    server = Server(f"http://127.0.0.1:{port}", folder)
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=comfyui(), stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not _answers(server):
+            if process.poll() is not None or time.monotonic() > deadline:
+                pytest.fail(f"ComfyUI did not start:\n{server.log}")
+            time.sleep(0.3)
+        yield server
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _answers(server):
+    try:
+        return bool(server.get("/system_stats"))
+    except (URLError, ConnectionError):
+        return False

@@ -1,0 +1,78 @@
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import CLIPTextConfig, CLIPTextModel
+
+from weightsmith.tests.nodes.server import example, node
+from weightsmith.tests.tensors import assert_same, state_dict
+
+
+def put(server, relative, tensors):
+    path = server.folder / relative
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, path)
+
+
+def copying(file, prefix="copy"):
+    return {
+        "1": node("WeightsmithOpenCheckpoint", file=file),
+        "2": node("WeightsmithSaveCheckpoint", checkpoint=["1", 0], filename_prefix=prefix),
+    }
+
+
+def test_the_example_saves_sdmatte_under_the_installed_names(server, install, tiny_weights):
+    install("models/SDMatte/SDMatte.pth")
+    outputs = server.run(example("convert_checkpoint"))
+    assert "trainer" in outputs["1"]["text"][0]
+    assert outputs["2"]["report"][0]["tensors"] == 1316
+    with torch.device("meta"):
+        has_level = hasattr(CLIPTextModel(CLIPTextConfig()), "text_model")
+    expected = {
+        name if has_level else name.replace(".text_model.", "."): tensor
+        for name, tensor in torch.load(tiny_weights)["model"].items()
+    }
+    assert_same(load_file(server.saved(outputs["3"]["files"][0])), expected)
+
+
+def test_files_are_numbered_and_a_changed_source_is_read_again(server):
+    for number in (1, 2):
+        put(server, "elsewhere/styles/ink.safetensors", state_dict(number))
+        output = server.run(copying("loras/ink.safetensors", "sub/ink"))["2"]
+        path = server.folder / f"output/sub/ink_0000{number}_.safetensors"
+        assert output["report"][0]["output"] == str(path) == str(server.saved(output["files"][0]))
+        assert_same(load_file(path), state_dict(number))
+
+
+def test_a_folder_of_shards_takes_the_names_of_a_reference(server):
+    for number, (name, tensor) in enumerate(state_dict().items(), 1):
+        shard = f"models/LLM/big/model-0000{number}-of-00003.safetensors"
+        put(server, shard, {f"net.{name}": tensor})
+    put(server, "input/reference.safetensors", state_dict(1))
+    info = server.get("/object_info/WeightsmithOpenCheckpoint")["WeightsmithOpenCheckpoint"]
+    listed = info["input"]["required"]["file"][1]["options"]
+    assert [name for name in listed if name.startswith("LLM")] == ["LLM/big"]
+    workflow = copying("LLM/big") | {
+        "3": node("WeightsmithOpenCheckpoint", file="input/reference.safetensors"),
+        "4": node("WeightsmithAdaptKeys", checkpoint=["1", 0], reference=["3", 0]),
+    }
+    workflow["2"]["inputs"]["checkpoint"] = ["4", 0]
+    outputs = server.run(workflow)
+    assert outputs["4"]["report"][0]["renames"] == [{"from": "net.", "to": "", "tensors": 3}]
+    assert_same(load_file(server.saved(outputs["2"]["files"][0])), state_dict())
+
+
+@pytest.mark.parametrize(
+    "name", ["../private.sft", "input/../private.sft", "..\\private.sft", None]
+)
+def test_nothing_is_read_from_outside(server, name):
+    put(server, "private.sft", state_dict())
+    name = name or str(server.folder / "private.sft")
+    assert "not in ComfyUI's model or input folders" in server.failure(copying(name))
+
+
+@pytest.mark.parametrize("prefix", ["../escaped", "a/../../escaped", "", None])
+def test_nothing_is_written_outside(server, prefix):
+    put(server, "models/a.sft", state_dict())
+    prefix = str(server.folder / "escaped") if prefix is None else prefix
+    assert "not a name inside this folder" in server.failure(copying("a.sft", prefix))
+    assert not list(server.folder.glob("escaped*"))

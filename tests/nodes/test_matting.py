@@ -1,0 +1,145 @@
+import asyncio
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from weightsmith.tests.nodes.server import example, node
+from weightsmith.tests.support import ROOT, read_png, shared
+
+BOX = {"x": 39, "y": 12, "width": 111, "height": 78}
+POINTS = json.dumps([{"x": 60, "y": 30}, {"x": 72, "y": 45}, {"x": 90, "y": 21}])
+EIGHT_BITS = 1 / 255 + 1e-3  # Save Image rounds down
+
+
+@pytest.fixture
+def lemur(server, install):
+    """The SDMatte example, on the image and the weights of the golden alphas."""
+    install("models/SDMatte/SDMatte.safetensors")
+    for name in ("lemur.png", "lemur-mask.png"):
+        shutil.copyfile(shared(f"sdmatte/golden/cases/{name}"), server.folder / "input" / name)
+    workflow = example("cutout_sdmatte")
+    workflow["1"]["inputs"]["image"] = "lemur.png"
+    workflow["2"]["inputs"]["image"] = "lemur-mask.png"
+    workflow["3"]["inputs"]["size"] = 128
+    return workflow
+
+
+def test_the_solver_example_through_the_script(server, tmp_path):
+    images = shared("images/fur_on_clutter")
+    shutil.copyfile(images / "image.png", tmp_path / "photo.png")
+    shutil.copyfile(images / "rough_mask.png", tmp_path / "mask.png")
+    command = [ROOT / "scripts/run_workflow.py", ROOT / "example_workflows/api/cutout.json"]
+    command += ["photo.png", "mask.png", "--server", server.url]
+    printed = subprocess.check_output([sys.executable, *command], cwd=tmp_path, text=True)
+    assert "built-in solver" in printed
+    (saved,) = map(read_png, (tmp_path / "results").iterdir())
+    error = np.abs(saved[..., 3] - read_png(images / "alpha.png")).sum() / 1000
+    assert error < 0.62  # PyMatting has 0.59 from this mask, and the mask itself 2.43
+    solid = saved[..., 3] == 1
+    assert np.array_equal(saved[solid, :3], read_png(images / "image.png")[solid])
+
+
+@pytest.mark.parametrize(
+    ("golden", "inputs"),
+    [
+        ("mask", {}),
+        ("box-from-mask", {"prompt": "box"}),
+        ("box", {"box": BOX}),
+        ("transparent", {"box": {"__value__": [[BOX]]}, "transparent": True}),
+        ("caption", {"box": {"__value__": [BOX]}, "caption": "A fluffy dog, sitting!"}),
+        ("three-points", {"points": POINTS, "size": 256}),
+    ],
+)
+def test_the_sdmatte_example_saves_the_official_alpha(server, lemur, golden, inputs):
+    lemur["3"]["inputs"] |= inputs
+    if inputs.keys() & {"box", "points"}:
+        del lemur["3"]["inputs"]["mask"]
+    outputs = server.run(lemur)
+    expected = read_png(shared(f"sdmatte/golden/cases/{golden}.expected.png"))
+    saved = read_png(server.saved(outputs["4"]["images"][0]))
+    np.testing.assert_allclose(saved[..., 3], expected, atol=EIGHT_BITS)
+    assert outputs["3"]["report"][0]["model"]["tensors"] == 1316
+
+
+def test_where_models_are_found(server, install):
+    def listed():
+        info = server.get("/object_info/WeightsmithLoadMattingModel")
+        return info["WeightsmithLoadMattingModel"]["input"]["required"]["file"][1]["options"]
+
+    workflow = example("cutout_sdmatte")
+    for name in ("SDMatte.safetensors", *listed()):
+        workflow["5"]["inputs"]["file"] = name
+        message = server.failure(workflow)
+        assert "huggingface.co/1038lab/SDMatte" in message
+        assert "models/SDMatte" in message
+    for path in ("models/SDMatte/a.pth", "models/RMBG/SDMatte/b.pth", "elsewhere/matting/c.pth"):
+        install(path)
+    (server.folder / "models/SDMatte/README.md").touch()
+    assert listed() == ["a.pth", "b.pth", "c.pth"]
+    workflow["3"]["inputs"]["size"], workflow["5"]["inputs"]["file"] = 64, "c.pth"
+    assert "1,316 tensors" in server.run(workflow)["5"]["text"][0]
+
+
+def test_comfyui_owns_the_model(server, lemur):
+    def run(size, make_room):
+        lemur["3"]["inputs"]["size"] = size
+        lemur["9"] = node("MemoryProbe", after=["3", 0], make_room=make_room)
+        outputs, messages = server.wait(server.queue(lemur))
+        return outputs["9"]["held"], "5" in messages["execution_cached"]["nodes"]
+
+    assert run(64, make_room=False)[0] == ["Network"]
+    assert run(72, make_room=True) == ([], True)
+    assert run(80, make_room=False) == (["Network"], True)
+
+
+def test_progress_shows_and_cancel_works(server, lemur):
+    import aiohttp
+
+    async def cancel_at_first_progress():
+        async with aiohttp.ClientSession() as session:
+            socket = await session.ws_connect(f"{server.url}/ws?clientId=test")
+            prompt_id = server.post("/prompt", prompt=lemur, client_id="test")["prompt_id"]
+            while True:
+                event = await socket.receive_json(timeout=120)
+                if event["type"] == "progress" and event["data"]["node"] == "3":
+                    server.post("/interrupt")
+                    return prompt_id, event["data"]
+
+    lemur["3"]["inputs"]["size"] = 1024
+    prompt_id, progress = asyncio.run(cancel_at_first_progress())
+    assert 0 < progress["value"] < progress["max"]
+    assert server.wait(prompt_id)[1]["execution_interrupted"]["node_id"] == "3"
+    lemur["3"]["inputs"]["size"] = 64
+    assert server.run(lemur)["4"]["images"]
+
+
+def test_a_batch_shares_one_mask_and_warnings_reach_the_history(server):
+    with Image.open(ROOT / "samples/mask.png") as mask:
+        mask.reduce(2).save(server.folder / "input/half.png")
+    workflow = example("cutout") | {"6": node("RepeatImageBatch", image=["1", 0], amount=2)}
+    workflow["2"]["inputs"]["image"] = "half.png"
+    workflow["3"]["inputs"]["image"] = ["6", 0]
+    for _ in ("fresh", "cached"):
+        outputs = server.run(workflow)
+        assert len(outputs["4"]["images"]) == 2
+        assert "resized" in outputs["3"]["report"][0]["notes"][1]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ({"mask": ["1", 1]}, "blank 64x64"),
+        ({"points": "10, 20"}, "Give JSON like"),
+        ({"box": {"x": 1}}, "x, y, width and height"),
+        ({"box": BOX}, "not mask and box together"),
+    ],
+)
+def test_bad_prompts_are_explained(server, inputs, cause):
+    workflow = example("cutout")
+    workflow["3"]["inputs"] |= inputs
+    assert cause in server.failure(workflow)

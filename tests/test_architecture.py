@@ -1,0 +1,56 @@
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+
+import weightsmith
+from weightsmith.tests.support import ROOT
+
+# A layer may import only those in later rows.
+LAYERS = (("nodes", "cli"), ("matting", "convert"), ("loaders",), ("kernels",), ("core",))
+DEPTH = {layer: depth for depth, row in enumerate(LAYERS) for layer in row}
+COMFYUI_MODULES = {"comfy", "comfy_api", "folder_paths", "nodes", "server"}
+
+
+def imports(layer):
+    """Yield each import in a layer as its file, whether it is relative, and its first name."""
+    for file in (ROOT / layer).rglob("*.py"):
+        package = file.relative_to(ROOT).parts[:-1]
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((file, False, alias.name.split(".")[0]) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                start = package[: len(package) + 1 - node.level] if node.level else ()
+                yield file, node.level > 0, [*start, *(node.module or "").split(".")][0]
+
+
+@pytest.mark.parametrize("layer", DEPTH)
+def test_imports_point_down(layer):
+    for file, is_relative, name in imports(layer):
+        if is_relative:
+            assert name in ("", layer) or DEPTH[name] > DEPTH[layer], file
+        else:
+            assert name != "weightsmith", f"{file}: ComfyUI names the package after its folder"
+            assert name not in COMFYUI_MODULES or layer == "nodes", file
+            assert name not in ("torch", "numpy") or layer != "core", file
+            assert name not in ("diffusers", "torchvision"), file
+
+
+def test_every_package_is_in_the_wheel():
+    listed = set(re.findall(r'"weightsmith\.([\w.]+)",', (ROOT / "pyproject.toml").read_text()))
+    files = (file for layer in DEPTH for file in (ROOT / layer).rglob("*.py"))
+    assert listed == {".".join(file.relative_to(ROOT).parts[:-1]) for file in files}
+
+
+def test_public_names_resolve():
+    for name in weightsmith.__all__:
+        assert getattr(weightsmith, name).__name__ == name
+
+
+def test_the_command_starts_without_torch(tmp_path):
+    script = (
+        "import sys, weightsmith.cli.main as m; m.build_parser(); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
