@@ -11,6 +11,9 @@ from ..core.errors import MattingError
 from ..core.text import printable
 
 BLANK_MASK_SHAPE = (64, 64)
+# Load Image widens an 8-bit grey file by shifting, so its white arrives as this and not as 1.
+GREY_FILE_WHITE = 0xFF00 / 0xFFFF
+ROUNDING = 5e-6  # less than the step of a 16-bit file
 
 
 def frames(
@@ -40,7 +43,15 @@ def _planes(masks: Tensor | None, images: Tensor) -> list[Tensor]:
             "The mask is the blank 64x64 that Load Image gives for a file without transparency. "
             "Paint one in the mask editor, or load one with Load Image (as Mask)."
         )
-    return list(masks.reshape(-1, *masks.shape[-2:]))
+    return [_with_pure_ends(mask) for mask in masks.reshape(-1, *masks.shape[-2:])]
+
+
+def _with_pure_ends(mask: Tensor) -> Tensor:
+    """Make white 1 and black 0, inverted or not. A trimap would otherwise be all unknown."""
+    mask = mask.float().clone()
+    for near, pure in ((1, 1), (GREY_FILE_WHITE, 1), (0, 0), (1 - GREY_FILE_WHITE, 0)):
+        mask.masked_fill_((mask - near).abs() < ROUNDING, pure)
+    return mask
 
 
 def _boxes(value: Any) -> list[tuple[float, ...]]:

@@ -66,6 +66,19 @@ def test_the_sdmatte_example_saves_the_official_alpha(server, lemur, golden, inp
     assert outputs["3"]["report"][0]["model"]["tensors"] == 1316
 
 
+@pytest.mark.parametrize("inverted", [False, True])
+def test_a_greyscale_trimap_keeps_its_white(server, inverted):
+    images = shared("images/fur_on_clutter")
+    shutil.copyfile(images / "image.png", server.folder / "input/fur.png")
+    shutil.copyfile(images / "trimap.png", server.folder / "input/fur-trimap.png")
+    workflow = example("cutout") | {"6": node("InvertMask", mask=["2", 0])}
+    workflow["1"]["inputs"]["image"], workflow["2"]["inputs"]["image"] = "fur.png", "fur-trimap.png"
+    workflow["3"]["inputs"] = {"image": ["1", 0], "trimap": ["6" if inverted else "2", 0]}
+    alpha = read_png(server.saved(server.run(workflow)["4"]["images"][0]))[..., 3]
+    error = np.abs((1 - alpha if inverted else alpha) - read_png(images / "alpha.png"))
+    assert error.sum() / 1000 < 0.494  # PyMatting's
+
+
 def test_where_models_are_found(server, install):
     def listed():
         info = server.get("/object_info/WeightsmithLoadMattingModel")

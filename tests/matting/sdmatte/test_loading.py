@@ -93,19 +93,23 @@ def test_a_config_that_cannot_be_honoured(tiny_weights, tmp_path, change):
         load_sdmatte(tiny_weights, config=unet.parent)
 
 
-@pytest.mark.parametrize(
-    ("device", "dtype", "mean_error"),
-    [
-        ("cpu", "bfloat16", 0.03),
-        pytest.param("cuda", "float32", 1e-3, marks=pytest.mark.cuda),
-        pytest.param("cuda", "float16", 0.01, marks=pytest.mark.cuda),
-    ],
-)
-def test_other_devices_and_precisions(tiny_weights, device, dtype, mean_error):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
+def test_bfloat16_stays_close(tiny_weights, tiny_sdmatte):
+    photo, half = (
+        shared("sdmatte/golden/cases/lemur.png"),
+        load_sdmatte(tiny_weights, dtype="bfloat16"),
+    )
+    assert {weight.dtype for weight in half.network.parameters()} == {torch.bfloat16}
+    rounded, exact = (
+        matte(photo, model=m, box=(39, 12, 150, 90), size=64) for m in (half, tiny_sdmatte)
+    )
+    assert 0 < (rounded.alpha - exact.alpha).abs().mean() < 0.03
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+@pytest.mark.parametrize(("dtype", "mean_error"), [("float32", 1e-3), ("float16", 0.01)])
+def test_on_a_gpu(tiny_weights, dtype, mean_error):
     cases = shared("sdmatte/golden/cases")
-    model = load_sdmatte(tiny_weights, device=device, dtype=dtype)
-    assert {weight.dtype for weight in model.network.parameters()} == {getattr(torch, dtype)}
+    model = load_sdmatte(tiny_weights, device="cuda", dtype=dtype)
     alpha = matte(cases / "lemur.png", model=model, box=(39, 12, 150, 90), size=128).alpha
     assert np.abs(alpha.numpy() - read_png(cases / "box.expected.png")).mean() < mean_error
