@@ -12,6 +12,8 @@ class DType:
     name: str
     itemsize: int
     code: str | None
+    block_values: int = 1
+    """Above 1 for GGUF's quantized types, whose `itemsize` is that of a whole block."""
 
     @property
     def is_float(self) -> bool:

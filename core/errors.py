@@ -43,3 +43,7 @@ class MattingError(WeightsmithError):
 
 class DeviceError(WeightsmithError):
     """A device that was asked for is not there."""
+
+
+class SchemeError(CheckpointError):
+    """A checkpoint's quantization is not served, or its parts do not add up."""

@@ -23,4 +23,4 @@ class TensorInfo:
 
     @property
     def nbytes(self) -> int:
-        return self.numel * self.dtype.itemsize
+        return self.numel // self.dtype.block_values * self.dtype.itemsize

@@ -5,25 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from ..core.tensor_info import Shape, TensorInfo
+from .lazy import LazyTensor
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-class LazyTensor(Protocol):
-    """A tensor that is described now and read later."""
-
-    @property
-    def info(self) -> TensorInfo: ...
-
-    def read_bytes(self) -> memoryview:
-        """Return the elements in a new buffer, row-major and little-endian."""
-
-    def read(self) -> Tensor:
-        """Return a new contiguous CPU tensor."""
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from pathlib import Path, PureWindowsPath
 
 from ..core.errors import CheckpointError
 from ..core.text import counted, examples, quoted
-from .checkpoint import Checkpoint, LazyTensor
+from .checkpoint import Checkpoint
 from .files import open_file
 from .json_files import read_object
+from .lazy import LazyTensor
 
 NUMBERED = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..core.tensor_info import Shape, TensorInfo
+from .lazy import LazyTensor
 from .source import Blob, MalformedError, RefusedError
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ MAX_EXPANSION_BYTES = 1 << 30  # a stride of 0 lets four stored bytes claim any 
 
 
 @dataclass(frozen=True)
-class StoredTensor:
+class StoredTensor(LazyTensor):
     """A lazy tensor in a blob. `offset` and `strides` count elements; no strides is row-major."""
 
     info: TensorInfo
