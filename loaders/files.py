@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..core.text import quoted
 from .checkpoint import Checkpoint
+from .gguf_file import open_gguf
 from .pickles.containers import open_pickle, open_zip
 from .safetensors_file import open_safetensors
 from .sniff import HEAD_BYTES, Container, identify
@@ -18,7 +19,7 @@ def container_of(source: SourceFile) -> Container:
 
 
 def open_file(path: Path, section: str | None = None) -> Checkpoint:
-    """Open a safetensors file or a pickle, with its names as they are stored."""
+    """Open a safetensors file, a GGUF file or a pickle, with its names as they are stored."""
     source = SourceFile.at(path)
     container = container_of(source)
     with reading(path):
@@ -28,9 +29,14 @@ def open_file(path: Path, section: str | None = None) -> Checkpoint:
             return open_pickle(source, section)
         if container == "json":
             raise RefusedError("this is JSON, not weights. Download the file again.")
-        if section:
-            raise RefusedError(
-                f"a safetensors file has no sections, so none named {quoted(section)}. "
-                "Leave the section out."
-            )
-        return open_safetensors(source)
+        refuse_section(section)
+        return open_gguf(source) if container == "gguf" else open_safetensors(source)
+
+
+def refuse_section(section: str | None) -> None:
+    """Refuse to look for a section in a file that is not a pickle."""
+    if section:
+        raise RefusedError(
+            f"a safetensors or GGUF file has no sections, so none named {quoted(section)}. "
+            "Leave the section out."
+        )

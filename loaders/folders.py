@@ -14,7 +14,8 @@ from .json_files import read_object
 from .shards import NUMBERED, open_index, open_numbered
 from .source import reading
 
-WEIGHT_SUFFIXES = (".safetensors", ".sft", ".bin", ".pth", ".pt", ".ckpt", ".pkl", ".pth.tar")
+_PICKLE_SUFFIXES = (".bin", ".pth", ".pt", ".ckpt", ".pkl", ".pth.tar")
+WEIGHT_SUFFIXES = (".safetensors", ".sft", ".gguf", *_PICKLE_SUFFIXES)
 INDEX = re.compile(r"(\.\w+)\.index(\.\w+)?\.json$", re.IGNORECASE)  # format, variant
 PIPELINE_INDEX = "model_index.json"
 
@@ -126,7 +127,10 @@ def _candidates(files: list[Path]) -> dict[str, Path]:
 def _rank(name: str, file: Path) -> tuple[bool, ...]:
     """Order checkpoints as transformers and diffusers do. The lowest is opened."""
     standard = _STANDARD_NAME.fullmatch(name)
+    is_gguf = name.lower().endswith(".gguf")
     return (
+        is_gguf,
+        is_gguf and "mmproj" in name.lower(),  # llama.cpp's name for a text model's vision tower
         standard is None and not INDEX.search(file.name),
         standard is None,
         standard is not None and standard["variant"] is not None,

@@ -9,7 +9,7 @@ from ..core.errors import CheckpointError
 from .checkpoint import Checkpoint
 from .files import container_of, open_file
 from .folders import open_folder, with_config
-from .shards import NUMBERED, open_index
+from .shards import NUMBERED, open_index, open_numbered
 from .source import SourceFile, reading
 
 # What DataParallel and torch.compile put in front of every name.
@@ -18,7 +18,7 @@ MAX_WRAPPER_PREFIXES = 8
 
 
 def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None) -> Checkpoint:
-    """Open safetensors, a PyTorch pickle, an index of shards or a model folder.
+    """Open safetensors, GGUF, a PyTorch pickle, an index of shards or a model folder.
 
     Only headers are read, and nothing that a file names is imported or called. `section` is the
     dotted path of the weights inside a pickle, such as "model_ema"; by default they are found.
@@ -28,8 +28,10 @@ def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None)
     with reading(path):
         if path.is_dir():
             checkpoint = open_folder(path, section)
-        elif container_of(SourceFile.at(path)) == "json":
+        elif (container := container_of(SourceFile.at(path))) == "json":
             checkpoint = with_config(open_index(path, section), path.parent)
+        elif container == "gguf" and NUMBERED.search(path.name):
+            checkpoint = open_numbered(path, section)
         else:
             checkpoint = open_file(path, section)
             if (shard := NUMBERED.search(path.name)) and int(shard[2]) > 1:

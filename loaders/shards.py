@@ -10,9 +10,11 @@ from pathlib import Path, PureWindowsPath
 from ..core.errors import CheckpointError
 from ..core.text import counted, examples, quoted
 from .checkpoint import Checkpoint
-from .files import open_file
+from .files import container_of, open_file, refuse_section
+from .gguf_file import open_gguf
 from .json_files import read_object
 from .lazy import LazyTensor
+from .source import SourceFile, reading
 
 NUMBERED = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
 
@@ -58,7 +60,17 @@ def open_numbered(shard: Path, section: str | None) -> Checkpoint:
     first = 0 if numbered(0).exists() else 1
     last = total if first == 1 or numbered(total).exists() else total - 1
     paths = [numbered(number) for number in range(first, last + 1)] or [shard]
+    if container_of(SourceFile.at(shard)) == "gguf":
+        return _open_split_gguf(shard, paths, section)
     return _join(shard.parent, _open_all(shard.parent, paths, section), {}, index_files=())
+
+
+def _open_split_gguf(shard: Path, paths: Sequence[Path], section: str | None) -> Checkpoint:
+    """Open the parts together, because the first describes the tensors of the others."""
+    with reading(shard):
+        refuse_section(section)
+    _check_present(shard.parent, paths)
+    return open_gguf(*map(SourceFile.at, paths))
 
 
 def _shard_path(index: Path, name: str) -> Path:
@@ -73,6 +85,11 @@ def _shard_path(index: Path, name: str) -> Path:
 
 
 def _open_all(owner: Path, paths: Sequence[Path], section: str | None) -> list[Checkpoint]:
+    _check_present(owner, paths)
+    return [open_file(path, section) for path in paths]
+
+
+def _check_present(owner: Path, paths: Sequence[Path]) -> None:
     # Unlike Path.is_file, this also says no to a name that is too long.
     missing = [path.name for path in paths if not os.path.isfile(path)]  # noqa: PTH113
     if missing:
@@ -81,7 +98,6 @@ def _open_all(owner: Path, paths: Sequence[Path], section: str | None) -> list[C
             f"{len(missing):,} of {counted(len(paths), 'shard')} missing: {examples(missing)}. "
             "Download them into the same folder.",
         )
-    return [open_file(path, section) for path in paths]
 
 
 def _join(

@@ -8,12 +8,14 @@ from typing import Literal
 
 from .source import RefusedError, truncated
 
-Container = Literal["safetensors", "zip", "pickle", "json"]
+Container = Literal["gguf", "safetensors", "zip", "pickle", "json"]
 
 HEAD_BYTES = 512  # enough for a tar header
 
-# Safetensors comes first: its leading length can spell any other signature.
+# The length that starts a safetensors file can spell any of the later signatures. To spell GGUF's
+# it would have to be far above the limit, whereas a GGUF file of 123 tensors has a "{" at byte 8.
 CONTAINERS: tuple[tuple[Container, bytes], ...] = (
+    ("gguf", rb"GGUF"),
     ("safetensors", rb".{5}\x00{3}\s*\{"),
     ("zip", rb"PK(\x03\x04|\x05\x06)"),
     ("pickle", rb"\x80[\x02-\x05]|\(dp\d|\}q|ccollections\n|L1195\d{20}L"),
@@ -29,7 +31,7 @@ OTHER_FORMATS: tuple[tuple[bytes, str, str], ...] = (
     (rb"7z\xbc\xaf", "a 7-Zip archive", _UNPACK),
     (rb"Rar!", "a RAR archive", _UNPACK),
     (rb".{257}ustar", "a tar archive", _UNPACK),
-    (rb"GGUF", "a GGUF file", "Use the model's safetensors release."),
+    (rb"lmgg|fmgg|tjgg", "a GGML file from before GGUF", "Use the model's GGUF release."),
     (rb"\x89HDF", "an HDF5 (Keras) file", _EXPORT),
     (rb"\x93NUMPY", "a single NumPy array", _EXPORT),
     (rb"\x08[\x01-\x20][\x12\x3a]", "an ONNX model", _EXPORT),
@@ -69,8 +71,8 @@ def identify(head: bytes) -> Container:
             "Download it again."
         )
     raise RefusedError(
-        f"this is not a safetensors file or a PyTorch checkpoint: it starts with {head[:48]!r}. "
-        "Check the path, or download it again."
+        "this is not a safetensors file, a GGUF file or a PyTorch checkpoint: "
+        f"it starts with {head[:48]!r}. Check the path, or download it again."
     )
 
 
