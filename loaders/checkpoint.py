@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,8 @@ class Checkpoint(Mapping[str, "Tensor"]):
     other_sections: tuple[Section, ...] = ()
     notes: tuple[str, ...] = ()
     """Sentences on what was chosen, renamed or left out."""
+    recipe: tuple[str, ...] = ()
+    """What was done to the files' values, in enough detail to tell two results apart."""
 
     # Mapping's own equality would read every tensor of both sides.
     __eq__ = object.__eq__
@@ -77,6 +79,10 @@ class Checkpoint(Mapping[str, "Tensor"]):
     def renamed(self, new_names: Mapping[str, str]) -> Checkpoint:
         """Return a view of only the tensors in `new_names`, which maps old names to new."""
         return replace(self, tensors={new: self.tensors[old] for old, new in new_names.items()})
+
+    def without(self, names: Container[str]) -> Checkpoint:
+        """Return a view of the other tensors."""
+        return self.renamed({name: name for name in self if name not in names})
 
     def under(self, prefix: str) -> Checkpoint:
         """Return a view of the tensors whose names start with `prefix`, without it."""

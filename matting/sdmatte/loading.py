@@ -63,7 +63,7 @@ def load_sdmatte(
 
     del layout.text_encoder
     layout.to(torch.float32 if precision == "auto" else getattr(torch, precision))
-    rest = adapted.renamed({name: name for name in adapted if not name.startswith(TEXT_PREFIX)})
+    rest = adapted.without({name for name in adapted if name.startswith(TEXT_PREFIX)})
     load_weights(layout, rest, device=device, progress=progress)
     if variant == "auto":  # nothing but the file's name tells the two apart
         variant = "SDMatte_plus" if "plus" in checkpoint.path.stem.lower() else "SDMatte"

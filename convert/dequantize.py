@@ -1,0 +1,205 @@
+"""A quantized checkpoint as a lazy view of plain weights."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core.dtypes import DTYPES
+from ..core.errors import SchemeError, WeightsmithError
+from ..core.tensor_info import TensorInfo
+from ..core.text import counted, examples, quoted
+from ..kernels.dequantize.weights import decode, decode_pieces
+from ..kernels.devices import resolve_device
+from ..kernels.pieces import DEFAULT_MEMORY_BYTES, Workspace
+from ..loaders.checkpoint import Checkpoint
+from ..loaders.dialects import comfy, gguf
+from ..loaders.dialects.detection import Quantization, detect
+from ..loaders.dialects.layer import QuantizedWeight, ceil_div
+from ..loaders.dialects.settings import SECTION, SETTINGS_FILES, without_section
+from ..loaders.json_files import read_object
+from ..loaders.lazy import LazyTensor, bytes_of
+from .options import OUTPUT_DTYPES
+
+DTYPE_KEYS = ("dtype", "torch_dtype")
+STALE_SIDE_FILES = (*SETTINGS_FILES, "recipe.yaml", "quant_log.csv")
+
+
+@dataclass(frozen=True)
+class DequantizeReport:
+    dtype: str
+    schemes: Mapping[str, int]
+    """How many weights each dialect and scheme had."""
+    passed_through: int
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        if not self.schemes:
+            return "\n".join(("No weight needed dequantizing.", *self.notes))
+        total = counted(sum(self.schemes.values()), "weight")
+        lines = [
+            f"Dequantized {total} to {self.dtype}; {self.passed_through:,} others are untouched."
+        ]
+        lines += [f"{count:7,}  {scheme}" for scheme, count in self.schemes.items()]
+        return "\n".join((*lines, *self.notes))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "dtype": self.dtype,
+            "schemes": dict(self.schemes),
+            "passed_through": self.passed_through,
+            "notes": list(self.notes),
+        }
+
+
+def dequantize(
+    checkpoint: Checkpoint,
+    *,
+    dtype: torch.dtype | str = "auto",
+    device: torch.device | str = "auto",
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    ignore: Iterable[str] = (),
+    max_memory: int = DEFAULT_MEMORY_BYTES,
+) -> tuple[Checkpoint, DequantizeReport]:
+    """Return a view in which each quantized weight is decoded when it is read.
+
+    Decoded weights are `dtype`; "auto" is the model's own. Other tensors are untouched. `config`, a
+    JSON file or its content, overrides the quantization config. `ignore` names layers to leave as
+    they are, exactly or as "re:" and an expression. `max_memory` bounds the bytes used on `device`.
+    Raises SchemeError at once for a scheme that is not served or a part that is missing.
+    """
+    config_files = () if config is None or isinstance(config, Mapping) else (Path(config),)
+    user = config if isinstance(config, Mapping) else read_object(Path(config)) if config else {}
+    found = detect(checkpoint, user, [ignore] if isinstance(ignore, str) else ignore)
+    name = _output_dtype(checkpoint, found, str(dtype).removeprefix("torch."))
+    workspace = Workspace.within(resolve_device(device), max_memory)
+
+    decoded = {weight.parts["codes"]: weight for weight in found.weights}
+    plain, tensors = set(found.plain), dict[str, LazyTensor]()
+    for stored in checkpoint:  # in the checkpoint's own order, which is the order on disk
+        if weight := decoded.get(stored):
+            info = TensorInfo(DTYPES[name], weight.shape)
+            tensors[weight.name] = _Decoded(info, weight, checkpoint, workspace)
+        elif stored in plain:
+            tensors[stored] = checkpoint.tensors[stored]
+
+    view = _described_as_plain(checkpoint, found, name)
+    if "model_type" in user:
+        view = replace(view, config={**view.config, "model_type": user["model_type"]})
+    view = replace(
+        view,
+        tensors=tensors,
+        files=(*checkpoint.files, *config_files),
+        recipe=(*checkpoint.recipe, *{repr(weight.scheme): None for weight in found.weights}),
+    )
+    schemes = Counter(f"{weight.dialect}: {weight.scheme}" for weight in found.weights)
+    return view, DequantizeReport(name, dict(schemes.most_common()), len(plain), _notes(found))
+
+
+@dataclass(frozen=True)
+class _Decoded(LazyTensor):
+    info: TensorInfo
+    weight: QuantizedWeight
+    source: Checkpoint
+    workspace: Workspace
+
+    def read(self) -> Tensor:
+        dtype = getattr(torch, self.info.dtype.name)
+        if self.info.numel == 0:
+            return torch.empty(self.info.shape, dtype=dtype)
+        weight = self.weight
+        return self._checked(
+            decode(weight.scheme, weight.shape, self._parts(), dtype, self.workspace)
+        )
+
+    def pieces(self) -> Iterator[memoryview]:
+        if self.info.numel:
+            weight, dtype = self.weight, getattr(torch, self.info.dtype.name)
+            for piece in decode_pieces(
+                weight.scheme, weight.shape, self._parts(), dtype, self.workspace
+            ):
+                yield bytes_of(self._checked(piece))
+
+    def _parts(self) -> dict[str, Tensor]:
+        scheme, stored = self.weight.scheme, self.weight.parts
+        if scheme.block_type:
+            blocks = self.source.tensors[stored["codes"]].read_bytes()
+            return {"codes": torch.frombuffer(blocks, dtype=torch.uint8)}
+        parts = {role: self.source[name] for role, name in stored.items()}
+        if "group_index" in parts:
+            columns = self.weight.shape[-1]
+            groups = ceil_div(columns, scheme.group[1] or columns)
+            low, high = parts["group_index"].aminmax()
+            if low == high == -1:  # compressed-tensors' mark for an order that was never set
+                del parts["group_index"]
+            elif low < 0 or high >= groups:
+                raise self._error(
+                    f"has groups {low} to {high} and scales for {groups}. Download it again."
+                )
+        return parts
+
+    def _checked(self, values: Tensor) -> Tensor:
+        if values.dtype == torch.float16 and any(end.isinf() for end in values.aminmax()):
+            raise self._error("has values beyond float16's range. Use bfloat16 or float32.")
+        return values
+
+    def _error(self, problem: str) -> SchemeError:
+        return SchemeError(self.source.path, f"{quoted(self.weight.name)} {problem}")
+
+
+def _output_dtype(checkpoint: Checkpoint, found: Quantization, wanted: str) -> str:
+    """For "auto", go by the config, or else by the matrices that were left unquantized."""
+    if wanted not in OUTPUT_DTYPES:
+        raise WeightsmithError(
+            f"The dtype {wanted!r} is unknown. Choose from {', '.join(OUTPUT_DTYPES)}."
+        )
+    if wanted != "auto":
+        return wanted
+    nbytes: Counter[str] = Counter()
+    for info in map(checkpoint.info, found.plain):
+        # GGUF keeps small tensors in float32 whatever the model was.
+        if len(info.shape) > 1 and not (
+            gguf.DIALECT in found.dialects and info.dtype.itemsize == 4
+        ):
+            nbytes[info.dtype.name] += info.nbytes
+    named = [checkpoint.config.get(key) for key in DTYPE_KEYS] + [
+        n for n, _ in nbytes.most_common()
+    ]
+    return next((str(name) for name in named if name in OUTPUT_DTYPES[1:]), "bfloat16")
+
+
+def _described_as_plain(checkpoint: Checkpoint, found: Quantization, dtype: str) -> Checkpoint:
+    """Take the quantization out of the config and the header, but for layers that still have it."""
+    stale = (SECTION, comfy.METADATA_KEY, *gguf.METADATA_KEYS)
+    metadata = {key: value for key, value in checkpoint.metadata.items() if key not in stale}
+    config = without_section(checkpoint.config)
+    if found.weights:
+        config |= {key: dtype for key in DTYPE_KEYS if key in config}
+    if found.left_quantized:
+        kept = checkpoint.renamed({name: name for name in found.plain})
+        layers = comfy.header_layers(checkpoint).items()
+        if left := {n: options for n, options in layers if comfy.module_named(kept, n) is not None}:
+            metadata[comfy.METADATA_KEY] = json.dumps({"format_version": "1.0", "layers": left})
+        if found.settings.method:
+            config[SECTION] = found.settings.ignoring(weight.module for weight in found.weights)
+    side_files = tuple(file for file in checkpoint.side_files if file.name not in STALE_SIDE_FILES)
+    return replace(checkpoint, config=config, metadata=metadata, side_files=side_files)
+
+
+def _notes(found: Quantization) -> tuple[str, ...]:
+    notes = []
+    if found.left_quantized:
+        notes.append(
+            f"Left quantized, with the config or markers for it: {examples(found.left_quantized)}."
+        )
+    if found.unused_patterns:
+        notes.append(f"No layer is named by: {examples(found.unused_patterns)}.")
+    return tuple(notes)

@@ -1,0 +1,1 @@
+"""Quantized parts to plain weights."""

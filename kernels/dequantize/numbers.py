@@ -1,0 +1,37 @@
+"""What codes stand for."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+
+
+@cache
+def code_values(number: str, bits: int = 8, bias: int = 0) -> Tensor:
+    """Return float32 [2^bits]. The result is shared: do not change it."""
+    codes = torch.arange(1 << bits)
+    match number:
+        case "unsigned":
+            return (codes - bias).float()
+        case "signed":
+            return (codes - 2 * (codes & 1 << bits - 1)).float()
+        case "e2m1":
+            return torch.tensor([*E2M1, *(-value for value in E2M1)])
+        case "e4m3":
+            return codes.byte().view(torch.float8_e4m3fn).float()
+        case "e5m2":
+            return codes.byte().view(torch.float8_e5m2).float()
+        case "e8m0":
+            return torch.tensor([*(2.0 ** (code - 127) for code in range(255)), torch.nan])
+    return torch.tensor(IQ4, dtype=torch.float32)  # the one table that no file carries
+
+
+def look_up(table: Tensor, codes: Tensor) -> Tensor:
+    """Return table[codes] for one-byte codes of any dtype."""
+    indices = codes.view(torch.uint8).int().flatten()
+    return table.index_select(0, indices).view(codes.shape)

@@ -1,0 +1,155 @@
+"""Bring a weight's parts, as its writer laid them out, into the one form that kernels take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...core.ggml import BLOCK_TYPES
+from ...core.scheme import Scheme
+from ...core.tensor_info import Shape
+from .ggml_scales import SCALE_READERS
+from .numbers import code_values, look_up
+from .operands import Operands
+from .reference import unpack
+
+Parts = Mapping[str, Tensor]
+BLOCKS_PER_ROW = 16
+_PER_MATRIX = ("codes", "scales", "zeros", "offsets", "row_scales", "factor", "divisor")
+
+
+def matrices(scheme: Scheme, shape: Shape, parts: Parts) -> Iterator[Operands]:
+    """Yield the matrices of a weight of `shape`, whose parts have been checked against it.
+
+    Their values in turn are the weight's. Only "flat" groups can leave a few more at the end.
+    """
+    if scheme.packing == "ggml":
+        yield _from_blocks(scheme, parts["codes"])
+    elif scheme.scale_layout == "flat":
+        yield _from_flat(scheme, math.prod(shape), parts)
+    elif "scales" not in parts:  # a plain cast, of any shape
+        columns = shape[-1] if shape else 1
+        yield _matrix(scheme, math.prod(shape) // columns, columns, parts)
+    else:
+        *stack, rows, columns = shape
+        if scheme.transposed:
+            rows, columns = columns, rows
+        for index in range(math.prod(stack)):
+            own = {role: _of_matrix(role, part, stack, index) for role, part in parts.items()}
+            yield _matrix(scheme, rows, columns, own)
+
+
+def _of_matrix(role: str, part: Tensor, stack: list[int], index: int) -> Tensor:
+    is_stacked = stack and role in _PER_MATRIX and part.numel() > 1
+    return part.flatten(0, len(stack) - 1)[index] if is_stacked else part
+
+
+def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
+    group_rows, group_size = scheme.group[0] or rows, min(scheme.group[1] or columns, columns)
+    grid = -(-rows // group_rows), -(-columns // group_size)
+
+    def per_row(part: Tensor) -> Tensor:
+        """Lay out one number per group as [N, G]."""
+        if scheme.scale_layout == "swizzled":
+            part = _unswizzle(part, *grid)
+        elif scheme.scale_layout == "columns":
+            part = part.T
+        part = part.reshape(grid[0], -1)[:, : grid[1]].contiguous()
+        return part if group_rows == 1 else part.repeat_interleave(group_rows, 0)[:rows]
+
+    scales = per_row(parts.get("scales", torch.ones(1)))
+    if scheme.scale_type != "float":
+        scales = look_up(code_values(scheme.scale_type), scales)
+    scales = scales.float()
+    if "factor" in parts:
+        scales = scales * parts["factor"].float().reshape(())
+    if "divisor" in parts:
+        scales = scales / parts["divisor"].float().reshape(())
+
+    zeros = parts.get("zeros")
+    if zeros is not None and scheme.zero_layout != "plain":
+        zeros = _unpack_zeros(zeros, scheme, rows, grid[1]) - scheme.bias
+    elif zeros is not None:
+        zeros = per_row(zeros)
+    is_down_columns = scheme.packing in ("columns", "awq")
+    return Operands(
+        scheme,
+        rows,
+        columns,
+        _bytes(parts["codes"].T) if is_down_columns else _bytes(parts["codes"]).view(rows, -1),
+        _values(scheme, parts),
+        group_size,
+        scales,
+        zeros=None if zeros is None else zeros.float().contiguous(),
+        offsets=per_row(parts["offsets"]).float() if "offsets" in parts else None,
+        row_scales=parts["row_scales"].float().view(rows, 1) if "row_scales" in parts else None,
+        group_index=parts["group_index"].long().flatten() if "group_index" in parts else None,
+    )
+
+
+def _from_blocks(scheme: Scheme, codes: Tensor) -> Operands:
+    """Blocks stand on their own, so any number of them can make a row."""
+    block = BLOCK_TYPES[scheme.block_type]
+    blocks = codes.numel() // block.nbytes
+    per_row = math.gcd(blocks, BLOCKS_PER_ROW)
+    rows, columns, codes = (
+        blocks // per_row,
+        per_row * block.values,
+        codes.view(blocks // per_row, -1),
+    )
+    scales, offsets = SCALE_READERS[block.name](codes.view(-1, block.nbytes))
+    values, scales = _values(scheme, {}), scales.reshape(rows, -1)
+    offsets = None if offsets is None else offsets.reshape(rows, -1)
+    return Operands(scheme, rows, columns, codes, values, block.group, scales, offsets=offsets)
+
+
+def _from_flat(scheme: Scheme, count: int, parts: Parts) -> Operands:
+    """Make each group a row, padding the last."""
+    size, codes, scales = scheme.group[1], _bytes(parts["codes"]).flatten(), parts["scales"]
+    rows = -(-count // size)
+    if missing_bytes := rows * size * scheme.bits // 8 - len(codes):
+        codes = F.pad(codes, (0, missing_bytes))
+    if scheme.nested_group:
+        nested = parts["nested_scales"].float()[torch.arange(rows) // scheme.nested_group]
+        scales = look_up(parts["nested_table"].float(), scales) * nested + scheme.nested_offset
+    values = _values(scheme, parts)
+    return Operands(scheme, rows, size, codes.view(rows, -1), values, size, scales.float()[:, None])
+
+
+def _values(scheme: Scheme, parts: Parts) -> Tensor:
+    if "table" in parts:
+        return parts["table"].float()
+    return code_values(scheme.number, scheme.bits, scheme.bias)
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    """View a tensor's rows as bytes."""
+    return tensor.contiguous().flatten().view(torch.uint8).view(*tensor.shape[:-1], -1)
+
+
+def _unswizzle(scales: Tensor, rows: int, groups: int) -> Tensor:
+    """Each tile of 128 rows and 4 groups is stored as [32, 4, 4]: row % 32, row // 32, group."""
+    tiles = scales.reshape(-(-rows // 128), -(-groups // 4), 32, 4, 4)
+    return tiles.permute(0, 3, 2, 1, 4).flatten(0, 2).flatten(1)[:rows]
+
+
+def _unpack_zeros(packed: Tensor, scheme: Scheme, rows: int, groups: int) -> Tensor:
+    """Return int32 [N, G]."""
+    if scheme.zero_layout == "awq":
+        return unpack(_bytes(packed.T), scheme, groups)
+    if scheme.zero_layout == "rows":
+        return unpack(_bytes(packed), scheme, groups)
+    if scheme.zero_layout == "down":
+        return unpack(_bytes(packed.T), scheme, rows).T
+    stream, top = replace(scheme, packing="stream"), (1 << scheme.bits) - 1
+    if scheme.zero_layout == "across":
+        return unpack(_bytes(packed), stream, rows).T
+    if 32 % scheme.bits:
+        return (unpack(_bytes(packed), stream, rows).T + 1) & top
+    # The writer subtracted its ones from the whole word, so a zero of 0 borrowed from the next.
+    return unpack(_bytes(packed + 0xFFFFFFFF // top), stream, rows).T

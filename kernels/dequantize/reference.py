@@ -1,0 +1,66 @@
+"""The definition of decoding, in plain torch on any device. Other back ends must equal it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ...core.scheme import AWQ_ORDER, Scheme
+from .operands import Operands
+
+INT8_LIMIT = 127
+
+
+def decode(operands: Operands, out: Tensor) -> None:
+    """Write the matrix, before any rotation, into out [N, K]."""
+    groups = operands.column_groups()
+    x = operands.values[unpack(operands.codes, operands.scheme, operands.columns)]
+    if operands.zeros is not None:
+        x -= operands.zeros[:, groups]
+    x *= operands.scales[:, groups]
+    if operands.offsets is not None:
+        x += operands.offsets[:, groups]
+    out.copy_(finish(x, operands))
+
+
+def finish(x: Tensor, operands: Operands) -> Tensor:
+    """Apply, in place, the steps that follow a group's scale."""
+    if operands.row_scales is not None:
+        x.round_().clamp_(-INT8_LIMIT, INT8_LIMIT).mul_(operands.row_scales)
+    return x if operands.scheme.multiplier == 1 else x.mul_(operands.scheme.multiplier)
+
+
+def unpack(data: Tensor, scheme: Scheme, columns: int) -> Tensor:
+    """Turn packed uint8 rows into int32 codes [N, columns]."""
+    fields = bit_positions(scheme, columns, data.device)
+    if scheme.packing == "awq":
+        ((start, _),) = fields
+        rows = [read_bits(data, start + 4 * nibble, 4) for nibble in AWQ_ORDER]
+        return torch.stack(rows, dim=1).flatten(0, 1)
+    (start, bits), *high = fields
+    codes = read_bits(data, start, bits)
+    return codes | read_bits(data, *high[0]) << bits if high else codes
+
+
+def bit_positions(scheme: Scheme, columns: int, device: torch.device) -> list[tuple[Tensor, int]]:
+    """Return where in a row each column's code starts, and its width; then its high bits' too."""
+    k, bits = torch.arange(columns, device=device), scheme.bits
+    if block := scheme.blocks(columns):
+        starts = k // block.values * block.nbytes * 8
+        return [(starts + field.bit_of(k % block.values), field.bits) for field in block.fields]
+    match scheme.packing:
+        case "high_first":
+            return [((k ^ 1) * bits, bits)]
+        case "words":
+            return [(k // (32 // bits) * 32 + k % (32 // bits) * bits, bits)]
+        case "awq":
+            return [(k * 32, bits)]
+    return [(k * bits, bits)]
+
+
+def read_bits(data: Tensor, start: Tensor, bits: int) -> Tensor:
+    """Read from each uint8 row the numbers of `bits` bits that begin at the bits `start`."""
+    window = data[:, start // 8].int()
+    if 8 % bits:  # a number can reach into the next byte
+        window |= data[:, (start // 8 + 1).clamp(max=data.shape[1] - 1)].int() << 8
+    return window >> (start % 8).int() & (1 << bits) - 1

@@ -1,0 +1,1 @@
+"""One module per writer of quantized checkpoints: from names and configs to schemes and parts."""
