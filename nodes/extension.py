@@ -7,6 +7,8 @@ from comfy_api.latest import ComfyExtension, io
 from .checkpoints import AdaptKeys, OpenCheckpoint, SaveCheckpoint
 from .folders import register_matting_folders
 from .matting import LoadMattingModel, Matte
+from .models import ToClip, ToModel
+from .quantization import Dequantize, Quantize
 
 
 class WeightsmithExtension(ComfyExtension):
@@ -14,4 +16,14 @@ class WeightsmithExtension(ComfyExtension):
         register_matting_folders()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [LoadMattingModel, Matte, OpenCheckpoint, AdaptKeys, SaveCheckpoint]
+        return [
+            LoadMattingModel,
+            Matte,
+            OpenCheckpoint,
+            AdaptKeys,
+            SaveCheckpoint,
+            Dequantize,
+            Quantize,
+            ToModel,
+            ToClip,
+        ]
