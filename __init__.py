@@ -10,6 +10,12 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .convert.dequantize import DequantizeReport as DequantizeReport
+    from .convert.dequantize import dequantize as dequantize
+    from .convert.folder_writer import save_folder as save_folder
+    from .convert.quantize import Quantizer as Quantizer
+    from .convert.quantize import QuantizeReport as QuantizeReport
+    from .convert.quantize import quantize as quantize
     from .convert.safetensors_writer import SaveReport as SaveReport
     from .convert.safetensors_writer import save_checkpoint as save_checkpoint
     from .core.errors import CheckpointError as CheckpointError
@@ -17,12 +23,14 @@ if TYPE_CHECKING:
     from .core.errors import ImageError as ImageError
     from .core.errors import MattingError as MattingError
     from .core.errors import OutputError as OutputError
+    from .core.errors import SchemeError as SchemeError
     from .core.errors import WeightsMismatchError as WeightsMismatchError
     from .core.errors import WeightsmithError as WeightsmithError
     from .core.tensor_info import TensorInfo as TensorInfo
     from .loaders.adapt import AdaptReport as AdaptReport
     from .loaders.adapt import adapt_keys as adapt_keys
     from .loaders.checkpoint import Checkpoint as Checkpoint
+    from .loaders.llama_cpp import with_transformers_names as with_transformers_names
     from .loaders.modules import load_weights as load_weights
     from .loaders.opening import open_checkpoint as open_checkpoint
     from .matting.cutout import Cutout as Cutout
@@ -33,6 +41,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _PUBLIC = {
+    ".convert.dequantize": ("DequantizeReport", "dequantize"),
+    ".convert.folder_writer": ("save_folder",),
+    ".convert.quantize": ("QuantizeReport", "Quantizer", "quantize"),
     ".convert.safetensors_writer": ("SaveReport", "save_checkpoint"),
     ".core.errors": (
         "CheckpointError",
@@ -40,12 +51,14 @@ _PUBLIC = {
         "ImageError",
         "MattingError",
         "OutputError",
+        "SchemeError",
         "WeightsMismatchError",
         "WeightsmithError",
     ),
     ".core.tensor_info": ("TensorInfo",),
     ".loaders.adapt": ("AdaptReport", "adapt_keys"),
     ".loaders.checkpoint": ("Checkpoint",),
+    ".loaders.llama_cpp": ("with_transformers_names",),
     ".loaders.modules": ("load_weights",),
     ".loaders.opening": ("open_checkpoint",),
     ".matting.cutout": ("Cutout",),

@@ -11,9 +11,15 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..core.errors import WeightsmithError
-from . import convert, matte
+from . import convert, dequantize, kernels, matte, quantize
 
-COMMANDS = {"matte": matte, "convert": convert}
+COMMANDS = {
+    "matte": matte,
+    "convert": convert,
+    "dequantize": dequantize,
+    "quantize": quantize,
+    "kernels": kernels,
+}
 INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -48,5 +54,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("weightsmith: interrupted.", file=sys.stderr)
         return INTERRUPTED
-    print(json.dumps(report.to_json(), indent=2) if arguments.json else report)
+    if report is not None:  # under torchrun, only the first rank has one
+        print(json.dumps(report.to_json(), indent=2) if arguments.json else report)
     return 0

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from ..core.errors import CheckpointError
@@ -13,8 +14,11 @@ from ..core.files import atomic_write, check_output
 from ..core.progress import Progress, no_progress
 from ..core.text import counted, format_bytes, quoted
 from ..loaders.checkpoint import Checkpoint
+from ..loaders.dialects.settings import header_entry
 from ..loaders.json_files import MAX_JSON_BYTES
 from ..loaders.safetensors_file import LENGTH_BYTES, METADATA_KEY
+
+ALIGNMENT = 8  # the widest element
 
 
 @dataclass(frozen=True)
@@ -49,36 +53,59 @@ def save_checkpoint(
     """Write every tensor, bit for bit. The file appears whole or not at all."""
     path = Path(path)
     check_output(path, overwrite=overwrite, inputs=(*checkpoint.files, *checkpoint.side_files))
-    # The format allows no padding, so only putting the widest first keeps every tensor aligned.
-    names = sorted(checkpoint, key=lambda name: -checkpoint.info(name).dtype.itemsize)
-    header = _header(checkpoint, names)
+    return SaveReport(
+        path, len(checkpoint), write_safetensors(checkpoint, path, progress), checkpoint.notes
+    )
+
+
+def write_safetensors(checkpoint: Checkpoint, path: Path, progress: Progress) -> int:
+    """Write the file, replacing any that is there, and return its size."""
+    offsets = _offsets(checkpoint)
+    header = _header(checkpoint, offsets)
     total_bytes = len(header) + checkpoint.nbytes
     with atomic_write(path, total_bytes) as file:
         written = file.write(header)
-        for name in names:
-            written += file.write(checkpoint.tensors[name].read_bytes())
-            progress(written / total_bytes)
-    return SaveReport(path, len(names), total_bytes, checkpoint.notes)
+        for name, tensor in checkpoint.tensors.items():  # in the order that is cheapest to read
+            file.seek(len(header) + offsets[name])
+            for piece in tensor.pieces():
+                written += file.write(piece)
+                del piece  # or it would be held while the next is read
+                progress(written / total_bytes)
+    return total_bytes
 
 
-def _header(checkpoint: Checkpoint, names: Sequence[str]) -> bytes:
+def _offsets(checkpoint: Checkpoint) -> dict[str, int]:
+    """The format allows no padding, so tensors that would misalign others go last, widest first."""
+
+    def alignment(name: str) -> int:
+        info = checkpoint.info(name)
+        return info.dtype.itemsize if info.nbytes % ALIGNMENT else ALIGNMENT
+
+    names = sorted(checkpoint, key=alignment, reverse=True)
+    sizes = (checkpoint.info(name).nbytes for name in names)
+    return dict(zip(names, accumulate(sizes, initial=0), strict=False))
+
+
+def _header(checkpoint: Checkpoint, offsets: Mapping[str, int]) -> bytes:
     # transformers 4 refuses a file whose metadata names no format.
-    entries: dict[str, object] = {METADATA_KEY: {"format": "pt", **checkpoint.metadata}}
-    position = 0
-    for name in names:
+    metadata = {"format": "pt", **checkpoint.metadata, **header_entry(checkpoint.config)}
+    entries: dict[str, object] = {METADATA_KEY: metadata}
+    for name, offset in offsets.items():
         info = checkpoint.info(name)
         if info.dtype.code is None or name == METADATA_KEY:
+            is_blocks = info.dtype.block_values > 1
+            advice = (
+                "Use `weightsmith dequantize`." if is_blocks else "Cast or rename it at its source."
+            )
             raise CheckpointError(
                 checkpoint.path,
-                f"safetensors cannot hold tensor {quoted(name)} ({info.dtype}). "
-                "Cast or rename it where it was made.",
+                f"safetensors cannot hold tensor {quoted(name)} ({info.dtype}). {advice}",
             )
         shape = [*info.shape[:-1], *(n * info.dtype.values_per_element for n in info.shape[-1:])]
-        offsets = [position, position + info.nbytes]
-        entries[name] = {"dtype": info.dtype.code, "shape": shape, "data_offsets": offsets}
-        position += info.nbytes
+        span = [offset, offset + info.nbytes]
+        entries[name] = {"dtype": info.dtype.code, "shape": shape, "data_offsets": span}
     text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
-    text += b" " * (-len(text) % LENGTH_BYTES)
+    text += b" " * (-len(text) % ALIGNMENT)
     if len(text) > MAX_JSON_BYTES:
         raise CheckpointError(
             checkpoint.path,

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from functools import cache
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from .buffers import empty
+from .registry import CONVOLVE
 
 TILE, PATCH = 4, 6
 # Where the polynomials are sampled, with infinity. These round less than the usual 0, ±1, ±2.
@@ -29,8 +31,9 @@ def conv3x3(x: Tensor, conv: nn.Conv2d, norm: nn.GroupNorm | None = None) -> Ten
     """
     _, channels, height, width = x.shape
     pays = channels >= MIN_CHANNELS and height * width >= MIN_TILES * TILE**2
-    if pays and x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled():
-        return winograd_conv3x3(x, conv, norm)
+    if pays and x.dtype == torch.float32 and not torch.is_grad_enabled():
+        result: Tensor = CONVOLVE.run(x.device, "", x, conv, norm)
+        return result
     return reference_conv3x3(x, conv, norm)
 
 
@@ -48,8 +51,7 @@ def group_norm(x: Tensor, norm: nn.GroupNorm) -> Tensor:
 def winograd_conv3x3(x: Tensor, conv: nn.Conv2d, norm: nn.GroupNorm | None = None) -> Tensor:
     assert conv.bias is not None
     batch, _, height, width = x.shape
-    # NumPy asks the kernel for huge pages, which take a fraction of the time to touch first.
-    out = torch.from_numpy(np.empty((batch, height, width, conv.out_channels), np.float32))
+    out = empty((batch, height, width, conv.out_channels), torch.float32)
     taps = conv.weight.permute(2, 3, 1, 0).reshape(9, -1)
     filters = (_transforms()[1] @ taps).view(PATCH**2, conv.in_channels, conv.out_channels)
     for image, result in zip(x.permute(0, 2, 3, 1).contiguous(), out, strict=True):

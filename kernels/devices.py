@@ -11,7 +11,7 @@ def resolve_device(device: torch.device | str) -> torch.device:
     """Return the named device if it works here. "auto" is a GPU if there is one."""
     if device == "auto":
         if torch.cuda.is_available():
-            return torch.device("cuda")
+            return torch.device("cuda", torch.cuda.current_device())
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     try:
         torch.zeros(1, device=device).cpu()

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from comfy_api.latest import io
 
+from ..convert.folder_writer import save_folder
 from ..convert.safetensors_writer import save_checkpoint
 from ..core.errors import WeightsmithError
 from ..core.text import counted, format_bytes, quoted
 from ..loaders.adapt import adapt_keys
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.layouts import transformers_layout
+from ..loaders.llama_cpp import with_transformers_names
 from ..loaders.opening import open_checkpoint
 from ..matting.sdmatte.loading import empty_sdmatte, find_config, is_sdmatte
 from .feedback import history, node_progress
-from .folders import checkpoint_roots, find_weights, fingerprint, list_weights, numbered_output
+from .folders import (
+    checkpoint_roots,
+    find_weights,
+    fingerprint,
+    list_weights,
+    numbered_output,
+    view_records,
+)
 
 CATEGORY = "weightsmith/checkpoints"
 CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
@@ -117,15 +126,28 @@ class SaveCheckpoint(io.ComfyNode):
                     default="checkpoints/weightsmith",
                     tooltip="A name under the output folder. Files are numbered, never replaced.",
                 ),
+                io.Boolean.Input(
+                    "as_folder",
+                    default=False,
+                    optional=True,
+                    tooltip="Write a model folder with shards, config and tokenizer, not one file.",
+                ),
             ],
             is_output_node=True,
         )
 
     @classmethod
-    def execute(cls, checkpoint: Checkpoint, filename_prefix: str) -> io.NodeOutput:
-        path, record = numbered_output(filename_prefix, ".safetensors")
-        report = save_checkpoint(checkpoint, path, progress=node_progress())
-        return io.NodeOutput(ui=history(str(report), report.to_json(), files=[record]))
+    def execute(
+        cls, checkpoint: Checkpoint, filename_prefix: str, as_folder: bool = False
+    ) -> io.NodeOutput:
+        path = numbered_output(filename_prefix, "" if as_folder else ".safetensors")
+        if as_folder:
+            report = save_folder(
+                with_transformers_names(checkpoint), path, progress=node_progress()
+            )
+        else:
+            report = save_checkpoint(checkpoint, path, progress=node_progress())
+        return io.NodeOutput(ui=history(str(report), report.to_json(), files=view_records(path)))
 
 
 def _absent(file: object) -> str:

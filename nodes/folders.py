@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 import folder_paths
 
 from ..core.errors import FileError
+from ..core.files import writing
 from ..core.text import quoted
 from ..loaders.folders import INDEX, PIPELINE_INDEX, is_weights_name
 from ..loaders.shards import NUMBERED
@@ -80,16 +81,23 @@ def fingerprint(*paths: Path | None) -> str:
     return repr([(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()])
 
 
-def numbered_output(prefix: str, suffix: str) -> tuple[Path, dict[str, str]]:
-    """Return the next free path for a prefix, and the record by which /view finds it."""
+def numbered_output(prefix: str, suffix: str) -> Path:
+    """Return the next free path for a prefix."""
     output = folder_paths.get_output_directory()
     if _leaves_folder(prefix) or not prefix.strip("./\\ "):
         raise FileError(
             output, f"the prefix {quoted(prefix)} is not a name inside this folder. Change it."
         )
-    folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(prefix, output)
-    name = f"{stem}_{counter:05}_{suffix}"
-    return Path(folder, name), {"filename": name, "subfolder": subfolder, "type": "output"}
+    with writing(Path(output, prefix)):
+        folder, stem, counter, _, _ = folder_paths.get_save_image_path(prefix, output)
+    return Path(folder, f"{stem}_{counter:05}_{suffix}")
+
+
+def view_records(path: Path) -> list[dict[str, str]]:
+    """Return the records by which /view finds an output, or the files of an output folder."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    subfolder = "/".join(files[0].parent.relative_to(folder_paths.get_output_directory()).parts)
+    return [{"filename": file.name, "subfolder": subfolder, "type": "output"} for file in files]
 
 
 def _leaves_folder(name: str) -> bool:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ...core.scheme import Scheme
 from ...core.tensor_info import Shape
+from ..buffers import empty
 from ..pieces import Workspace
 from ..registry import DEQUANTIZE
 from .operands import ROW_MULTIPLE, Operands
@@ -26,7 +26,7 @@ def decode(
     """Return the plain weight, on the CPU."""
     count = math.prod(shape)
     padding = -count % scheme.group[1] if scheme.scale_layout == "flat" else 0
-    out, done = _empty(count + padding, dtype), 0
+    out, done = empty((count + padding,), dtype), 0
     for matrix in matrices(scheme, shape, parts):
         done += len(_decode_matrix(matrix, out[done:], workspace))
     return out[:count].view(shape)
@@ -36,7 +36,7 @@ def decode_pieces(
     scheme: Scheme, shape: Shape, parts: Parts, dtype: torch.dtype, workspace: Workspace
 ) -> Iterator[Tensor]:
     """Yield the plain weight's values in order, in one buffer that each piece overwrites."""
-    left, buffer = math.prod(shape), _empty(0, dtype)
+    left, buffer = math.prod(shape), empty((0,), dtype)
     for matrix in matrices(scheme, shape, parts):
         step = (
             matrix.rows if scheme.transposed else workspace.piece_rows(matrix.columns, ROW_MULTIPLE)
@@ -44,7 +44,7 @@ def decode_pieces(
         for start in range(0, matrix.rows, step):
             piece = matrix.slice(start, start + step)
             if len(buffer) < piece.rows * piece.columns:
-                buffer = _empty(piece.rows * piece.columns, dtype)
+                buffer = empty((piece.rows * piece.columns,), dtype)
             values = _decode_matrix(piece, buffer, workspace)[:left]
             left -= len(values)
             yield values
@@ -85,8 +85,3 @@ def _hadamard(size: int) -> Tensor:
     if size == 1:
         return torch.ones(1, 1)
     return torch.kron(0.5 - torch.eye(4).flip(0), _hadamard(size // 4))
-
-
-def _empty(count: int, dtype: torch.dtype) -> Tensor:
-    """NumPy asks the kernel for huge pages, which take a fraction of the time to touch first."""
-    return torch.from_numpy(np.empty(max(count, 1) * dtype.itemsize, np.uint8)).view(dtype)[:count]

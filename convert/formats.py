@@ -1,0 +1,143 @@
+"""The quantized formats that can be written: their schemes, tensors and configs."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ..core.dtypes import DTYPES, DType
+from ..core.scheme import WHOLE, Scheme
+from ..core.tensor_info import TensorInfo
+from ..loaders.dialects.layer import ceil_div
+
+E4M3, FLOAT32 = DTYPES["float8_e4m3fn"], DTYPES["float32"]
+
+
+@dataclass(frozen=True)
+class Output:
+    """One stored tensor of a quantized weight: its codes, its scales, or a constant."""
+
+    name: str
+    info: TensorInfo
+    content: Literal["codes", "scales"] | Tensor
+
+
+class Format(ABC):
+    group_sizes: tuple[int, ...] = ()
+    """The sizes to choose from, largest first. With none, the format has no groups."""
+    needs_whole_groups = False
+    takes_fused_experts = False
+
+    @abstractmethod
+    def scheme(self, group_size: int) -> Scheme: ...
+
+    @abstractmethod
+    def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]: ...
+
+    def config(self, scheme: Scheme, kept_modules: Sequence[str]) -> dict[str, Any] | None:
+        """Return the `quantization_config`, if the format has one."""
+        return None
+
+
+class ComfyFP8(Format):
+    """ComfyUI's scaled FP8: one float32 scale per weight, and a marker."""
+
+    def scheme(self, group_size: int) -> Scheme:
+        return Scheme("e4m3", 8)
+
+    def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
+        marker = torch.tensor(list(json.dumps({"format": E4M3.name}).encode()), dtype=torch.uint8)
+        return [
+            Output(name, TensorInfo(E4M3, info.shape), "codes"),
+            Output(f"{name}_scale", TensorInfo(FLOAT32, ()), "scales"),
+            _constant(f"{name.removesuffix('weight')}comfy_quant", marker),
+        ]
+
+
+class BlockFP8(Format):
+    """Fine-grained FP8, as DeepSeek-V3 has it: a float32 scale per square block."""
+
+    group_sizes = (128, 64, 32)
+    takes_fused_experts = True
+
+    def scheme(self, group_size: int) -> Scheme:
+        return Scheme("e4m3", 8, group=(group_size, group_size))
+
+    def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
+        return [
+            Output(name, TensorInfo(E4M3, info.shape), "codes"),
+            Output(f"{name}_scale_inv", _scales(info, scheme, FLOAT32), "scales"),
+        ]
+
+    def config(self, scheme: Scheme, kept_modules: Sequence[str]) -> dict[str, Any]:
+        return {
+            "quant_method": "fp8",
+            "fmt": "e4m3",
+            "activation_scheme": "dynamic",
+            "weight_block_size": list(scheme.group),
+            "modules_to_not_convert": list(kept_modules),
+        }
+
+
+@dataclass
+class PackedIntegers(Format):
+    """compressed-tensors' `pack-quantized`, symmetric, with scales in the weight's own dtype."""
+
+    bits: int
+    group_sizes: tuple[int, ...]
+    needs_whole_groups = True
+
+    def scheme(self, group_size: int) -> Scheme:
+        return Scheme("unsigned", self.bits, group=(1, group_size), bias=1 << self.bits - 1)
+
+    def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
+        rows, columns = info.shape
+        packed = TensorInfo(DTYPES["int32"], (rows, ceil_div(columns * self.bits, 32)))
+        return [
+            Output(f"{name}_packed", packed, "codes"),
+            Output(f"{name}_scale", _scales(info, scheme, info.dtype), "scales"),
+            _constant(f"{name}_shape", torch.tensor(info.shape)),
+        ]
+
+    def config(self, scheme: Scheme, kept_modules: Sequence[str]) -> dict[str, Any]:
+        weights = {
+            "type": "int",
+            "num_bits": self.bits,
+            "symmetric": True,
+            "dynamic": False,
+            "strategy": "channel" if scheme.group[1] == WHOLE else "group",
+            "group_size": scheme.group[1] or None,
+        }
+        group = {"targets": ["Linear"], "format": "pack-quantized", "weights": weights}
+        return {
+            "quant_method": "compressed-tensors",
+            "format": "pack-quantized",
+            "quantization_status": "compressed",
+            "config_groups": {"group_0": group},
+            "ignore": list(kept_modules),
+        }
+
+
+FORMATS: dict[str, Format] = {
+    "comfy-fp8": ComfyFP8(),
+    "block-fp8": BlockFP8(),
+    "ct-int8": PackedIntegers(8, (WHOLE,)),
+    "ct-int4": PackedIntegers(4, (128, 64, 32)),
+}
+
+
+def _scales(weight: TensorInfo, scheme: Scheme, dtype: DType) -> TensorInfo:
+    *stack, rows, columns = weight.shape
+    grid = ceil_div(rows, scheme.group[0]), ceil_div(columns, scheme.group[1] or columns)
+    return TensorInfo(dtype, (*stack, *grid))
+
+
+def _constant(name: str, value: Tensor) -> Output:
+    dtype = DTYPES[str(value.dtype).removeprefix("torch.")]
+    return Output(name, TensorInfo(dtype, tuple(value.shape)), value)

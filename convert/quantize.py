@@ -1,0 +1,186 @@
+"""A checkpoint as a lazy view of quantized weights, and the error that this makes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..core.errors import SchemeError, WeightsmithError
+from ..core.progress import Progress, no_progress
+from ..core.text import counted, format_bytes, printable, quoted
+from ..kernels.devices import resolve_device
+from ..kernels.pieces import DEFAULT_MEMORY_BYTES, Workspace
+from ..kernels.quantize import quantize_matrix
+from ..loaders.checkpoint import Checkpoint
+from ..loaders.dialects.settings import SECTION
+from ..loaders.lazy import Derived, LazyTensor
+from ..loaders.llama_cpp import with_transformers_names
+from .dequantize import dequantize
+from .formats import FORMATS, Output
+from .layer_choice import Choice, choose_layers
+
+WORST_SHOWN = 10
+MAX_GROUP_SIZE = 4_096
+
+
+@dataclass(frozen=True)
+class QuantizeReport:
+    format: str
+    scheme: str
+    plain_bytes: int
+    quantized_bytes: int
+    errors: tuple[tuple[str, float], ...]
+    """Each weight's ‖decoded − original‖ / ‖original‖, worst first."""
+    kept: Mapping[str, str]
+    """Why each other matrix stays in full precision."""
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        sizes = f"{format_bytes(self.plain_bytes)} became {format_bytes(self.quantized_bytes)}"
+        weights = counted(len(self.errors), "weight")
+        lines = [f"Quantized {weights} to {self.format} ({self.scheme}): {sizes}."]
+        lines.append("Relative error, worst first:")
+        lines += [f"{error:8.2%}  {printable(name)}" for name, error in self.errors[:WORST_SHOWN]]
+        if rest := self.errors[WORST_SHOWN:]:
+            lines.append(f"{rest[-1][1]:8.2%}  at best, in {len(rest):,} more")
+        if self.kept:
+            reasons = (f"{n:,} ({reason})" for reason, n in Counter(self.kept.values()).items())
+            lines.append(f"Kept in full precision: {', '.join(reasons)}.")
+        return "\n".join((*lines, *self.notes))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "format": self.format,
+            "scheme": self.scheme,
+            "plain_bytes": self.plain_bytes,
+            "quantized_bytes": self.quantized_bytes,
+            "layers": [{"name": name, "relative_error": error} for name, error in self.errors],
+            "kept": dict(self.kept),
+            "notes": list(self.notes),
+        }
+
+
+def quantize(
+    checkpoint: Checkpoint,
+    format: str,
+    *,
+    group_size: int | None = None,
+    ignore: Iterable[str] = (),
+    include: Iterable[str] = (),
+    device: torch.device | str = "auto",
+    max_memory: int = DEFAULT_MEMORY_BYTES,
+) -> tuple[Checkpoint, Quantizer]:
+    """Return a view in which each weight is rounded to `format` when it is read.
+
+    A quantized checkpoint is decoded on the way. Embeddings, norms, routers and the output head
+    stay as they are unless `include` names them, and so do the layers that `ignore` names; both
+    take exact names or "re:" and an expression. The second result's `report()` gives the errors.
+    """
+    if format not in FORMATS:
+        raise WeightsmithError(
+            f"The format {format!r} is unknown. Choose from {', '.join(FORMATS)}."
+        )
+    writer = FORMATS[format]
+    if group_size is not None and not (writer.group_sizes and 0 < group_size <= MAX_GROUP_SIZE):
+        allowed = f"one from 1 to {MAX_GROUP_SIZE:,}" if writer.group_sizes else "none"
+        raise WeightsmithError(
+            f"{format} cannot have a group size of {group_size}. Give {allowed}."
+        )
+    plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
+    plain = with_transformers_names(plain)
+    choice = choose_layers(plain, writer, group_size, ignore, include)
+    quantizer = Quantizer(
+        plain, format, choice, Workspace.within(resolve_device(device), max_memory)
+    )
+    return quantizer.view, quantizer
+
+
+class Quantizer:
+    """Rounds the weights of one view as they are read, and remembers each one's error."""
+
+    def __init__(
+        self, source: Checkpoint, format: str, choice: Choice, workspace: Workspace
+    ) -> None:
+        self.errors: dict[str, float] = {}
+        self._source, self._format, self._choice, self._workspace = (
+            source,
+            format,
+            choice,
+            workspace,
+        )
+        self._outputs = {
+            name: FORMATS[format].outputs(name, source.info(name), choice.scheme)
+            for name in choice.quantized
+        }
+        self._unread: dict[str, Tensor] = {}  # of the last weight, whose outputs are made together
+        self.view = self._make_view()
+
+    def report(self, progress: Progress = no_progress) -> QuantizeReport:
+        """Report on every weight. Those that were not read yet are quantized now, to measure."""
+        unmeasured = [name for name in self._outputs if name not in self.errors]
+        for done, name in enumerate(unmeasured, 1):
+            self._round(name)
+            progress(done / len(unmeasured))
+        return QuantizeReport(
+            self._format,
+            str(self._choice.scheme),
+            self._source.nbytes,
+            self.view.nbytes,
+            tuple(sorted(self.errors.items(), key=lambda item: (-item[1], item[0]))),
+            self._choice.kept,
+            self._choice.notes,
+        )
+
+    def _make_view(self) -> Checkpoint:
+        source, scheme = self._source, self._choice.scheme
+        tensors: dict[str, LazyTensor] = {}
+        for name in source:
+            for output in self._outputs.get(name, ()):
+                tensors[output.name] = Derived(output.info, partial(self._read, name, output))
+            if name not in self._outputs:
+                tensors[name] = source.tensors[name]
+        section = FORMATS[self._format].config(scheme, self._choice.kept_modules)
+        config = source.config if section is None else {**source.config, SECTION: section}
+        return replace(
+            source, tensors=tensors, config=config, recipe=(*source.recipe, repr(scheme))
+        )
+
+    def _read(self, name: str, output: Output) -> Tensor:
+        if isinstance(output.content, Tensor):
+            return output.content.clone()
+        if output.name not in self._unread:
+            self._unread.clear()
+            self._unread.update(self._round(name))
+        return self._unread.pop(output.name)
+
+    def _round(self, name: str) -> dict[str, Tensor]:
+        """Return a weight's codes and scales by their stored names."""
+        codes, scales = self._outputs[name][:2]
+        weight, scale_dtype = self._source[name], getattr(torch, scales.info.dtype.name)
+        matrices = [
+            quantize_matrix(matrix, self._choice.scheme, scale_dtype, self._workspace)
+            for matrix in weight.view(-1, *weight.shape[-2:])
+        ]
+        del weight
+        norm = sum(matrix.squared_norm for matrix in matrices)
+        if not math.isfinite(norm):
+            raise SchemeError(
+                self._source.path,
+                f"{quoted(name)} holds infinity or NaN, so it has no scale. "
+                "Repair the checkpoint, or keep the layer as it is with --ignore.",
+            )
+        self.errors[name] = math.sqrt(sum(m.squared_error for m in matrices) / (norm or 1))
+        return {
+            codes.name: _joined([matrix.codes for matrix in matrices], codes),
+            scales.name: _joined([matrix.scales for matrix in matrices], scales),
+        }
+
+
+def _joined(parts: list[Tensor], output: Output) -> Tensor:
+    return (parts[0] if len(parts) == 1 else torch.stack(parts)).reshape(output.info.shape)
