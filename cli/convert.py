@@ -6,6 +6,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..convert.safetensors_writer import SaveReport, save_checkpoint
+from ..core.errors import OutputError
+from ..loaders.folders import is_weights_name
 from ..loaders.opening import open_checkpoint
 from .bar import progress_bar
 
@@ -19,6 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> SaveReport:
+    name = arguments.destination.name.lower()
+    if is_weights_name(name) and not name.endswith((".safetensors", ".sft")):
+        raise OutputError(arguments.destination, "only safetensors is written. End the name so.")
     checkpoint = open_checkpoint(arguments.source, section=arguments.section)
     with progress_bar(arguments.destination.name) as progress:
         return save_checkpoint(

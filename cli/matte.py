@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core.errors import MattingError
 from ..matting.options import DEFAULT_SIZE, PRECISIONS, PROMPT_KINDS, VARIANTS
 from .bar import progress_bar
 
@@ -63,6 +64,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> MatteReport:
     from ..matting.jobs import plan_jobs, run_jobs
 
+    if arguments.model is None and (arguments.config or arguments.tokenizer):
+        raise MattingError("--config and --tokenizer are for SDMatte. Give --model too.")
     options = {name: getattr(arguments, name) for name in PASSED_TO_MATTE.split()}
     jobs = plan_jobs(
         arguments.images, arguments.output, arguments.alpha, options, overwrite=arguments.force

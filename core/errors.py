@@ -42,7 +42,7 @@ class MattingError(WeightsmithError):
 
 
 class DeviceError(WeightsmithError):
-    """A device that was asked for is not there."""
+    """A device that was asked for is not there, or has too little memory."""
 
 
 class SchemeError(CheckpointError):

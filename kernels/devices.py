@@ -1,6 +1,9 @@
-"""Which device to work on."""
+"""Which device to work on, and running out of its memory."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -21,3 +24,22 @@ def resolve_device(device: torch.device | str) -> torch.device:
             "Choose auto, cpu, cuda:N or mps."
         ) from error
     return torch.device(device)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """CUDA has a class for this. MPS and the CPU only say so."""
+    return isinstance(error, (torch.cuda.OutOfMemoryError, MemoryError)) or (
+        isinstance(error, RuntimeError)
+        and any(words in str(error) for words in ("out of memory", "allocate memory"))
+    )
+
+
+@contextmanager
+def enough_memory(advice: str) -> Iterator[None]:
+    """Report running out of memory as an expected failure."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise DeviceError(f"There is not enough memory for this. {advice}") from error

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
-from .registry import is_out_of_memory, logger
+from .devices import is_out_of_memory
+from .registry import logger
 
 DEFAULT_MEMORY_BYTES = 256 << 20
 BYTES_PER_VALUE = 32  # the most that any back end holds at once for each value of a piece

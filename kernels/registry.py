@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from .devices import is_out_of_memory
+
 logger = logging.getLogger("weightsmith")
 
 # Best first, each with the kind of device that it needs. The reference runs anywhere.
@@ -71,14 +73,6 @@ class Operation:
         self._failures[back_end, scheme] = reason
         what = f"{self.name} {scheme}".strip()
         logger.warning("The %s back end cannot %s (%s). Using the next.", back_end, what, reason)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """CUDA has a class for this. MPS and the CPU only say so."""
-    return isinstance(error, (torch.cuda.OutOfMemoryError, MemoryError)) or (
-        isinstance(error, RuntimeError)
-        and any(words in str(error) for words in ("out of memory", "allocate memory"))
-    )
 
 
 DEQUANTIZE = Operation(

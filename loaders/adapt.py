@@ -81,10 +81,7 @@ def adapt_keys(
     matching = match_names(found, wanted)
     pairs = matching.pairs
 
-    spoken_for = {
-        *pairs.values(),
-        *(name for names in matching.ambiguous.values() for name in names),
-    }
+    spoken_for = matching.taken
     unexpected = [name for name in found if name not in pairs and name not in matching.ambiguous]
     missing = [name for name in wanted if name not in spoken_for]
     ignored = [name for name in unexpected + missing if f".{name}".endswith(HARMLESS_BUFFERS)]

@@ -23,6 +23,7 @@ _STANDARD_NAME = re.compile(
     r"(model|pytorch_model|diffusion_pytorch_model|adapter_model)(?P<variant>\.\w+)?\.\w+",
     re.IGNORECASE,
 )
+_WEIGHTLESS_CLASS = re.compile(r"Scheduler|Tokenizer|Processor|FeatureExtractor|Guid|Watermark")
 # What transformers' Trainer and Accelerate leave beside the weights.
 _TRAINING_FILE = re.compile(r"training_args|optimizer|scheduler|scaler|rng_state|random_states")
 
@@ -82,15 +83,22 @@ def _open_pipeline(folder: Path, section: str | None) -> Checkpoint:
     with reading(folder):
         subfolders = sorted(path for path in folder.iterdir() if path.is_dir())
     components = read_object(folder / PIPELINE_INDEX)
-    # Schedulers and tokenizers have configs of other names.
-    parts = [
-        _open_model(path, section)
+    models = [
+        path
         for path in subfolders
-        if path.name in components and (path / "config.json").is_file()
+        if path.name in components and any(is_weights_name(file.name) for file in _files_in(path))
     ]
+    parts = [_open_model(path, section) for path in models]
     if not parts:
         return _open_model(folder, section)
     names = [part.path.name for part in parts]
+    absent = [name for name, kind in components.items() if _is_model(kind) and name not in names]
+    if absent:
+        raise CheckpointError(
+            folder,
+            f"the weights of {examples(absent)} are missing. Download them, or open the folder of "
+            "one component.",
+        )
     return Checkpoint(
         folder,
         "diffusers pipeline",
@@ -102,6 +110,14 @@ def _open_pipeline(folder: Path, section: str | None) -> Checkpoint:
             *(f"{part.path.name}: {note}" for part in parts for note in part.notes),
         ),
     )
+
+
+def _is_model(component: object) -> bool:
+    """Tell whether a pipeline's [library, class] has weights."""
+    match component:
+        case [str(), str(kind)]:
+            return not _WEIGHTLESS_CLASS.search(kind)
+    return False
 
 
 def _files_in(folder: Path) -> list[Path]:

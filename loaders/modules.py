@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..core.errors import WeightsMismatchError
 from ..core.progress import Progress, no_progress
-from ..core.text import quoted
+from ..core.text import examples, quoted
 from .adapt import AdaptReport, adapt_keys, tied_names
 from .checkpoint import Checkpoint
 
@@ -26,6 +26,7 @@ def load_weights(
     """
     adapted, report = adapt_keys(checkpoint, module)
     targets = module.state_dict(keep_vars=True)
+    _refuse_codes(adapted, targets)
     groups = [group for group in tied_names(module) if any(name in adapted for name in group)]
     total_bytes, done_bytes = adapted.nbytes or 1, 0
     for group in groups:
@@ -40,6 +41,16 @@ def load_weights(
         done_bytes += value.nbytes * len(stored)
         progress(done_bytes / total_bytes)
     return report
+
+
+def _refuse_codes(checkpoint: Checkpoint, targets: dict[str, Tensor]) -> None:
+    """Casting a quantized weight's integers to floats would load without a word."""
+    floats = (name for name in checkpoint if targets[name].is_floating_point())
+    if codes := [name for name in floats if not checkpoint.info(name).dtype.is_float]:
+        raise WeightsMismatchError(
+            f"{checkpoint.path}: the model needs floats for {examples(codes)}, and the file has "
+            f"{checkpoint.info(codes[0]).dtype}. If it is quantized, dequantize it first."
+        )
 
 
 def _read_tied(checkpoint: Checkpoint, names: list[str]) -> Tensor:

@@ -2,8 +2,8 @@
 
 Two names can pair when one is the other with some levels left out, and both end alike. What is
 left of them without their common ending is a rule, such as `text_encoder.text_model.` to
-`text_encoder.`. Rules that explain more tensors go first, so a lone name that happens to fit
-somewhere else follows its neighbours. Where the evidence is even, nothing is guessed.
+`text_encoder.`. Where names could pair in several ways, rules that explain more tensors go first.
+Where the evidence is even, nothing is guessed.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from ..core.tensor_info import Shape
 
@@ -25,21 +26,45 @@ class Matching:
 
     pairs: dict[str, str] = field(default_factory=dict)
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    """The target names in either."""
+
+    def settle(self, candidates: list[Pair]) -> None:
+        """Pair by elimination among equally good candidates. What is left is ambiguous."""
+        while forced := _forced(candidates := self._open(candidates)):
+            self.pairs.update(forced)
+            self.taken.update(new for _, new in forced)
+        for old, new in candidates:
+            self.ambiguous.setdefault(old, []).append(new)
+            self.taken.add(new)
+
+    def _open(self, candidates: list[Pair]) -> list[Pair]:
+        return [
+            (old, new)
+            for old, new in candidates
+            if old not in self.pairs and old not in self.ambiguous and new not in self.taken
+        ]
 
 
 def match_names(source: Mapping[str, Shape], target: Mapping[str, Shape]) -> Matching:
     """Pair names. A pair's shapes differ only where neither side had a partner that fits."""
     if source.keys() == target.keys():
-        return Matching({name: name for name in source})
+        return Matching({name: name for name in source}, taken=set(source))
     candidates = [(name, name) for name in source if name in target]
     candidates += _shortenings(source, target)
     candidates += [(short, long) for long, short in _shortenings(target, source)]
+    fitting = [(old, new) for old, new in candidates if source[old] == target[new]]
 
+    # If the smallest changes leave exactly one way to pair everything, that is the way.
+    for levels in sorted(set(map(_levels_changed, fitting))):
+        matching = Matching()
+        matching.settle([pair for pair in fitting if _levels_changed(pair) <= levels])
+        if len(matching.pairs) == min(len(source), len(target)) and not matching.ambiguous:
+            return _without_strays(matching)
     matching = Matching()
-    _assign(matching, [(old, new) for old, new in candidates if source[old] == target[new]])
-    _assign(matching, candidates)
-    _unpair_strays(matching)
-    return matching
+    for tier in (*_by_support(fitting), *_by_support(candidates)):
+        matching.settle(tier)
+    return _without_strays(matching)
 
 
 def rule_for(old: str, new: str) -> Rule:
@@ -67,27 +92,18 @@ def _shortenings(long_names: Collection[str], short_names: Collection[str]) -> I
                 yield long, short
 
 
-def _assign(matching: Matching, candidates: list[Pair]) -> None:
+def _levels_changed(pair: Pair) -> int:
+    return abs(pair[0].count(".") - pair[1].count("."))
+
+
+def _by_support(candidates: list[Pair]) -> list[list[Pair]]:
+    """Group pairs by how many follow the same rule, most first. Keeping a name wins a tie."""
     rules = [rule_for(*pair) for pair in candidates]
     support = Counter(rules)
     tiers: dict[tuple[int, bool], list[Pair]] = defaultdict(list)
     for pair, rule in zip(candidates, rules, strict=True):
         tiers[support[rule], rule == KEEP].append(pair)
-
-    taken = {*matching.pairs.values(), *(n for names in matching.ambiguous.values() for n in names)}
-    for rank in sorted(tiers, reverse=True):
-        tier = tiers[rank]
-        while tier := [
-            (old, new)
-            for old, new in tier
-            if old not in matching.pairs and old not in matching.ambiguous and new not in taken
-        ]:
-            forced = _forced(tier)
-            matching.pairs.update(forced)
-            for old, new in forced or tier:
-                taken.add(new)
-                if not forced:
-                    matching.ambiguous.setdefault(old, []).append(new)
+    return [tiers[rank] for rank in sorted(tiers, reverse=True)]
 
 
 def _forced(pairs: list[Pair]) -> list[Pair]:
@@ -98,17 +114,31 @@ def _forced(pairs: list[Pair]) -> list[Pair]:
     return [(old, new) for old, new in needy if olds[old] == 1 and news[new] == 1]
 
 
-def _unpair_strays(matching: Matching) -> None:
-    """A layer's tensors come from one layer: `old.fc.weight` does not go with `fc.bias`."""
+def _without_strays(matching: Matching) -> Matching:
+    """Undo pairs that only happen to fit.
+
+    A layer's tensors come from one layer, so `old.fc.weight` does not go with `fc.bias`. And a
+    level that comes or goes does so whole, so `blocks.norm` is not `norm` while `blocks.fc` stays.
+    """
     origins: dict[str, set[str]] = defaultdict(set)
     for old, new in matching.pairs.items():
         origins[_layer(new)].add(_layer(old))
-    matching.pairs = {
-        old: new
-        for old, new in matching.pairs.items()
-        if old == new or len(origins[_layer(new)]) == 1
-    }
+    staying = {level for old, new in matching.pairs.items() if old == new for level in _levels(old)}
+
+    def belongs(old: str, new: str) -> bool:
+        short, long = sorted((old, new), key=len)
+        changed = next(level for level in _levels(long) if not short.startswith(level))
+        return len(origins[_layer(new)]) == 1 and changed not in staying
+
+    pairs = {old: new for old, new in matching.pairs.items() if old == new or belongs(old, new)}
+    undone = {new for old, new in matching.pairs.items() if old not in pairs}
+    return Matching(pairs, matching.ambiguous, matching.taken - undone)
 
 
 def _layer(name: str) -> str:
     return name.rpartition(".")[0]
+
+
+def _levels(name: str) -> Iterator[str]:
+    """Yield `a.`, `a.b.` and `a.b.c.` for `a.b.c`."""
+    return accumulate(f"{level}." for level in name.split("."))

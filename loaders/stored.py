@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,11 +41,6 @@ class StoredTensor(LazyTensor):
                 f"its shape, offset and strides reach byte {end_byte:,} "
                 f"of a storage of {self.blob.size:,} bytes"
             )
-        if self.info.nbytes > self.blob.size + MAX_EXPANSION_BYTES:
-            raise RefusedError(
-                f"it expands {self.blob.size:,} stored bytes to {self.info.nbytes:,}; the limit is "
-                f"{MAX_EXPANSION_BYTES:,} more than is stored. Save it without expanding it."
-            )
 
     def read_bytes(self) -> memoryview:
         from .elements import read_elements
@@ -61,6 +56,16 @@ class StoredTensor(LazyTensor):
         if self.info.numel == 0:
             return torch.empty(self.info.shape, dtype=dtype)
         return torch.from_numpy(read_elements(self)).view(dtype).reshape(self.info.shape)
+
+
+def check_expansion(tensors: Iterable[StoredTensor]) -> None:
+    """Refuse views that together claim far more bytes than their storages hold."""
+    extra_bytes = sum(max(0, tensor.info.nbytes - tensor.blob.size) for tensor in tensors)
+    if extra_bytes > MAX_EXPANSION_BYTES:
+        raise RefusedError(
+            f"its tensors are expanded to {extra_bytes:,} bytes more than it stores, and the limit "
+            f"is {MAX_EXPANSION_BYTES:,}. Save them without expanding them."
+        )
 
 
 def reach(shape: Sequence[int], strides: Sequence[int]) -> int:

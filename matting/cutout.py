@@ -65,7 +65,7 @@ def check_cutout_paths(
     path: Path, alpha: Path | None, *, overwrite: bool, inputs: tuple[Path, ...] = ()
 ) -> None:
     """Refuse names that `Cutout.save` would, so that a caller can ask before the work."""
-    if alpha is not None and path.resolve() == alpha.resolve():
+    if alpha is not None and os.path.realpath(path) == os.path.realpath(alpha):
         raise OutputError(path, "the cut-out and the alpha cannot share a file. Rename one.")
     for output, formats in ((path, CUTOUT_FORMATS), (alpha, ALPHA_FORMATS)):
         if output is None:

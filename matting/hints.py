@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -50,6 +50,10 @@ def check_hint(
         raise MattingError(f"Give one prompt, not {' and '.join(given)} together.")
     if mask is not None:
         fitted, notes = _fit(load_mask(mask), "mask", height, width)
+        if 0 < (brightest := float(fitted.max())) < 0.5:
+            raise MattingError(
+                f"The mask's brightest value is {brightest * 255:.0f} of 255. Make it white."
+            )
         return Hint(mask=fitted, notes=notes)
     if trimap is not None:
         fitted, notes = _fit(load_mask(trimap, "trimap"), "trimap", height, width)
@@ -83,6 +87,8 @@ def _clip_box(box: Sequence[float], height: int, width: int) -> Box:
 
 
 def _check_points(points: Sequence[Sequence[float]], height: int, width: int) -> tuple[Point, ...]:
+    if not all(isinstance(point, Sized) for point in points):
+        raise MattingError("The points are bare numbers. Give a list of (x, y) pairs.")
     if not 1 <= len(points) <= MAX_POINTS:
         raise MattingError(f"There are {len(points)} points. Give from 1 to {MAX_POINTS}.")
     for point in points:
@@ -91,4 +97,6 @@ def _check_points(points: Sequence[Sequence[float]], height: int, width: int) ->
             raise MattingError(
                 f"The point {text} is not inside the {width}x{height} image. Give X,Y in pixels."
             )
+    if all(0 < max(point) < 1 for point in points) and max(height, width) > 1:
+        raise MattingError("The points all lie in the first pixel. Give pixels, not fractions.")
     return tuple((float(x), float(y)) for x, y in points)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from ..core.errors import ImageError, MattingError
@@ -20,8 +20,18 @@ ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Tensor
 
 MAX_PIXELS = 120_000_000  # above the largest phone and medium-format sensors' usual output
 OVERSHOOT = 0.5  # resampling rings a little past 0..1; anything further is another scale
+PAINTED_SHARE = 0.5  # of a painted mask's opaque pixels are pure black or white
 # Pillow reads more, but hands some of those (EPS) to other programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM", "TGA", "QOI")
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -46,10 +56,18 @@ def load_mask(source: ImageLike, what: str = "mask") -> Tensor:
     brightness = colours.mean(dim=2)
     if not has_alpha or channels[..., -1].min() == 1:
         return brightness
-    # White strokes on a clear layer, black ones, or a whole cut-out: the alpha is the mask.
-    # Only a painted trimap, grey and white where it is opaque, needs its brightness too.
     alpha = channels[..., -1]
-    return brightness * alpha if what == "trimap" and brightness[alpha > 0].eq(1).any() else alpha
+    return brightness * alpha if _is_painted(colours[alpha > 0.5], what) else alpha
+
+
+def _is_painted(opaque: Tensor, what: str) -> bool:
+    """Tell a mask drawn in white from a cut-out or black strokes, whose alpha is the mask."""
+    is_white = (opaque == 1).all(dim=1)
+    if what == "trimap":
+        return bool(is_white.any())
+    return bool(
+        is_white.any() and (is_white | (opaque == 0).all(dim=1)).float().mean() > PAINTED_SHARE
+    )
 
 
 def _load(source: ImageLike, what: str) -> tuple[Tensor, bytes | None]:
@@ -57,8 +75,7 @@ def _load(source: ImageLike, what: str) -> tuple[Tensor, bytes | None]:
     if isinstance(source, (str, os.PathLike)):
         source = _read_file(Path(source))
     if isinstance(source, Image.Image):
-        upright = ImageOps.exif_transpose(source)
-        return _to_channels(_to_array(upright), what), source.info.get("icc_profile")
+        return _to_channels(_to_array(_upright(source)), what), source.info.get("icc_profile")
     return _to_channels(source, what), None
 
 
@@ -72,15 +89,29 @@ def _read_file(path: Path) -> Image.Image:
             with Image.open(path, formats=formats) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise ImageError(path, too_large)
-                return ImageOps.exif_transpose(image)
+                image.load()
+                return image
     except Image.DecompressionBombError as error:
         raise ImageError(path, too_large) from error
     except FileNotFoundError as error:
         raise ImageError(path, "there is no such file. Check the path.") from error
     except UnidentifiedImageError as error:
         raise ImageError(path, "this is not an image that can be read. Save it as PNG.") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:  # as Pillow's decoders raise
+    except (ImageError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise all kinds
         raise ImageError(path, f"cannot read this image ({error}). Save it again.") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Turn an image as its EXIF says. Pillow's own helper fails on other tags that are damaged."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show such a file as it is stored, too
+        return image
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_array(image: Image.Image) -> NDArray[Any]:
@@ -94,10 +125,12 @@ def _to_array(image: Image.Image) -> NDArray[Any]:
 
 def _to_channels(values: NDArray[Any] | Tensor, what: str) -> Tensor:
     if isinstance(values, np.ndarray):
-        values = torch.from_numpy(np.array(values, order="C"))
+        values = torch.from_numpy(np.array(values, values.dtype.newbyteorder("="), order="C"))
     channels = values.detach()[..., None] if values.ndim == 2 else values.detach()
     if channels.ndim == 4 and len(channels) == 1:
         channels = channels[0]
+    elif channels.ndim == 3 and len(channels) == 1 and channels.shape[2] > 4:  # ComfyUI's MASK
+        channels = channels[0, ..., None]
     if channels.ndim != 3 or not 1 <= channels.shape[2] <= 4 or not channels.numel():
         raise MattingError(
             f"The {what} has shape {list(values.shape)}. Give one as [H, W] or [H, W, C]."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ..core.errors import MattingError
 from ..core.progress import Progress, no_progress
-from ..kernels.devices import resolve_device
+from ..kernels.devices import enough_memory, resolve_device
 from .closed_form import solve_alpha
 from .cutout import Cutout
 from .hints import Hint, check_hint
@@ -51,6 +52,8 @@ def matte(
     kind that `prompt` names; `seed` then places the points. `refine=False` gives the network's own
     alpha, which does not keep a trimap's known regions.
     """
+    if isinstance(model, (str, os.PathLike)):
+        raise MattingError("The model is a path. Give what load_sdmatte returns for it.")
     check_choice("prompt", prompt, PROMPT_KINDS)
     check_size(size)
     check_seed(seed)
@@ -62,15 +65,17 @@ def matte(
     if refine and hint.region is not None and not hint.region.any():
         alpha = torch.zeros(height, width)
     elif model is None:
-        if caption or transparent:
-            notes.append("A caption and the transparent flag are for SDMatte, and were not used.")
-        alpha = _solve(photo.pixels, hint, device, progress)
+        if caption or transparent or prompt != "mask":
+            notes.append("Caption, transparent and prompt are for SDMatte, and were not used.")
+        with enough_memory("Make the image smaller, or the unknown region narrower."):
+            alpha = _solve(photo.pixels, hint, device, progress)
     else:
         drawn = model.draw_prompt(hint, prompt, width, height, size, seed)
         notes += drawn.notes
-        alpha = model.predict(
-            photo.pixels, drawn, transparent=transparent, caption=caption, progress=progress
-        )
+        with enough_memory("Use a smaller size, or float16 on a GPU."):
+            alpha = model.predict(
+                photo.pixels, drawn, transparent=transparent, caption=caption, progress=progress
+            )
         alpha = resize_bilinear(alpha, height, width)
         if refine and hint.trimap is not None:
             known = hint.trimap.to(alpha.device)
@@ -87,6 +92,7 @@ def _solve(
     if device is not None:
         pixels = pixels.to(resolve_device(device))
     if hint.trimap is not None:
+        _check_both_known(hint.trimap)
         return solve_alpha(pixels, hint.trimap, progress)
     if hint.mask is not None:
         return solve_alpha(pixels, trimap_from_mask(hint.mask.to(pixels.device)), progress)
@@ -94,3 +100,13 @@ def _solve(
         "Without a model, matting needs a mask or a trimap. Give one, or give an SDMatte model, "
         "which also takes a box or points."
     )
+
+
+def _check_both_known(trimap: Tensor) -> None:
+    """The solver spreads what is known. With only one side known, all would become that."""
+    darkest, brightest = map(float, trimap.aminmax())
+    if (darkest > 0 or brightest < 1) and ((trimap > 0) & (trimap < 1)).any():
+        raise MattingError(
+            f"The trimap runs from {darkest * 255:.4g} to {brightest * 255:.4g}, and any grey is "
+            "unknown. Paint some background pure black (0) and some subject pure white (255)."
+        )

@@ -26,6 +26,7 @@ from .prompt_inputs import frames
 
 CATEGORY = "weightsmith/matting"
 CLIP_VOCABULARY = Path(memory.__file__).with_name("sd1_tokenizer")
+SOLVER_BYTES_PER_PIXEL = 200  # when a third of the image is unknown
 NO_MODEL = "SDMatte.safetensors (not downloaded)"
 MattingModelType = io.Custom("WEIGHTSMITH_MATTING_MODEL")
 
@@ -201,6 +202,10 @@ class Matte(io.ComfyNode):
     ) -> io.NodeOutput:
         batch, progress = frames(image, mask, trimap, box, points), node_progress()
         sdmatte = model.load(size) if model else None
+        if model is None:
+            memory.free_memory(
+                SOLVER_BYTES_PER_PIXEL * image[0, ..., 0].numel(), memory.get_torch_device()
+            )
         settings |= {"size": size, "seed": points_seed, "device": memory.get_torch_device()}
         cutouts = [
             matte(**frame, **settings, model=sdmatte, progress=nth_of(progress, index, len(batch)))

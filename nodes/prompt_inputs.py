@@ -32,7 +32,16 @@ def frames(
     if not set(sizes.values()) <= {1, count}:
         found = ", ".join(f"{size} for {name}" for name, size in sizes.items())
         raise MattingError(f"The batch sizes differ: {found}. Give equally many, or one.")
-    return [{name: batches[name][i % size] for name, size in sizes.items()} for i in range(count)]
+    paired = ({name: batches[name][i % size] for name, size in sizes.items()} for i in range(count))
+    return [_without_empty_prompts(frame) for frame in paired]
+
+
+def _without_empty_prompts(frame: dict[str, Any]) -> dict[str, Any]:
+    """A detector that found nothing means an empty mask, not the whole frame."""
+    given = {name: value for name, value in frame.items() if len(value)}
+    if len(given) == 1 < len(frame):
+        given["mask"] = frame["image"].new_zeros(frame["image"].shape[:2])
+    return given
 
 
 def _planes(masks: Tensor | None, images: Tensor) -> list[Tensor]:
@@ -48,23 +57,24 @@ def _planes(masks: Tensor | None, images: Tensor) -> list[Tensor]:
 
 def _with_pure_ends(mask: Tensor) -> Tensor:
     """Make white 1 and black 0, inverted or not. A trimap would otherwise be all unknown."""
-    mask = mask.float().clone()
-    for near, pure in ((1, 1), (GREY_FILE_WHITE, 1), (0, 0), (1 - GREY_FILE_WHITE, 0)):
-        mask.masked_fill_((mask - near).abs() < ROUNDING, pure)
-    return mask
+    grey_white = mask.new_tensor(GREY_FILE_WHITE)  # rounded as the mask was, which may be float16
+    exact = mask.float()
+    is_white = (exact > 1 - ROUNDING) | ((exact - grey_white).abs() < ROUNDING)
+    is_black = (exact < ROUNDING) | ((exact - (1 - grey_white)).abs() < ROUNDING)
+    return exact.masked_fill(is_white, 1).masked_fill_(is_black, 0)
 
 
 def _boxes(value: Any) -> list[tuple[float, ...]]:
     """Read BOUNDING_BOX: a dict, a list of them, or a list per frame. A list becomes one box."""
-    if not value:
+    if value is None:
         return []
     try:
-        groups = [value] if isinstance(value, dict) or isinstance(value[0], dict) else value
-        return [_enclosing([group] if isinstance(group, dict) else group) for group in groups]
+        is_one_frame = not value or isinstance(value, dict) or isinstance(value[0], dict)
+        groups = [value] if is_one_frame else value
+        return [_enclosing([g] if isinstance(g, dict) else g) if g else () for g in groups]
     except (KeyError, TypeError, ValueError) as error:
         raise MattingError(
-            f"The box input is {printable(str(value))}. "
-            "Give each frame at least one box with x, y, width and height."
+            f"The box input is {printable(str(value))}. Give boxes with x, y, width and height."
         ) from error
 
 
@@ -75,10 +85,11 @@ def _enclosing(boxes: list[dict[str, Any]]) -> tuple[float, ...]:
 
 
 def _points(text: str | None) -> list[list[tuple[float, float]]]:
+    if text is None or not text.strip():
+        return []
     try:
-        points = [(float(p["x"]), float(p["y"])) for p in json.loads((text or "").strip() or "[]")]
+        return [[(float(point["x"]), float(point["y"])) for point in json.loads(text)]]
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise MattingError(
             f'The points input is {printable(str(text))}. Give JSON like [{{"x": 10, "y": 20}}].'
         ) from error
-    return [points] if points else []

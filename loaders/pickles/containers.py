@@ -9,6 +9,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pickle import PROTO
 from typing import Any
 
 from ...core.text import examples
@@ -43,6 +44,8 @@ def open_pickle(source: SourceFile, section: str | None) -> Checkpoint:
     with source.map() as data:
         first = unpickle(data)
         if first.value != LEGACY_MAGIC:
+            if data[first.end : first.end + 1] == PROTO:
+                raise RefusedError("it holds several pickles in a row. Save the weights as one.")
             return _checkpoint("pickle", first.value, TensorReader(source.path, whole), section)
         root, storages = read_legacy(data, whole, first.end)
         reader = TensorReader(source.path, whole, storages)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.text import counted, examples, format_bytes, printable, quoted
 from ..checkpoint import Section
-from ..source import MalformedError, RefusedError, about_tensor
-from ..stored import StoredTensor
+from ..source import RefusedError, about_tensor
+from ..stored import StoredTensor, check_expansion
 from .arrays import is_array, is_numpy_scalar
+from .roles import Role, Roles
 from .survey import Survey, is_module
 from .tensors import TensorReader, is_tensor
 from .values import Placeholder
@@ -20,7 +20,7 @@ MAX_DEPTH = 32  # of dictionaries around a weight; real files have three or four
 MAX_TENSORS = 500_000  # five times DeepSeek-V3
 MAX_NAME_LENGTH = 4_096
 
-# In order of preference. A section with one of these names is the weights, whatever is beside it.
+# In order of preference. A section with one of these names wins over the others.
 WRAPPER_KEYS = (
     "state_dict",
     "model_state_dict",
@@ -32,12 +32,8 @@ WRAPPER_KEYS = (
     "params",
     "weights",
 )
-_TRAINING_STATE = re.compile(
-    r"(?:^|_)(?:optim(?:i[sz]ers?)?|opt|schedulers?|scaler|amp|rng|random|trainer|loops|callbacks"
-    r"|hyper_parameters|hparams|history|metrics|stats)(?:$|_|\d)",
-    re.IGNORECASE,
-)
-_BOOKKEEPING = re.compile(r"loss|acc|best|epoch|step|iter|rng|seed|(?:^|_)lr", re.IGNORECASE)
+ROOT = "."
+_MODELS = (Role.LAYERS, Role.TENSORS)
 _AVERAGED_COPY = re.compile(r"(?:^|_)(?:ema|swa)(?:$|_)", re.IGNORECASE)
 
 
@@ -59,6 +55,7 @@ class _Search:
     def __init__(self, reader: TensorReader) -> None:
         self.reader = reader
         self.survey = Survey()
+        self.roles = Roles(self.survey, reader)
         self.weights = Weights()
         self.found: dict[str, Placeholder] = {}
         self.plain_values: list[str] = []
@@ -68,9 +65,9 @@ class _Search:
             root = {"tensor": root}
         if not self.survey.holds_tensors(root):
             raise RefusedError("the pickle holds no tensors. Check that it is the model's file.")
-        path, members = self.follow(root, section) if section else ("", self.enter("", root))
-        path, members = self.descend(path, members)
-        self.collect(path, "", members, depth=0)
+        members = self.enter("", root)
+        path, members = self.follow(members, section) if section else self.descend(members)
+        self.collect(path, "", members, depth=0, verbatim=bool(section))
         if not self.found:
             raise RefusedError(
                 "the pickle holds no tensors that are weights, only "
@@ -80,6 +77,7 @@ class _Search:
         for name, value in self.found.items():
             with about_tensor(name):
                 self.weights.tensors[name] = self.reader.describe(value)
+        check_expansion(self.weights.tensors.values())
         self.write_notes(path)
         return self.weights
 
@@ -92,73 +90,73 @@ class _Search:
             members = self.survey.members(value.state)
         return members or {}
 
-    def follow(self, root: Any, section: str) -> tuple[str, dict[str, Any]]:
+    def follow(self, members: dict[str, Any], section: str) -> tuple[str, dict[str, Any]]:
         """Go to the section that the user named. Its keys may have dots of their own."""
-        path, members, rest = "", self.enter("", root), f"{section}."
+        path, rest = "", "" if section == ROOT else f"{section}."
         while rest:
-            groups = self.groups(members)
+            groups = [
+                k for k, v in members.items() if self.survey.holds_tensors(v) and not is_tensor(v)
+            ]
             key = max((key for key in groups if rest.startswith(f"{key}.")), key=len, default=None)
             if key is None:
                 raise RefusedError(
                     f"there is no section {quoted(section)}. Choose one of: "
-                    f"{examples([path + key for key in groups], limit=10) or 'none'}."
+                    f"{examples([*(path + key for key in groups), ROOT], limit=10)}."
                 )
             path, rest = f"{path}{key}.", rest[len(key) + 1 :]
             members = self.enter(path, members[key])
         return path, members
 
-    def descend(self, path: str, members: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def descend(self, members: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """Go down through wrappers for as long as one section is plainly the weights."""
+        path = ""
         for _ in range(MAX_DEPTH):
-            groups = self.groups(members)
-            has_own_weights = any(_is_weight(key, value) for key, value in members.items())
-            models = [key for key in groups if not self.is_training_state(key, members)]
-            ordinary = [key for key in models if not _AVERAGED_COPY.search(key)]
-            wanted = ordinary if ordinary or has_own_weights else models
-            wrappers = [key for key in WRAPPER_KEYS if key in wanted]
-            if not wrappers and (len(wanted) != 1 or has_own_weights):
-                return path, self.without(path, members, groups.keys() - wanted)
-            chosen = (wrappers or wanted)[0]
-            self.without(path, members, members.keys() - {chosen})
+            roles = self.roles.of(members)
+            copies = self.averaged_copies(members, roles)
+            chosen = _wrapper({key: role for key, role in roles.items() if key not in copies})
+            for key, value in members.items():
+                if key in copies or chosen not in (None, key):
+                    self.set_aside(path + key, value)
+            if chosen is None:
+                return path, {key: value for key, value in members.items() if key not in copies}
             path = f"{path}{chosen}."
             members = self.enter(path, members[chosen])
         raise _too_deep()
 
-    def without(self, path: str, members: dict[str, Any], keys: set[str]) -> dict[str, Any]:
-        """Set some members aside and return the others."""
-        for key in members:
-            if key in keys:
-                self.set_aside(path + key, members[key])
-        return {key: value for key, value in members.items() if key not in keys}
+    def averaged_copies(self, members: dict[str, Any], roles: dict[str, Role]) -> set[str]:
+        """Name the EMA sections, if the rest is large enough to be what they are a copy of."""
+        groups = [key for key, role in roles.items() if role in _MODELS]
+        copies = {key for key in groups if _AVERAGED_COPY.search(key)}
+        if not copies:
+            return copies
+        others = (
+            k for k, role in roles.items() if role in (*_MODELS, Role.WEIGHT) and k not in copies
+        )
+        ordinary_bytes = sum(self.roles.nbytes(members[key]) for key in others)
+        # A quarter allows for float16 weights beside a float32 average, with buffers to spare.
+        return (
+            copies
+            if 4 * ordinary_bytes >= min(self.roles.nbytes(members[k]) for k in copies)
+            else set()
+        )
 
-    def groups(self, members: dict[str, Any]) -> dict[str, Any]:
-        """Return the members that are not tensors but have some inside."""
-        return {
-            key: value
-            for key, value in members.items()
-            if not is_tensor(value) and self.survey.holds_tensors(value)
-        }
-
-    def is_training_state(self, key: str, members: dict[str, Any]) -> bool:
-        if "." in key:  # a parameter's name
-            return False
-        is_optimizer = "param_groups" in (self.survey.members(members[key]) or ())
-        is_in_optimizer = "param_groups" in members
-        return is_optimizer or is_in_optimizer or bool(_TRAINING_STATE.search(key))
-
-    def collect(self, path: str, prefix: str, members: dict[str, Any], depth: int) -> None:
-        """Take every tensor of a section, joining the keys of nested dictionaries with dots."""
+    def collect(
+        self, path: str, prefix: str, members: dict[str, Any], depth: int, *, verbatim: bool
+    ) -> None:
+        """Take a section's tensors, joining the keys of nested dictionaries with dots."""
         if depth > MAX_DEPTH:
             raise _too_deep()
         has_arrays = any(map(is_array, members.values()))
-        for key, value in members.items():
-            name = prefix + key
+        for key, role in self.roles.of(members).items():
+            name, value = prefix + key, members[key]
             if is_tensor(value) or (is_numpy_scalar(value) and (has_arrays or "." in name)):
                 self.add(name, value)
-            elif not self.survey.holds_tensors(value):
+            elif role is Role.VALUE:
                 self.plain_values.append(name)
+            elif role is Role.TRAINING and not verbatim:
+                self.set_aside(path + name, value)
             elif (inner := self.survey.members(value)) is not None:
-                self.collect(path, f"{name}.", inner, depth + 1)
+                self.collect(path, f"{name}.", inner, depth + 1, verbatim=verbatim)
             elif is_module(value):
                 raise _whole_module(f"{path}{name}.", value)
             elif "." in name and not name.endswith("._extra_state"):
@@ -181,12 +179,9 @@ class _Search:
 
     def set_aside(self, name: str, value: Any) -> None:
         """Record the size of a section without reading any of it."""
-        tensors, nbytes = self.survey.tensors(value), 0
-        for tensor in tensors:
-            with suppress(MalformedError, RefusedError):  # a fault there does not harm the weights
-                nbytes += self.reader.describe(tensor).info.nbytes
-        if tensors:
-            self.weights.other_sections.append(Section(name, len(tensors), nbytes))
+        if infos := self.roles.infos(value):
+            nbytes = sum(info.nbytes for info in infos)
+            self.weights.other_sections.append(Section(name, len(infos), nbytes))
 
     def describe_others(self) -> str:
         sections = [
@@ -206,9 +201,16 @@ class _Search:
             notes.append(f"Left out, because they are not tensors: {examples(self.plain_values)}.")
 
 
-def _is_weight(key: str, value: Any) -> bool:
-    """Tell a weight from a loss or a generator's state saved beside a section."""
-    return is_tensor(value) and ("." in key or not _BOOKKEEPING.search(key))
+def _wrapper(roles: dict[str, Role]) -> str | None:
+    """Return the one section that is the weights, or None if they are at this level."""
+    weights = [key for key, role in roles.items() if role is Role.WEIGHT]
+    models = [key for key, role in roles.items() if role in _MODELS]
+    if len(models) == 1 and not weights:
+        return models[0]
+    if any("." in key for key in weights):
+        return None
+    likely = [key for key in models if roles[key] is Role.LAYERS] or models
+    return next((key for key in WRAPPER_KEYS if key in likely), None)
 
 
 def _whole_module(path: str, module: Placeholder) -> RefusedError:

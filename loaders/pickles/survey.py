@@ -11,6 +11,7 @@ from .unpickler import MAX_INSTRUCTIONS, as_key
 from .values import OpaqueKey, Placeholder
 
 _CONTAINERS = (dict, list, tuple, Placeholder)
+_PARAMETER_HOLDERS = ("ParameterDict", "ParameterList")  # modules that are only containers
 
 
 def is_module(value: object) -> bool:
@@ -19,6 +20,7 @@ def is_module(value: object) -> bool:
         isinstance(value, Placeholder)
         and isinstance(value.state, dict)
         and "_parameters" in value.state
+        and value.name not in _PARAMETER_HOLDERS
     )
 
 
@@ -40,6 +42,9 @@ class Survey:
         """Return a mapping's or a sequence's members by name, or None for anything else."""
         if is_tensor(value) or is_module(value):
             return None
+        match value:
+            case Placeholder(state={"_parameters": parameters}):
+                value = parameters
         pairs = self._pairs(value)
         if pairs is None:
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -93,7 +94,7 @@ class SDMatteConfig:
 def config_file(folder: Path, part: str) -> Path:
     """Return where a folder keeps the config of one part."""
     nested = folder / part / "config.json"
-    return nested if nested.is_file() else folder / f"{part}.json"
+    return nested if os.path.isfile(nested) else folder / f"{part}.json"  # noqa: PTH113
 
 
 def _check_widths(widths: tuple[int, ...], layers: int, groups: int) -> None:
@@ -111,7 +112,7 @@ def _read(kind: type[_Config], path: Path) -> _Config:
     try:
         for name, value in FIXED_OPTIONS.items():
             if content.get(name, value) != value:
-                raise ValueError(f"{name} is {printable(str(content[name]))}, not {value}")
+                raise ValueError(f"{name} is {printable(repr(content[name]))}, not {value!r}")
         given = [option for option in fields(kind) if option.name in content]
         return kind(**{o.name: _like(o.default, o.name, content[o.name]) for o in given})
     except ValueError as error:
@@ -127,4 +128,4 @@ def _like(default: Any, name: str, value: Any) -> Any:
         return tuple(_like(default[0], name, item) for item in value)
     if type(value) is type(default) and (isinstance(value, str) or 0 < value <= MAX_SIZE):
         return value
-    raise ValueError(f"{name} is {printable(str(value))}, where something like {default} belongs")
+    raise ValueError(f"{name} is {printable(repr(value))}, where something like {default} belongs")

@@ -56,7 +56,7 @@ def _words(caption: str, vocabulary: Path | None) -> list[int]:
         raise FileError(
             vocabulary, f"it has {len(tokenizer):,} tokens, not {VOCABULARY_SIZE:,}. Give {advice}."
         )
-    caption = _IDEOGRAPH.sub(r" \g<0> ", caption)
+    caption = _IDEOGRAPH.sub(r" \g<0> ", caption.encode(errors="replace").decode())
     return list(tokenizer(caption, add_special_tokens=False, verbose=False).input_ids)
 
 

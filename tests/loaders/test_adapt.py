@@ -52,6 +52,7 @@ def test_clip_loads_whichever_way_it_was_saved(saved, level):
         {"model.weight": "weight", "model.model.weight": "model.weight"},
         {"embedders.0.a.weight": "a.weight", "embedders.0.a.a.weight": "a.a.weight"},
         {"l.0.wrapped.norm.w": "l.0.norm.w", "l.0.wrapped.attn.norm.w": "l.0.attn.norm.w"},
+        {"0.0.1.w": "0.0.0.1.w", "0.1.w": "0.0.1.w", "1.w": "1.w", "2.w": "2.w"},
         {"net.q.base_layer.weight": "q.weight", "net.k.weight": "k.weight"},
     ],
 )
@@ -91,6 +92,7 @@ def test_shapes_decide_between_names(saved):
         (["student.a.w", "teacher.a.w"], ["a.w"], "2 ambiguous (student.a.w could be a.w, "),
         (["a.w"], ["x.a.w", "y.a.w"], "1 ambiguous (a.w could be x.a.w or y.a.w)"),
         (["encoder.w"], ["decoder.w"], "1 missing (decoder.w); 1 unexpected (encoder.w)"),
+        (["l.fc.w", "l.norm.w"], ["l.fc.w", "norm.w"], "1 missing (norm.w); 1 unexpected (l.norm"),
         (["fc.b", "old.fc.w"], ["fc.b", "fc.w"], "1 missing (fc.w); 1 unexpected (old.fc.w)"),
     ],
 )
@@ -108,6 +110,11 @@ def test_a_wrong_shape_is_named_and_nothing_is_loaded(saved):
     ):
         load_weights(layer, saved({"p.weight": torch.zeros(2, 3), "p.bias": torch.zeros(3)}))
     assert torch.equal(layer.bias, before)
+
+
+def test_quantized_codes_are_not_cast(saved):
+    with pytest.raises(WeightsMismatchError, match="needs floats for weight"):
+        load_weights(nn.Linear(2, 2, bias=False), saved({"weight": torch.eye(2).char()}))
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])

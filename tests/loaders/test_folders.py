@@ -115,3 +115,6 @@ def test_a_diffusers_pipeline(tmp_path):
         save_file(WEIGHTS, tmp_path / name / "diffusion_pytorch_model.safetensors")
     expected = {f"{part}.{name}": value for part in components for name, value in WEIGHTS.items()}
     assert_same(open_checkpoint(tmp_path), expected)
+    (tmp_path / "vae/diffusion_pytorch_model.safetensors").unlink()
+    with pytest.raises(CheckpointError, match="the weights of vae are missing"):
+        open_checkpoint(tmp_path)

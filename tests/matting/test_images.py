@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from weightsmith import ImageError, MattingError
 from weightsmith.matting import images
@@ -35,17 +35,32 @@ def test_a_trimap_painted_on_a_clear_layer():
     assert load_mask(painted, "trimap")[0].tolist() == pytest.approx([0, 0.4, 1])
 
 
+def test_a_nearly_opaque_mask_goes_by_its_brightness():
+    pixels = np.array(Image.fromarray(MASK).convert("RGBA"))
+    pixels[0, 0, 3] = 254
+    assert load_mask(pixels).tolist() == load_mask(MASK[None].repeat(3, 2))[:, ::3].tolist()
+
+
 def test_sixteen_bits_are_kept(tmp_path):
     Image.fromarray(np.array([[1, 32768]], np.uint16)).save(tmp_path / "grey.png")
     pixels = load_photo(tmp_path / "grey.png").pixels
     assert (pixels * 65535).round().tolist() == [[[1] * 3, [32768] * 3]]
 
 
-def test_a_photo_is_turned_upright(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # the camera was turned a quarter
-    Image.fromarray(RGB).save(tmp_path / "photo.png", exif=exif)
-    np.testing.assert_allclose(load_photo(tmp_path / "photo.png").pixels * 255, np.rot90(RGB, -1))
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photo_is_turned_upright(tmp_path, suffix, orientation):
+    path, exif = tmp_path / f"photo.{suffix}", Image.Exif()
+    exif[0x0112] = orientation
+    tagged = Image.fromarray(RGB)
+    tagged.info["exif"] = exif.tobytes()
+    tagged.save(path, exif=exif)
+    np.testing.assert_allclose(load_photo(path).pixels * 255, ImageOps.exif_transpose(tagged))
+
+
+def test_damaged_exif_is_harmless(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "photo.png", exif=b"Exif\0\0XX*\0\xff\xff")
+    np.testing.assert_allclose(load_photo(tmp_path / "photo.png").pixels * 255, RGB)
 
 
 @pytest.mark.parametrize(

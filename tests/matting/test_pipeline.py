@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image, ImageCms
 
-from weightsmith import MattingError, OutputError, matte
+from weightsmith import DeviceError, MattingError, OutputError, matte
 from weightsmith.tests.support import read_png
 
 RAMP = ((torch.arange(60.0) - 28) / 4).clamp(0, 1).expand(40, 60)
@@ -43,6 +43,9 @@ def test_an_empty_mask_warns():
         ({"box": (70, 1, 90, 9)}, "outside the 60x40 image"),
         ({"points": [(60, 1)]}, "not inside the 60x40 image"),
         ({"points": [(1, 1)] * 11}, "from 1 to 10"),
+        ({"points": [(0.5, 0.5)]}, "not fractions"),
+        ({"trimap": TRIMAP.clamp(min=1 / 255)}, "runs from 1 to 255"),
+        ({"mask": (RAMP > 0.5).byte()}, "brightest value is 1 of 255"),
         ({"size": 100}, "multiple of 8"),
         ({"prompt": "trimap"}, "mask, box, points"),
     ],
@@ -50,6 +53,11 @@ def test_an_empty_mask_warns():
 def test_refuses(options, cause):
     with pytest.raises(MattingError, match=cause):
         matte(PHOTO, **options)
+
+
+def test_running_out_of_memory_is_explained():
+    with pytest.raises(DeviceError, match="not enough memory"):
+        matte(PHOTO, trimap=TRIMAP, progress=lambda done: torch.empty(2**60, dtype=torch.uint8))
 
 
 def test_sdmatte_keeps_what_a_trimap_knows(tiny_sdmatte):

@@ -79,6 +79,14 @@ def test_a_greyscale_trimap_keeps_its_white(server, inverted):
     assert error.sum() / 1000 < 0.494  # PyMatting's
 
 
+@pytest.mark.parametrize("nothing", [{"box": {"__value__": [[]]}}, {"points": "[]"}])
+def test_a_detector_that_found_nothing_gives_an_empty_alpha(server, lemur, nothing):
+    lemur["3"]["inputs"] = {"image": ["1", 0], "model": ["5", 0], "size": 64, **nothing}
+    outputs = server.run(lemur)
+    assert not read_png(server.saved(outputs["4"]["images"][0]))[..., 3].any()
+    assert "empty" in outputs["3"]["text"][0]
+
+
 def test_where_models_are_found(server, install):
     def listed():
         info = server.get("/object_info/WeightsmithLoadMattingModel")

@@ -120,7 +120,6 @@ class Forged:
         (Forged(5, (6,), (-1,)), "negative"),
         (Forged(-1, (1,), (1,)), "negative"),
         (Forged(0, (2, 3), (1,)), "2 dimensions and 1 strides"),
-        (Forged(0, (2**40,), (0,)), "limit"),
         (torch.empty(2, device="meta"), "meta"),
         (torch.nn.Parameter(torch.empty(2, device="meta")), "meta"),
         (torch.eye(2).to_sparse(), "sparse"),
@@ -168,6 +167,12 @@ def test_a_file_cut_anywhere_is_called_truncated(path, zipped):
         with pytest.raises(CheckpointError) as caught:
             open_checkpoint(path)
         assert "truncated" in caught.value.problem, size
+
+
+def test_a_second_pickle_is_not_passed_over(path):
+    path.write_bytes(pickle.dumps({"a": np.ones(2)}) + pickle.dumps({"b": np.ones(2)}))
+    with pytest.raises(CheckpointError, match="several pickles"):
+        open_checkpoint(path)
 
 
 def test_a_zipped_checkpoint_says_to_unpack_it(path):

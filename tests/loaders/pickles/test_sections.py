@@ -10,6 +10,8 @@ from weightsmith.loaders.checkpoint import Section
 from weightsmith.tests.tensors import assert_same, state_dict
 
 WEIGHTS, OTHER = state_dict(), state_dict(seed=1)
+ONES = torch.ones(2)
+LAYER = {"fc.weight": ONES}
 ADAM = {"state": {0: {"exp_avg": torch.ones(5), "step": torch.tensor(1.0)}}, "param_groups": [{}]}
 
 
@@ -34,6 +36,9 @@ def reopen(tmp_path):
         WEIGHTS | {"optimizer": ADAM, "epoch": 3, "best": np.float64(0.5)},
         [WEIGHTS, ADAM, 3],
         Namespace(model=WEIGHTS),
+        {"ema_model": WEIGHTS, "args": {"class_weights": torch.ones(3)}},
+        {"ema": WEIGHTS, "train_losses": [torch.tensor(1.0)], "fid": torch.tensor(9.0)},
+        {"netG": WEIGHTS, "random_state": torch.get_rng_state()},
         {"model": UserDict(WEIGHTS)},
     ],
 )
@@ -58,6 +63,29 @@ def test_several_models_are_all_kept_under_their_names(reopen):
     assert_same(checkpoint.under("model1."), OTHER)
 
 
+@pytest.mark.parametrize(
+    ("saved", "names"),
+    [
+        ({"a.weight": ONES, "params": [ONES]}, "a.weight params.0"),
+        ({"generator": LAYER, "params": {"mean": ONES}}, "generator.fc.weight params.mean"),
+        ({"head.weight": ONES, "model": LAYER}, "head.weight model.fc.weight"),
+        ({"vision": LAYER, "opt_model": LAYER}, "vision.fc.weight opt_model.fc.weight"),
+        ({"encoder": LAYER, "step_embedding": ONES}, "encoder.fc.weight step_embedding"),
+        ({"G": {"net": LAYER, "adam": ADAM}, "D": LAYER}, "G.net.fc.weight D.fc.weight"),
+        ({"string_to_param": torch.nn.ParameterDict({"*": ONES})}, "*"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_name_alone_never_costs_weights(reopen, saved, names):
+    assert list(reopen(saved)) == names.split()
+
+
+def test_a_named_section_is_taken_as_it_is(reopen):
+    saved = {"net": {"model": LAYER, "ema": LAYER}, "loss": ONES}
+    assert list(reopen(saved, section="net")) == ["model.fc.weight", "ema.fc.weight"]
+    assert list(reopen(saved, section=".")) == ["net.model.fc.weight", "net.ema.fc.weight", "loss"]
+
+
 def test_a_section_can_be_named(reopen):
     saved = {"model": WEIGHTS, "extra": {"ema.0.99": OTHER}}
     assert_same(reopen(saved, section="extra.ema.0.99"), OTHER)
@@ -79,8 +107,9 @@ def nested(depth, copies=1):
         ({"model": torch.nn.Linear(2, 2), "epoch": 1}, "state_dict"),
         (WEIGHTS | {"fc.weight": Namespace(codes=torch.ones(2))}, "'fc.weight' is an object"),
         ({"a.b": torch.ones(1), "a": {"b": torch.ones(1)}}, "two tensors are named 'a.b'"),
+        (dict.fromkeys("abc", torch.ones(1).expand(2**27)), "expanded"),
         (nested(40), "32 levels of nesting"),
-        (nested(30, copies=2), "limit of 500,000 tensors"),
+        (nested(30, copies=2), "the limit of"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
