@@ -66,12 +66,18 @@ def _open_model(folder: Path, section: str | None) -> Checkpoint:
     others = [name for name, file in candidates.items() if file not in checkpoint.files]
     if others:
         checkpoint = checkpoint.noting(f"Opened {quoted(path.name)}, not {examples(others)}.")
-    side_files = tuple(file for file in files if not is_weights_name(file.name))
-    return with_config(replace(checkpoint, path=folder, side_files=side_files), folder)
+    return with_config(replace(checkpoint, path=folder), folder)
+
+
+def is_model_file(path: Path) -> bool:
+    """Tell whether a file has the name that a model folder gives its weights."""
+    return _STANDARD_NAME.fullmatch(path.name) is not None
 
 
 def with_config(checkpoint: Checkpoint, folder: Path) -> Checkpoint:
-    """Attach a folder's config, if it has one."""
+    """Attach a folder's side files, and its config if it has one."""
+    side_files = tuple(file for file in _files_in(folder) if not is_weights_name(file.name))
+    checkpoint = replace(checkpoint, side_files=side_files)
     path = folder / "config.json"
     if not path.is_file():
         return checkpoint

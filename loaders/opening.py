@@ -8,7 +8,7 @@ from pathlib import Path
 from ..core.errors import CheckpointError
 from .checkpoint import Checkpoint
 from .files import container_of, open_file
-from .folders import open_folder, with_config
+from .folders import is_model_file, open_folder, with_config
 from .shards import NUMBERED, open_index, open_numbered
 from .source import SourceFile, reading
 
@@ -32,6 +32,8 @@ def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None)
             checkpoint = with_config(open_index(path, section), path.parent)
         elif container == "gguf" and NUMBERED.search(path.name):
             checkpoint = open_numbered(path, section)
+        elif is_model_file(path) and path.with_name("config.json").is_file():
+            checkpoint = with_config(open_file(path, section), path.parent)
         else:
             checkpoint = open_file(path, section)
             if (shard := NUMBERED.search(path.name)) and int(shard[2]) > 1:

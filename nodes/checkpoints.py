@@ -9,7 +9,6 @@ from ..convert.safetensors_writer import save_checkpoint
 from ..core.errors import WeightsmithError
 from ..core.text import counted, format_bytes, quoted
 from ..loaders.adapt import adapt_keys
-from ..loaders.checkpoint import Checkpoint
 from ..loaders.layouts import transformers_layout
 from ..loaders.llama_cpp import with_transformers_names
 from ..loaders.opening import open_checkpoint
@@ -23,9 +22,9 @@ from .folders import (
     numbered_output,
     view_records,
 )
+from .links import CheckpointLink, CheckpointType
 
 CATEGORY = "weightsmith/checkpoints"
-CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
 
 
 class OpenCheckpoint(io.ComfyNode):
@@ -75,7 +74,7 @@ class OpenCheckpoint(io.ComfyNode):
             "bytes": checkpoint.nbytes,
             "notes": list(checkpoint.notes),
         }
-        return io.NodeOutput(checkpoint, ui=history(text, report))
+        return io.NodeOutput(CheckpointLink(checkpoint), ui=history(text, report))
 
 
 class AdaptKeys(io.ComfyNode):
@@ -103,12 +102,19 @@ class AdaptKeys(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, checkpoint: Checkpoint, reference: Checkpoint | None = None) -> io.NodeOutput:
-        if reference is None and is_sdmatte(checkpoint):
-            adapted, report = adapt_keys(checkpoint, empty_sdmatte(find_config(checkpoint)))
+    def execute(
+        cls, checkpoint: CheckpointLink, reference: CheckpointLink | None = None
+    ) -> io.NodeOutput:
+        source = checkpoint.value
+        if reference is not None:
+            adapted, report = adapt_keys(source, reference.value)
+        elif is_sdmatte(source):
+            adapted, report = adapt_keys(source, empty_sdmatte(find_config(source)))
         else:
-            adapted, report = adapt_keys(checkpoint, reference or transformers_layout(checkpoint))
-        return io.NodeOutput(adapted, str(report), ui=history(str(report), report.to_json()))
+            adapted, report = adapt_keys(source, transformers_layout(source))
+        return io.NodeOutput(
+            CheckpointLink(adapted), str(report), ui=history(str(report), report.to_json())
+        )
 
 
 class SaveCheckpoint(io.ComfyNode):
@@ -138,15 +144,15 @@ class SaveCheckpoint(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, checkpoint: Checkpoint, filename_prefix: str, as_folder: bool = False
+        cls, checkpoint: CheckpointLink, filename_prefix: str, as_folder: bool = False
     ) -> io.NodeOutput:
         path = numbered_output(filename_prefix, "" if as_folder else ".safetensors")
         if as_folder:
             report = save_folder(
-                with_transformers_names(checkpoint), path, progress=node_progress()
+                with_transformers_names(checkpoint.value), path, progress=node_progress()
             )
         else:
-            report = save_checkpoint(checkpoint, path, progress=node_progress())
+            report = save_checkpoint(checkpoint.value, path, progress=node_progress())
         return io.NodeOutput(ui=history(str(report), report.to_json(), files=view_records(path)))
 
 

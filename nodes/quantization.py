@@ -12,10 +12,9 @@ from ..convert.quantize import MAX_GROUP_SIZE, quantize
 from ..core.errors import WeightsmithError
 from ..core.text import quoted
 from ..kernels.pieces import DEFAULT_MEMORY_BYTES
-from ..loaders.checkpoint import Checkpoint
-from .checkpoints import CheckpointType
 from .feedback import history, node_progress
 from .folders import checkpoint_roots, find_weights, fingerprint
+from .links import CheckpointLink, CheckpointType
 
 CATEGORY = "weightsmith/quantization"
 MIB = 1 << 20
@@ -58,7 +57,7 @@ class Dequantize(io.ComfyNode):
     @classmethod
     def execute(
         cls,
-        checkpoint: Checkpoint,
+        checkpoint: CheckpointLink,
         dtype: str = "auto",
         ignore: str = "",
         config: str = "",
@@ -69,14 +68,16 @@ class Dequantize(io.ComfyNode):
         if config.strip() and config_path is None:
             raise WeightsmithError(f"{quoted(config)} is not in ComfyUI's model or input folders.")
         plain, report = dequantize(
-            checkpoint,
+            checkpoint.value,
             dtype=dtype,
             device=_device(device),
             config=config_path,
             ignore=ignore.split(),
             max_memory=max_memory_mib * MIB,
         )
-        return io.NodeOutput(plain, str(report), ui=history(str(report), report.to_json()))
+        return io.NodeOutput(
+            CheckpointLink(plain), str(report), ui=history(str(report), report.to_json())
+        )
 
 
 class Quantize(io.ComfyNode):
@@ -114,7 +115,7 @@ class Quantize(io.ComfyNode):
     @classmethod
     def execute(
         cls,
-        checkpoint: Checkpoint,
+        checkpoint: CheckpointLink,
         format: str,
         group_size: int = 0,
         ignore: str = "",
@@ -123,7 +124,7 @@ class Quantize(io.ComfyNode):
         max_memory_mib: int = DEFAULT_MEMORY_BYTES // MIB,
     ) -> io.NodeOutput:
         quantized, quantizer = quantize(
-            checkpoint,
+            checkpoint.value,
             format,
             group_size=group_size or None,
             ignore=ignore.split(),
@@ -132,7 +133,9 @@ class Quantize(io.ComfyNode):
             max_memory=max_memory_mib * MIB,
         )
         report = quantizer.report(node_progress())
-        return io.NodeOutput(quantized, str(report), ui=history(str(report), report.to_json()))
+        return io.NodeOutput(
+            CheckpointLink(quantized), str(report), ui=history(str(report), report.to_json())
+        )
 
 
 def _layers_input(name: str, meaning: str) -> io.Input:

@@ -34,6 +34,18 @@ def test_the_example_saves_sdmatte_under_the_installed_names(server, install, ti
     assert_same(load_file(server.saved(outputs["3"]["files"][0])), expected)
 
 
+def test_passing_a_checkpoint_on_reads_no_tensor(server):
+    path = server.folder / "models/damaged.pth"
+    torch.save({"w": torch.full((8,), 2.0)}, path)
+    path.write_bytes(path.read_bytes().replace(b"\0\0\0\x40" * 8, bytes(32)))
+    lazy = {
+        "1": copying("damaged.pth")["1"],
+        "2": node("WeightsmithDequantize", checkpoint=["1", 0]),
+    }
+    assert server.run(lazy)["1"]["report"][0]["tensors"] == 1
+    assert "checksum" in server.failure(copying("damaged.pth"))
+
+
 def test_files_are_numbered_and_a_changed_source_is_read_again(server):
     for number in (1, 2):
         put(server, "elsewhere/styles/ink.safetensors", state_dict(number))

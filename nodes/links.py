@@ -1,0 +1,18 @@
+"""The values that travel between Weightsmith's nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from comfy_api.latest import io
+
+from ..loaders.checkpoint import Checkpoint
+
+CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
+
+
+@dataclass(frozen=True)
+class CheckpointLink:
+    """ComfyUI looks through every Mapping that a node returns, which would read every tensor."""
+
+    value: Checkpoint
