@@ -151,9 +151,9 @@ def _rank(name: str, file: Path) -> tuple[bool, ...]:
     standard = _STANDARD_NAME.fullmatch(name)
     is_gguf = name.lower().endswith(".gguf")
     return (
+        standard is None and not INDEX.search(file.name),
         is_gguf,
         is_gguf and "mmproj" in name.lower(),  # llama.cpp's name for a text model's vision tower
-        standard is None and not INDEX.search(file.name),
         standard is None,
         standard is not None and standard["variant"] is not None,
         name.lower().startswith("adapter_"),
