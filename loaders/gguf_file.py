@@ -160,11 +160,24 @@ def open_gguf(*parts: SourceFile) -> Checkpoint:
     return Checkpoint(files[0], "gguf", tensors, files, _metadata(keys), notes=notes)
 
 
+def is_gguf(source: SourceFile) -> bool:
+    with source.open() as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def read_keys(source: SourceFile, prefix: str) -> dict[str, Any]:
+    """Read the keys that start with `prefix`, and name them without it. Arrays are whole lists."""
+    with source.map() as data:
+        keys = _read_header(_Cursor(data, keeps_long_arrays=True))[0]
+    return {key.removeprefix(prefix): keys[key] for key in keys if key.startswith(prefix)}
+
+
 class _Cursor:
     """Reads the header's values one after another, and never beyond the file or the limit."""
 
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap, keeps_long_arrays: bool = False) -> None:
         self.data = data
+        self.keeps_long_arrays = keeps_long_arrays
         self.position = 0
 
     def skip(self, nbytes: int) -> int:
@@ -198,8 +211,8 @@ class _Cursor:
         if depth > MAX_ARRAY_DEPTH:
             raise MalformedError(f"its header nests arrays more than {MAX_ARRAY_DEPTH} deep")
         kind, length = self.numbers("IQ")
-        if length <= MAX_KEPT_VALUES:
-            return [self.value(kind, depth) for _ in range(length)]
+        if length <= MAX_KEPT_VALUES or self.keeps_long_arrays:
+            return self._values(kind, length, depth)
         if kind == STRING:
             self._skip_strings(length)
         elif kind == ARRAY:
@@ -208,6 +221,13 @@ class _Cursor:
         else:
             self.skip(length * struct.calcsize(f"<{_number_code(kind)}"))
         return _LongArray(length)
+
+    def _values(self, kind: int, count: int, depth: int) -> list[Any]:
+        if kind not in NUMBER_CODES:
+            return [self.value(kind, depth) for _ in range(count)]
+        code = NUMBER_CODES[kind]
+        start = self.skip(count * struct.calcsize(f"<{code}"))
+        return list(struct.unpack_from(f"<{count}{code}", self.data, start))
 
     def _skip_strings(self, count: int) -> None:
         """Hop over a vocabulary. Nearly all the time of opening a text model goes here."""

@@ -14,7 +14,7 @@ from ..core.tensor_info import TensorInfo
 from ..core.text import counted, examples, quoted
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.lazy import Derived
-from ..loaders.llama_cpp import with_transformers_names
+from ..loaders.llama_cpp import sentencepiece_model, with_transformers_names
 from .building import loadable
 
 DEFAULT_TYPE = "stable_diffusion"
@@ -66,19 +66,20 @@ def _text_encoder(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _with_vocabulary(encoder: Checkpoint, clip_type: str) -> Checkpoint:
-    """Give an encoder that needs a vocabulary the one in its model folder."""
+    """Give an encoder that needs a vocabulary the one in its model folder or GGUF header."""
     kind = _kind_of(encoder) or ""
     is_umt5 = clip_type in ("wan", "ace") and kind.startswith("T5")
     if VOCABULARY in encoder or not (is_umt5 or kind.startswith(VOCABULARY_KINDS)):
         return encoder
     file = next((file for file in encoder.side_files if file.name in VOCABULARY_FILES), None)
-    if file is None:
+    model = file.read_bytes() if file else sentencepiece_model(encoder)
+    if model is None:
         raise CheckpointError(
             encoder.path,
             f"this {kind} has no vocabulary. Use a file with a {VOCABULARY} tensor, "
             f"or open a model folder that also holds {' or '.join(VOCABULARY_FILES)}.",
         )
-    data = torch.tensor(bytearray(file.read_bytes()), dtype=torch.uint8)
+    data = torch.tensor(bytearray(model), dtype=torch.uint8)
     vocabulary = Derived(TensorInfo(DTYPES["uint8"], (len(data),)), data.clone)
     return replace(encoder, tensors={**encoder.tensors, VOCABULARY: vocabulary})
 

@@ -130,15 +130,66 @@ def qwen3():
     return _filled(transformers.Qwen3ForCausalLM, config)
 
 
-def vocabulary(text):
-    """Return a SentencePiece model of the letters in a text."""
+def vocabulary(text, model_type="char", **options):
+    """Return a SentencePiece model of a text, by default of its letters."""
     import sentencepiece
 
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([text]), model_writer=model, model_type="char", minloglevel=2
+        sentence_iterator=iter([text]),
+        model_writer=model,
+        model_type=model_type,
+        minloglevel=2,
+        **options,
     )
     return model.getvalue()
+
+
+def unigram_vocabulary(text, **options):
+    return vocabulary(text, "unigram", vocab_size=400, hard_vocab_limit=False, **options)
+
+
+def tokenizer_keys(model, rows=0):
+    """Return a unigram model's `tokenizer.ggml` keys as llama.cpp's converter makes them."""
+    import sentencepiece
+
+    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=model)
+    ids, padding = range(len(tokenizer)), range(len(tokenizer), rows)
+    kinds = gguf.TokenType
+    tests = {
+        kinds.UNKNOWN: tokenizer.is_unknown,
+        kinds.CONTROL: tokenizer.is_control,
+        kinds.UNUSED: tokenizer.is_unused,
+        kinds.BYTE: tokenizer.is_byte,
+    }
+    types = [next((kind for kind, test in tests.items() if test(i)), kinds.NORMAL) for i in ids]
+    normalizer = _protobuf_fields(_protobuf_fields(model)[3])
+    special = {"unknown": tokenizer.unk_id(), "bos": tokenizer.bos_id()}
+    special |= {"eos": tokenizer.eos_id(), "padding": tokenizer.pad_id()}
+    return {
+        "model": "t5",
+        "tokens": [*map(tokenizer.id_to_piece, ids), *(f"[PAD{i}]" for i in padding)],
+        "scores": [*map(tokenizer.get_score, ids), *[-10000.0] * len(padding)],
+        "token_type": [int(kind) for kind in types + [kinds.UNUSED] * len(padding)],
+        "add_space_prefix": bool(normalizer.get(3, True)),
+        "remove_extra_whitespaces": bool(normalizer.get(4, True)),
+        **({"precompiled_charsmap": normalizer[2]} if normalizer.get(2) else {}),
+        **{f"{role}_token_id": index for role, index in special.items() if index >= 0},
+    }
+
+
+def _protobuf_fields(message):
+    """Return the last value of each field, in a message of whole numbers and byte strings."""
+    stream, fields = io.BytesIO(message), {}
+
+    def varint():
+        (byte,) = stream.read(1)
+        return byte if byte < 128 else byte - 128 + 128 * varint()
+
+    while stream.tell() < len(message):
+        number, wire_type = divmod(varint(), 8)
+        fields[number] = stream.read(varint()) if wire_type == 2 else varint()
+    return fields
 
 
 def _filled(model_class, config):
@@ -171,12 +222,17 @@ def scaled_fp8(weights, part="blocks."):
     return quantized, plain
 
 
-def write_gguf(path, architecture, weights, part, settings=None):
+def write_gguf(path, architecture, weights, part, settings=None, tokenizer=None):
     """Write some matrices as Q8_0 and the rest as they are. Return what the file stands for."""
     writer, plain, kind = gguf.GGUFWriter(path, architecture), {}, gguf.GGMLQuantizationType.Q8_0
     for key, value in (settings or {}).items():
         add = writer.add_float32 if isinstance(value, float) else writer.add_uint32
         add(f"{architecture}.{key}", value)
+    for key, value in (tokenizer or {}).items():
+        kind_of_value = gguf.GGUFValueType.get_type(value)
+        if isinstance(value, bytes):
+            kind_of_value = gguf.GGUFValueType.ARRAY
+        writer.add_key_value(f"tokenizer.ggml.{key}", value, kind_of_value)
     for name, weight in weights.items():
         if weight.ndim == 2 and part in name:
             blocks = gguf.quantize(weight.float().numpy(), kind)

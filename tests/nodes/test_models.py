@@ -15,6 +15,8 @@ T5_IN_LLAMA_CPP = {
     "layer.0.SelfAttention.relative_attention_bias": "attn_rel_b",
     "layer.0.SelfAttention.": "attn_",
     "layer.0.layer_norm": "attn_norm",
+    "layer.1.DenseReluDense.wi_0": "ffn_gate",
+    "layer.1.DenseReluDense.wi_1": "ffn_up",
     "layer.1.DenseReluDense.wi": "ffn_up",
     "layer.1.DenseReluDense.wo": "ffn_down",
     "layer.1.layer_norm": "ffn_norm",
@@ -59,6 +61,18 @@ class Graphs:
     def clip_file(self, weights):
         torch.save(weights, path := self.path("text_encoders", ".pt"))
         return path
+
+    def t5_gguf(self, weights, settings, tokenizer=None):
+        """Write a T5 encoder under llama.cpp's names. Return the file and what it stands for."""
+        names = {}
+        for name in weights:
+            names[name] = name
+            for old, new in T5_IN_LLAMA_CPP.items():
+                names[name] = names[name].replace(old, new)
+        path = self.path("text_encoders", ".gguf")
+        renamed = {names[name]: tensor for name, tensor in weights.items()}
+        plain = synthetic.write_gguf(path, "t5encoder", renamed, "attn_q", settings, tokenizer)
+        return path, {old: plain[new] for old, new in names.items()}
 
     def sample(self, model, clip):
         settings = {"seed": 1, "steps": 2, "cfg": 1, "denoise": 1}
@@ -316,17 +330,28 @@ class TestToClip:
         assert len(graphs.report("clip")["unused"]) == 2
 
     def test_a_gguf_with_the_names_of_llama_cpp(self, graphs, flux_file):
-        weights, names = synthetic.t5_base(), {}
-        for name in weights:
-            names[name] = name
-            for old, new in T5_IN_LLAMA_CPP.items():
-                names[name] = names[name].replace(old, new)
-        path, model = graphs.path("text_encoders", ".gguf"), core_model(flux_file)
-        renamed = {names[name]: tensor for name, tensor in weights.items()}
-        plain = synthetic.write_gguf(path, "t5encoder", renamed, "attn_q", T5_SETTINGS)
-        plain_file = graphs.clip_file({old: plain[new] for old, new in names.items()})
+        path, plain = graphs.t5_gguf(synthetic.t5_base(), T5_SETTINGS)
+        plain_file, model = graphs.clip_file(plain), core_model(flux_file)
         latent = graphs.sample(model, core_clip(plain_file, type="stable_audio"))
         assert torch.equal(graphs.sample(model, to_clip(path, type="stable_audio")), latent)
+
+    def test_a_umt5_gguf_brings_its_vocabulary(self, graphs, flux_file):
+        weights = without(synthetic.umt5_base(), "embed_tokens")
+        ids = {"pad_id": 0, "eos_id": 1, "bos_id": 2, "unk_id": 3}
+        vocabulary = synthetic.unigram_vocabulary("a lemur on a ranch", byte_fallback=True, **ids)
+        keys = synthetic.tokenizer_keys(vocabulary, rows=len(weights["shared.weight"]))
+        path, plain = graphs.t5_gguf(weights, T5_SETTINGS | {"feed_forward_length": 2048}, keys)
+        plain["spiece_model"] = torch.tensor(list(vocabulary), dtype=torch.uint8)
+        model = core_model(flux_file)
+        latent = graphs.sample(model, core_clip(graphs.clip_file(plain), type="ace"))
+        assert torch.equal(graphs.sample(model, to_clip(path, type="ace")), latent)
+        assert graphs.report("clip")["unused"] == []
+
+    def test_a_gguf_without_a_vocabulary_is_refused(self, server, graphs):
+        weights = {name: torch.ones(32, 32) for name in synthetic.t5_base()}
+        weights["encoder.block.0.layer.0.SelfAttention.k.weight"] = torch.ones(768, 768)
+        path, _ = graphs.t5_gguf(weights, T5_SETTINGS)
+        assert "has no vocabulary" in server.failure(to_clip(path, type="wan"))
 
     def test_a_vocabulary_comes_from_a_tensor_or_the_folder(self, graphs, flux_file):
         weights, vocabulary = synthetic.umt5_base(), synthetic.vocabulary(PROMPT)
