@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..convert.options import OUTPUT_DTYPES
 from ..convert.ranks import launched_ranks
 from ..loaders.opening import open_checkpoint
+from ..loaders.targets.plain import OUTPUT_DTYPES
 from .output import Conversion, add_conversion_arguments, is_one_file, save
 
 

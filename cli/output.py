@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ..convert.folder_writer import save_folder
-from ..convert.options import DEFAULT_SHARD_BYTES
+from ..convert.folder_writer import DEFAULT_SHARD_BYTES, save_folder
 from ..convert.ranks import Ranks
 from ..convert.safetensors_writer import SaveReport, save_checkpoint
 from ..core.errors import OutputError, WeightsmithError
@@ -57,7 +56,7 @@ def add_conversion_arguments(parser: ArgumentParser, ignored_layers: str) -> Non
         metavar="SIZE",
         type=_size,
         default=DEFAULT_SHARD_BYTES,
-        help="5GB by default",
+        help="4G by default",
     )
     add("--force", action="store_true", help="replace DST if it exists")
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ..convert.options import FORMAT_NAMES
 from ..convert.ranks import launched_ranks
 from ..loaders.opening import open_checkpoint
+from ..loaders.targets.formats import FORMATS
 from .output import Conversion, add_conversion_arguments, save
 
 
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--format",
-        choices=FORMAT_NAMES,
+        choices=FORMATS,
         required=True,
         help="ComfyUI's scaled FP8, FP8 in blocks, or compressed-tensors int8 or int4",
     )

@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core.dtypes import DTYPES
-from ..core.errors import SchemeError, WeightsmithError
+from ..core.errors import SchemeError
 from ..core.tensor_info import TensorInfo
 from ..core.text import counted, examples, quoted
 from ..kernels.dequantize.weights import decode, decode_pieces
 from ..kernels.devices import resolve_device
 from ..kernels.pieces import DEFAULT_MEMORY_BYTES, Workspace
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.dialects import comfy, gguf
 from ..loaders.dialects.detection import Quantization, detect
 from ..loaders.dialects.layer import QuantizedWeight, ceil_div
-from ..loaders.dialects.settings import SECTION, SETTINGS_FILES, without_section
 from ..loaders.json_files import read_object
 from ..loaders.lazy import LazyTensor, bytes_of
-from .options import OUTPUT_DTYPES
-
-DTYPE_KEYS = ("dtype", "torch_dtype")
-STALE_SIDE_FILES = (*SETTINGS_FILES, "recipe.yaml", "quant_log.csv")
+from ..loaders.targets.plain import output_dtype, plain_view
 
 
 @dataclass(frozen=True)
@@ -79,37 +73,28 @@ def dequantize(
     config_files = () if config is None or isinstance(config, Mapping) else (Path(config),)
     user = config if isinstance(config, Mapping) else read_object(Path(config)) if config else {}
     found = detect(checkpoint, user, [ignore] if isinstance(ignore, str) else ignore)
-    name = _output_dtype(checkpoint, found, str(dtype).removeprefix("torch."))
+    name = output_dtype(checkpoint, found, str(dtype).removeprefix("torch."))
     workspace = Workspace.within(resolve_device(device), max_memory)
-
-    decoded = {weight.parts["codes"]: weight for weight in found.weights}
-    plain, tensors = set(found.plain), dict[str, LazyTensor]()
-    for stored in checkpoint:  # in the checkpoint's own order, which is the order on disk
-        if weight := decoded.get(stored):
-            info = TensorInfo(DTYPES[name], weight.shape)
-            tensors[weight.name] = _Decoded(info, weight, checkpoint, workspace)
-        elif stored in plain:
-            tensors[stored] = checkpoint.tensors[stored]
-
-    view = _described_as_plain(checkpoint, found, name)
+    view = plain_view(checkpoint, found, name, partial(_Decoded, checkpoint, workspace))
     if "model_type" in user:
         view = replace(view, config={**view.config, "model_type": user["model_type"]})
     view = replace(
         view,
-        tensors=tensors,
         files=(*checkpoint.files, *config_files),
         recipe=(*checkpoint.recipe, *{repr(weight.scheme): None for weight in found.weights}),
     )
     schemes = Counter(f"{weight.dialect}: {weight.scheme}" for weight in found.weights)
-    return view, DequantizeReport(name, dict(schemes.most_common()), len(plain), _notes(found))
+    return view, DequantizeReport(
+        name, dict(schemes.most_common()), len(found.plain), _notes(found)
+    )
 
 
 @dataclass(frozen=True)
 class _Decoded(LazyTensor):
-    info: TensorInfo
-    weight: QuantizedWeight
     source: Checkpoint
     workspace: Workspace
+    weight: QuantizedWeight
+    info: TensorInfo
 
     def read(self) -> Tensor:
         dtype = getattr(torch, self.info.dtype.name)
@@ -153,45 +138,6 @@ class _Decoded(LazyTensor):
 
     def _error(self, problem: str) -> SchemeError:
         return SchemeError(self.source.path, f"{quoted(self.weight.name)} {problem}")
-
-
-def _output_dtype(checkpoint: Checkpoint, found: Quantization, wanted: str) -> str:
-    """For "auto", go by the config, or else by the matrices that were left unquantized."""
-    if wanted not in OUTPUT_DTYPES:
-        raise WeightsmithError(
-            f"The dtype {wanted!r} is unknown. Choose from {', '.join(OUTPUT_DTYPES)}."
-        )
-    if wanted != "auto":
-        return wanted
-    nbytes: Counter[str] = Counter()
-    for info in map(checkpoint.info, found.plain):
-        # GGUF keeps small tensors in float32 whatever the model was.
-        if len(info.shape) > 1 and not (
-            gguf.DIALECT in found.dialects and info.dtype.itemsize == 4
-        ):
-            nbytes[info.dtype.name] += info.nbytes
-    named = [checkpoint.config.get(key) for key in DTYPE_KEYS] + [
-        n for n, _ in nbytes.most_common()
-    ]
-    return next((str(name) for name in named if name in OUTPUT_DTYPES[1:]), "bfloat16")
-
-
-def _described_as_plain(checkpoint: Checkpoint, found: Quantization, dtype: str) -> Checkpoint:
-    """Take the quantization out of the config and the header, but for layers that still have it."""
-    stale = (SECTION, comfy.METADATA_KEY, *gguf.METADATA_KEYS)
-    metadata = {key: value for key, value in checkpoint.metadata.items() if key not in stale}
-    config = without_section(checkpoint.config)
-    if found.weights:
-        config |= {key: dtype for key in DTYPE_KEYS if key in config}
-    if found.left_quantized:
-        kept = checkpoint.renamed({name: name for name in found.plain})
-        layers = comfy.header_layers(checkpoint).items()
-        if left := {n: options for n, options in layers if comfy.module_named(kept, n) is not None}:
-            metadata[comfy.METADATA_KEY] = json.dumps({"format_version": "1.0", "layers": left})
-        if found.settings.method:
-            config[SECTION] = found.settings.ignoring(weight.module for weight in found.weights)
-    side_files = tuple(file for file in checkpoint.side_files if file.name not in STALE_SIDE_FILES)
-    return replace(checkpoint, config=config, metadata=metadata, side_files=side_files)
 
 
 def _notes(found: Quantization) -> tuple[str, ...]:

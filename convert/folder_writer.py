@@ -24,10 +24,10 @@ from ..core.text import counted
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.folders import is_weights_name
 from ..loaders.json_files import read_object
-from .options import DEFAULT_SHARD_BYTES
 from .ranks import ALONE, Ranks
 from .safetensors_writer import SaveReport, write_safetensors
 
+DEFAULT_SHARD_BYTES = 4 << 30  # with its header, under the 5 GB that the model hub advises
 STATE = ".state"  # in the hidden folder: the job's fingerprint, and a receipt per finished shard
 OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
 

@@ -21,9 +21,9 @@ from ..loaders.checkpoint import Checkpoint
 from ..loaders.dialects.settings import SECTION
 from ..loaders.lazy import Derived, LazyTensor
 from ..loaders.llama_cpp import with_transformers_names
+from ..loaders.targets.formats import FORMATS, Output
+from ..loaders.targets.layer_choice import Choice, choose_layers
 from .dequantize import dequantize
-from .formats import FORMATS, Output
-from .layer_choice import Choice, choose_layers
 
 WORST_SHOWN = 10
 MAX_GROUP_SIZE = 4_096
@@ -152,8 +152,9 @@ class Quantizer:
         )
 
     def _read(self, name: str, output: Output) -> Tensor:
-        if isinstance(output.content, Tensor):
-            return output.content.clone()
+        if isinstance(output.content, bytes):
+            dtype = getattr(torch, output.info.dtype.name)
+            return torch.frombuffer(bytearray(output.content), dtype=dtype)
         if output.name not in self._unread:
             self._unread.clear()
             self._unread.update(self._round(name))

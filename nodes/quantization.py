@@ -7,11 +7,12 @@ import torch
 from comfy_api.latest import io
 
 from ..convert.dequantize import dequantize
-from ..convert.options import FORMAT_NAMES, OUTPUT_DTYPES
 from ..convert.quantize import MAX_GROUP_SIZE, quantize
 from ..core.errors import WeightsmithError
 from ..core.text import quoted
 from ..kernels.pieces import DEFAULT_MEMORY_BYTES
+from ..loaders.targets.formats import FORMATS
+from ..loaders.targets.plain import OUTPUT_DTYPES
 from .feedback import history, node_progress
 from .folders import checkpoint_roots, find_weights, fingerprint
 from .links import CheckpointLink, CheckpointType
@@ -92,7 +93,7 @@ class Quantize(io.ComfyNode):
                 CheckpointType.Input("checkpoint", tooltip="Plain or already quantized."),
                 io.Combo.Input(
                     "format",
-                    options=list(FORMAT_NAMES),
+                    options=list(FORMATS),
                     default="comfy-fp8",
                     tooltip="comfy-fp8 is for ComfyUI; the others for transformers and vLLM.",
                 ),

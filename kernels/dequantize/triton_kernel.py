@@ -14,8 +14,6 @@ from torch import Tensor
 from .operands import Operands
 from .reference import bit_positions
 
-Pointer = Any
-
 TILE_VALUES = 4_096
 MAX_TILE_COLUMNS = 256
 # A fused multiply-add rounds once where the reference rounds twice.
@@ -69,7 +67,7 @@ def kernel_arguments(operands: Operands, out: Tensor) -> tuple[dict[str, Any], d
 
 
 @triton.jit
-def read_bits(row: Any, start: Any, inside: Any, BITS: tl.constexpr) -> Any:
+def read_bits(row: tl.tensor, start: tl.tensor, inside: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
     window = tl.load(row + (start >> 3), inside, 0).to(tl.int32)
     if 8 % BITS != 0:
         spills = inside & ((start & 7) + BITS > 8)
@@ -79,16 +77,16 @@ def read_bits(row: Any, start: Any, inside: Any, BITS: tl.constexpr) -> Any:
 
 @triton.jit
 def decode_kernel(
-    out: Pointer,
-    codes: Pointer,
-    values: Pointer,
-    low_starts: Pointer,
-    high_starts: Pointer,
-    groups: Pointer,
-    scales: Pointer,
-    zeros: Pointer,
-    offsets: Pointer,
-    row_scales: Pointer,
+    out: tl.tensor,
+    codes: tl.tensor,
+    values: tl.tensor,
+    low_starts: tl.tensor,
+    high_starts: tl.tensor,
+    groups: tl.tensor,
+    scales: tl.tensor,
+    zeros: tl.tensor,
+    offsets: tl.tensor,
+    row_scales: tl.tensor,
     multiplier: tl.float32,
     rows: tl.int32,
     columns: tl.int32,

@@ -6,12 +6,12 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from ..core.errors import SchemeError
-from ..core.scheme import Scheme
-from ..core.tensor_info import Shape, TensorInfo
-from ..core.text import examples, quoted
-from ..loaders.checkpoint import Checkpoint
-from ..loaders.dialects.settings import select
+from ...core.errors import SchemeError
+from ...core.scheme import Scheme
+from ...core.tensor_info import Shape, TensorInfo
+from ...core.text import examples, quoted
+from ..checkpoint import Checkpoint
+from ..dialects.settings import select
 from .formats import Format
 
 PLAIN_FLOATS = ("float32", "bfloat16", "float16")

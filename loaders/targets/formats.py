@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import json
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import torch
-from torch import Tensor
-
-from ..core.dtypes import DTYPES, DType
-from ..core.scheme import WHOLE, Scheme
-from ..core.tensor_info import TensorInfo
-from ..loaders.dialects.layer import ceil_div
+from ...core.dtypes import DTYPES, DType
+from ...core.scheme import WHOLE, Scheme
+from ...core.tensor_info import TensorInfo
+from ..dialects.comfy import MARKER
+from ..dialects.layer import ceil_div
 
 E4M3, FLOAT32 = DTYPES["float8_e4m3fn"], DTYPES["float32"]
+UINT8, INT32, INT64 = DTYPES["uint8"], DTYPES["int32"], DTYPES["int64"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Output:
 
     name: str
     info: TensorInfo
-    content: Literal["codes", "scales"] | Tensor
+    content: Literal["codes", "scales"] | bytes
 
 
 class Format(ABC):
@@ -52,11 +52,11 @@ class ComfyFP8(Format):
         return Scheme("e4m3", 8)
 
     def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
-        marker = torch.tensor(list(json.dumps({"format": E4M3.name}).encode()), dtype=torch.uint8)
+        marker = json.dumps({"format": E4M3.name}).encode()
         return [
             Output(name, TensorInfo(E4M3, info.shape), "codes"),
             Output(f"{name}_scale", TensorInfo(FLOAT32, ()), "scales"),
-            _constant(f"{name.removesuffix('weight')}comfy_quant", marker),
+            Output(name.removesuffix("weight") + MARKER, TensorInfo(UINT8, (len(marker),)), marker),
         ]
 
 
@@ -98,11 +98,11 @@ class PackedIntegers(Format):
 
     def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
         rows, columns = info.shape
-        packed = TensorInfo(DTYPES["int32"], (rows, ceil_div(columns * self.bits, 32)))
+        packed = TensorInfo(INT32, (rows, ceil_div(columns * self.bits, 32)))
         return [
             Output(f"{name}_packed", packed, "codes"),
             Output(f"{name}_scale", _scales(info, scheme, info.dtype), "scales"),
-            _constant(f"{name}_shape", torch.tensor(info.shape)),
+            Output(f"{name}_shape", TensorInfo(INT64, (2,)), struct.pack("<2q", rows, columns)),
         ]
 
     def config(self, scheme: Scheme, kept_modules: Sequence[str]) -> dict[str, Any]:
@@ -136,8 +136,3 @@ def _scales(weight: TensorInfo, scheme: Scheme, dtype: DType) -> TensorInfo:
     *stack, rows, columns = weight.shape
     grid = ceil_div(rows, scheme.group[0]), ceil_div(columns, scheme.group[1] or columns)
     return TensorInfo(dtype, (*stack, *grid))
-
-
-def _constant(name: str, value: Tensor) -> Output:
-    dtype = DTYPES[str(value.dtype).removeprefix("torch.")]
-    return Output(name, TensorInfo(dtype, tuple(value.shape)), value)

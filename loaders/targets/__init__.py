@@ -1,0 +1,1 @@
+"""What a checkpoint becomes when it is dequantized or quantized, worked out from headers alone."""

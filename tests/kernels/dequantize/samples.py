@@ -1,0 +1,86 @@
+"""Seeded random operands for every path through the kernels."""
+
+import random
+from dataclasses import replace
+
+import torch
+
+from weightsmith.core.ggml import BLOCK_TYPES
+from weightsmith.core.scheme import Scheme
+from weightsmith.kernels.dequantize import reference
+from weightsmith.kernels.dequantize.numbers import code_values
+from weightsmith.kernels.dequantize.operands import Operands
+
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+# Each scheme with the optional operands that its writers give it.
+CASES = {
+    "e4m3": (Scheme("e4m3", 8), ""),
+    "e5m2": (Scheme("e5m2", 8), ""),
+    "e2m1": (Scheme("e2m1", 4), ""),
+    "e2m1 high first": (Scheme("e2m1", 4, "high_first"), ""),
+    "nf4": (Scheme("table", 4, "high_first"), "table"),
+    "int8": (Scheme("signed", 8), "zeros"),
+    "llm.int8": (Scheme("signed", 8, multiplier=1 / 127), ""),
+    "signed int4": (Scheme("signed", 4), ""),
+    **{f"int{b}": (Scheme("unsigned", b, bias=1 << b - 1), "zeros") for b in range(2, 9)},
+    **{
+        f"int{b} words": (Scheme("unsigned", b, "words", bias=1 << b - 1), "") for b in (3, 5, 6, 7)
+    },
+    **{f"gptq{b}": (Scheme("unsigned", b, "columns"), "zeros group_index") for b in (3, 4, 8)},
+    "awq": (Scheme("unsigned", 4, "awq"), "zeros"),
+    "w4a16": (Scheme("unsigned", 4, bias=8), "offsets"),
+    "w4a8": (Scheme("table", 4), "table row_scales"),
+    "w6a8": (Scheme("unsigned", 6, "planes", bias=32), "row_scales"),
+    **{
+        name: (Scheme.of_blocks(name), "offsets" * ("_1" in name or "_K" in name))
+        for name in BLOCK_TYPES
+    },
+}
+
+
+def random_operands(case, seed):
+    rng, (scheme, extras) = random.Random(f"{case} {seed}"), CASES[case]
+    torch.manual_seed(rng.randrange(2**31))
+    rows, columns, size = rng.randint(1, 40), rng.randint(1, 300), rng.choice((16, 24, 128, 300))
+    if block := BLOCK_TYPES.get(scheme.block_type):
+        columns, size = block.values * rng.randint(1, 3), block.group
+        shape = rows, columns // block.values * block.nbytes
+    elif scheme.packing == "awq":
+        rows = 8 * rng.randint(1, 5)
+        shape = rows // 8, 4 * columns
+    elif scheme.packing in ("planes", "high_first"):
+        columns = 4 * rng.randint(1, 75)
+        shape = rows, columns * scheme.bits // 8
+    else:
+        per_word = 32 // scheme.bits if scheme.packing == "words" else 32 / scheme.bits
+        shape = rows, 4 * int(-(-columns // per_word))
+    size = min(size, columns)
+    grid = rows, -(-columns // size)
+    codes = torch.randint(256, shape, dtype=torch.uint8)
+    if scheme.number == "e4m3" and seed % 2:
+        codes &= 0xFE  # no NaN, which has a path of its own
+    optional = {
+        "zeros": torch.randint(16, grid).float(),
+        "offsets": torch.randn(grid),
+        "row_scales": torch.randn(rows, 1),
+        "group_index": torch.randint(grid[1], (columns,)),
+    }
+    values = (
+        torch.randn(16)
+        if "table" in extras
+        else code_values(scheme.number, scheme.bits, scheme.bias)
+    )
+    scales = torch.randn(grid) * (8 if "row_scales" in extras else 0.1)
+    operands = Operands(scheme, rows, columns, codes, values, size, scales)
+    return replace(operands, **{name: part for name, part in optional.items() if name in extras})
+
+
+def assert_equals_reference(decode, case, seeds, device="cpu"):
+    for seed in seeds:
+        operands, dtype = random_operands(case, seed), DTYPES[seed % 3]
+        expected = torch.empty(operands.rows, operands.columns, dtype=dtype)
+        actual = torch.full_like(expected, 7, device=device)
+        reference.decode(operands, expected)
+        decode(operands.to(torch.device(device)), actual)
+        torch.testing.assert_close(actual.cpu(), expected, rtol=0, atol=0, equal_nan=True)
