@@ -63,7 +63,8 @@ def _open_model(folder: Path, section: str | None) -> Checkpoint:
         checkpoint = open_numbered(path, section)
     else:
         checkpoint = open_file(path, section)
-    others = [name for name, file in candidates.items() if file not in checkpoint.files]
+    opened = {file.name for file in checkpoint.files}
+    others = [name for name, file in candidates.items() if file.name not in opened]
     if others:
         checkpoint = checkpoint.noting(f"Opened {quoted(path.name)}, not {examples(others)}.")
     return with_config(replace(checkpoint, path=folder), folder)
@@ -98,7 +99,7 @@ def _open_pipeline(folder: Path, section: str | None) -> Checkpoint:
     if not parts:
         return _open_model(folder, section)
     names = [part.path.name for part in parts]
-    absent = [name for name, kind in components.items() if _is_model(kind) and name not in names]
+    absent = [name for name, kind in components.items() if has_weights(kind) and name not in names]
     if absent:
         raise CheckpointError(
             folder,
@@ -118,7 +119,7 @@ def _open_pipeline(folder: Path, section: str | None) -> Checkpoint:
     )
 
 
-def _is_model(component: object) -> bool:
+def has_weights(component: object) -> bool:
     """Tell whether a pipeline's [library, class] has weights."""
     match component:
         case [str(), str(kind)]:

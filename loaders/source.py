@@ -5,8 +5,9 @@ from __future__ import annotations
 import mmap
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -24,6 +25,10 @@ class MalformedError(Exception):
 
 class RefusedError(Exception):
     """Content that is sound but not served. The message is whole but for the path."""
+
+
+class TruncatedError(RefusedError):
+    """Content that ends too early."""
 
 
 @contextmanager
@@ -56,9 +61,9 @@ def about_tensor(name: str) -> Iterator[None]:
         raise RefusedError(f"tensor {quoted(name)}: {error}") from error
 
 
-def truncated(detail: str) -> RefusedError:
+def truncated(detail: str) -> TruncatedError:
     """Describe a file that ends too early."""
-    return RefusedError(f"the file is truncated: {detail}. Download or copy it again.")
+    return TruncatedError(f"the file is truncated: {detail}. Download or copy it again.")
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class SourceFile:
 
     @classmethod
     def at(cls, path: Path) -> SourceFile:
+        if (find := _find_source.get()) is not None:
+            return find(path)
         with reading(path):
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
@@ -91,6 +98,19 @@ class SourceFile:
         """Map the file, for a parser that hops over most of it."""
         with self.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield data
+
+
+_find_source: ContextVar[Callable[[Path], SourceFile] | None] = ContextVar("find", default=None)
+
+
+@contextmanager
+def sources_from(find: Callable[[Path], SourceFile]) -> Iterator[None]:
+    """Let `find` answer for `SourceFile.at` in this thread, for files whose bytes lie elsewhere."""
+    previous = _find_source.set(find)
+    try:
+        yield
+    finally:
+        _find_source.reset(previous)
 
 
 class Blob(Protocol):

@@ -1,0 +1,120 @@
+"""A file on the hub as a `SourceFile`: its header is held, and the rest is fetched when read."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+from ..core.errors import CheckpointError
+from .gguf_file import MAX_HEADER_BYTES, open_gguf
+from .hub_client import HubClient
+from .json_files import check_json_size
+from .safetensors_file import LENGTH_BYTES
+from .sniff import HEAD_BYTES, identify
+from .source import RefusedError, SourceFile, TruncatedError, reading
+
+FIRST_GGUF_BYTES = 1 << 16  # holds a header without a vocabulary; doubled until one fits
+
+
+@dataclass(frozen=True)
+class HubFile(SourceFile):
+    """`name` is its place in the repository. `head` is all of a JSON file, or at least a header."""
+
+    client: HubClient
+    name: str
+    head: bytes = field(repr=False)
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedReader]:
+        # A larger buffer would fetch bytes that nobody asked for.
+        with reading(self.path), io.BufferedReader(_Stream(self), buffer_size=1) as file:
+            yield cast(io.BufferedReader, file)
+
+    @contextmanager
+    def map(self) -> Iterator[mmap.mmap]:
+        """Give only the head, which is all that a parser of headers looks at."""
+        with reading(self.path):
+            yield cast(mmap.mmap, self.head)
+
+    def fetch(self, start: int, count: int, *, may_skip: bool = False) -> bytes:
+        part = self.client.read_part(self.name, start, count, may_skip=may_skip)
+        if part.file_bytes != self.size:
+            raise RefusedError("the file has changed since it was opened. Open it again.")
+        return part.data
+
+    def with_head(self, nbytes: int) -> HubFile:
+        """Return the file with at least its first `nbytes` held."""
+        missing = min(nbytes, self.size) - len(self.head)
+        if missing <= 0:
+            return self
+        return replace(self, head=self.head + self.fetch(len(self.head), missing, may_skip=True))
+
+
+def fetch_header(client: HubClient, name: str, path: Path) -> HubFile:
+    """Fetch what opening a file needs. `path` is how messages name it."""
+    if name.lower().endswith(".json"):
+        text = client.read_document(name)
+        return HubFile(path, len(text), 0, client, name, text)
+    first = client.read_part(name, 0, HEAD_BYTES)
+    file = HubFile(path, first.file_bytes, 0, client, name, first.data)
+    container = identify(file.head)
+    if container in ("zip", "pickle"):
+        raise RefusedError(
+            "this is a PyTorch pickle, which has no header that lists its tensors. "
+            "Give a safetensors or GGUF release, or download the model and open that."
+        )
+    if container == "gguf":
+        return _with_gguf_header(file)
+    if container == "json":
+        raise RefusedError("this is JSON, not weights. Check the name and HF_ENDPOINT.")
+    header_bytes = int.from_bytes(file.head[:LENGTH_BYTES], "little")
+    check_json_size(header_bytes, "header")
+    data_start = LENGTH_BYTES + header_bytes
+    return file.with_head(data_start) if data_start <= file.size else file
+
+
+def _with_gguf_header(file: HubFile) -> HubFile:
+    """A GGUF header does not state its length, so fetch more until the parser has enough."""
+    file = file.with_head(FIRST_GGUF_BYTES)
+    while len(file.head) < min(file.size, MAX_HEADER_BYTES) and _ends_within_header(file):
+        file = file.with_head(min(2 * len(file.head), MAX_HEADER_BYTES))
+    return file
+
+
+def _ends_within_header(file: HubFile) -> bool:
+    try:
+        open_gguf(replace(file, size=sys.maxsize))  # so that only the header can be cut short
+    except CheckpointError as error:
+        return isinstance(error.__cause__, TruncatedError)
+    return False
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: HubFile) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._position, min(self._position + len(buffer), self._file.size)
+        if start >= end:
+            return 0
+        data = self._file.head[start:end] or self._file.fetch(start, end - start)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
