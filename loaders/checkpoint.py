@@ -21,6 +21,7 @@ class Section:
     name: str
     tensor_count: int
     nbytes: int
+    is_optimizer: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +45,8 @@ class Checkpoint(Mapping[str, "Tensor"]):
     """Sentences on what was chosen, renamed or left out."""
     recipe: tuple[str, ...] = ()
     """What was done to the files' values, in enough detail to tell two results apart."""
+    pickle_classes: tuple[str, ...] = ()
+    """The classes and functions that its pickles name. None of them was imported."""
 
     # Mapping's own equality would read every tensor of both sides.
     __eq__ = object.__eq__

@@ -129,4 +129,5 @@ def _join(
         metadata={key: value for shard in shards for key, value in shard.metadata.items()},
         other_sections=tuple(section for shard in shards for section in shard.other_sections),
         notes=tuple(dict.fromkeys(notes)),
+        pickle_classes=tuple(sorted({name for shard in shards for name in shard.pickle_classes})),
     )

@@ -1,0 +1,1 @@
+"""Headers and configs to reports. Reads no weights, and never imports torch."""
