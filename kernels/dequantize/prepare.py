@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...core.ggml import BLOCK_TYPES
-from ...core.scheme import Scheme
+from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape
 from .ggml_scales import SCALE_READERS
 from .numbers import code_values, look_up
@@ -20,6 +20,7 @@ from .reference import unpack
 
 Parts = Mapping[str, Tensor]
 BLOCKS_PER_ROW = 16
+LONG_ROW = 4_096
 _PER_MATRIX = ("codes", "scales", "zeros", "offsets", "row_scales", "factor", "divisor")
 
 
@@ -32,9 +33,10 @@ def matrices(scheme: Scheme, shape: Shape, parts: Parts) -> Iterator[Operands]:
         yield _from_blocks(scheme, parts["codes"])
     elif scheme.scale_layout == "flat":
         yield _from_flat(scheme, math.prod(shape), parts)
-    elif "scales" not in parts:  # a plain cast, of any shape
-        columns = shape[-1] if shape else 1
-        yield _matrix(scheme, math.prod(shape) // columns, columns, parts)
+    elif _is_one_run(scheme, parts):  # any length makes a row, and a convolution's own are short
+        count = math.prod(shape)
+        columns = max([*shape[-1:], math.gcd(count, LONG_ROW)])
+        yield _matrix(scheme, count // columns, columns, parts)
     else:
         *stack, rows, columns = shape
         if scheme.transposed:
@@ -42,6 +44,14 @@ def matrices(scheme: Scheme, shape: Shape, parts: Parts) -> Iterator[Operands]:
         for index in range(math.prod(stack)):
             own = {role: _of_matrix(role, part, stack, index) for role, part in parts.items()}
             yield _matrix(scheme, rows, columns, own)
+
+
+def _is_one_run(scheme: Scheme, parts: Parts) -> bool:
+    """Tell whether the codes are a byte each, in the weight's order, with one scale or none."""
+    is_in_order = scheme.number in ("e4m3", "e5m2", "signed") and not scheme.transposed
+    is_one_group = scheme.group == (WHOLE, WHOLE) and not scheme.rotation
+    others = (part for role, part in parts.items() if role != "codes")
+    return scheme.bits == 8 and is_in_order and is_one_group and all(p.numel() == 1 for p in others)
 
 
 def _of_matrix(role: str, part: Tensor, stack: list[int], index: int) -> Tensor:
@@ -88,7 +98,7 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
         zeros=None if zeros is None else zeros.float().contiguous(),
         offsets=per_row(parts["offsets"]).float() if "offsets" in parts else None,
         row_scales=parts["row_scales"].float().view(rows, 1) if "row_scales" in parts else None,
-        group_index=parts["group_index"].long().flatten() if "group_index" in parts else None,
+        group_index=_group_index(parts, group_size),
     )
 
 
@@ -97,11 +107,8 @@ def _from_blocks(scheme: Scheme, codes: Tensor) -> Operands:
     block = BLOCK_TYPES[scheme.block_type]
     blocks = codes.numel() // block.nbytes
     per_row = math.gcd(blocks, BLOCKS_PER_ROW)
-    rows, columns, codes = (
-        blocks // per_row,
-        per_row * block.values,
-        codes.view(blocks // per_row, -1),
-    )
+    rows, columns = blocks // per_row, per_row * block.values
+    codes = codes.view(rows, -1)
     scales, offsets = SCALE_READERS[block.name](codes.view(-1, block.nbytes))
     values, scales = _values(scheme, {}), scales.reshape(rows, -1)
     offsets = None if offsets is None else offsets.reshape(rows, -1)
@@ -119,6 +126,14 @@ def _from_flat(scheme: Scheme, count: int, parts: Parts) -> Operands:
         scales = look_up(parts["nested_table"].float(), scales) * nested + scheme.nested_offset
     values = _values(scheme, parts)
     return Operands(scheme, rows, size, codes.view(rows, -1), values, size, scales.float()[:, None])
+
+
+def _group_index(parts: Parts, group_size: int) -> Tensor | None:
+    """GPTQ stores an index even when the groups are plain runs, which are faster without one."""
+    if "group_index" not in parts:
+        return None
+    index = parts["group_index"].long().flatten()
+    return None if torch.equal(index, torch.arange(len(index)) // group_size) else index
 
 
 def _values(scheme: Scheme, parts: Parts) -> Tensor:
@@ -152,4 +167,5 @@ def _unpack_zeros(packed: Tensor, scheme: Scheme, rows: int, groups: int) -> Ten
     if 32 % scheme.bits:
         return (unpack(_bytes(packed), stream, rows).T + 1) & top
     # The writer subtracted its ones from the whole word, so a zero of 0 borrowed from the next.
-    return unpack(_bytes(packed + 0xFFFFFFFF // top), stream, rows).T
+    ones = ((1 << 8 * packed.itemsize) - 1) // top
+    return unpack(_bytes(packed + ones), stream, rows).T

@@ -20,6 +20,7 @@ from .settings import Settings
 DIALECT = "bitsandbytes"
 STATE = ".quant_state.bitsandbytes__"
 MAX_BLOCK = 1 << 16  # the library's largest is 4,096, and a short last block is padded to it
+MAX_FLOAT32 = 3.4e38
 
 
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
@@ -41,24 +42,21 @@ def _four_bits(layer: Layer, marker: str) -> QuantizedWeight:
     if stored_bytes != ceil_div(count, 2):
         raise layer.error(f"its {stored_bytes:,} bytes are not {list(shape)} in 4 bits")
     layer.take("table", f"{leaf}.quant_map", FLOATS, [(16,)])
-    scheme, blocks = (
-        Scheme("table", 4, "high_first", (1, size), scale_layout="flat"),
-        ceil_div(count, size),
-    )
+    scheme = Scheme("table", 4, "high_first", (1, size), scale_layout="flat")
+    blocks = ceil_div(count, size)
     if "nested_offset" not in state:
         layer.take("scales", f"{leaf}.absmax", FLOATS, [(blocks,)])
         return layer.found(shape, scheme, marker)
 
-    nested, offset = (
-        layer.size(state.get("nested_blocksize"), "nested_blocksize"),
-        state["nested_offset"],
-    )
-    if not isinstance(offset, (int, float)):
-        raise layer.error("its nested_offset is not a number")
+    nested = layer.size(state.get("nested_blocksize"), "nested_blocksize")
+    offset = state["nested_offset"]
+    if type(offset) not in (int, float) or not abs(offset) <= MAX_FLOAT32:
+        raise layer.error("its nested_offset is not a finite number")
     layer.take("scales", f"{leaf}.absmax", ("uint8",), [(blocks,)])
     layer.take("nested_table", f"{leaf}.nested_quant_map", FLOATS, [(256,)])
     layer.take("nested_scales", f"{leaf}.nested_absmax", FLOATS, [(ceil_div(blocks, nested),)])
-    return layer.found(shape, replace(scheme, nested_group=nested, nested_offset=offset), marker)
+    scheme = replace(scheme, nested_group=nested, nested_offset=float(offset))
+    return layer.found(shape, scheme, marker)
 
 
 def _eight_bits(layer: Layer) -> QuantizedWeight:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ...core.scheme import WHOLE, Scheme
@@ -56,6 +57,8 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         options = in_header[module] if module in in_header else layer.read_json(MARKER)
         options = options if isinstance(options, dict) else {"format": options}
         format, nested = str(options.get("format")), options.get("params")
+        if settings.method == "modelopt" and format == "fp8":  # its exporter writes markers too
+            continue
         if format not in FORMATS:
             raise not_served(checkpoint, f"ComfyUI's format '{format}'", layer.name)
         layout = FORMATS[format](layer, {**(nested if isinstance(nested, dict) else {}), **options})
@@ -135,13 +138,13 @@ def _w4a8(layer: Layer, options: Options) -> Layout:
     return _through_int8(layer, options, shape, Scheme("table", 4))
 
 
-def _w6a8(layer: Layer, options: Options) -> Layout:
-    """[N, 3K/4]: the low four bits of a row, then its high two. Less 32, then as above."""
+def _planes(layer: Layer, options: Options, bits: int) -> Layout:
+    """[N, K·bits/8]: the low four bits of a row, then the rest. Offset binary, then as above."""
     *outer, row_bytes = layer.take_codes("weight", BYTES)
-    if row_bytes % 3:
-        raise layer.error(f"its rows of {row_bytes} bytes do not hold whole 6-bit codes")
-    scheme = Scheme("unsigned", 6, "planes", bias=32)
-    return _through_int8(layer, options, (*outer, row_bytes // 3 * 4), scheme)
+    if row_bytes % bits:
+        raise layer.error(f"its rows of {row_bytes} bytes do not hold whole {bits}-bit codes")
+    scheme = Scheme("unsigned", bits, "planes", bias=1 << bits - 1)
+    return _through_int8(layer, options, (*outer, row_bytes // bits * 8), scheme)
 
 
 def _awq(layer: Layer, options: Options) -> Layout:
@@ -154,6 +157,8 @@ def _awq(layer: Layer, options: Options) -> Layout:
 
 
 def _through_int8(layer: Layer, options: Options, shape: Shape, scheme: Scheme) -> Layout:
+    if layer.has("weight_correction"):
+        raise not_served(layer.checkpoint, "comfy-kitchen's weight_correction", layer.name)
     group = 1, layer.size(options.get("group_size", 16), "group_size")
     layer.take_scales("weight_s_rel", shape, group, (*E4M3_BYTES, *FLOATS))
     layer.take("row_scales", "weight_s_channel", FLOATS, [shape[:-1], (*shape[:-1], 1)])
@@ -191,6 +196,7 @@ FORMATS: dict[str, Callable[[Layer, Options], Layout]] = {
     "int8_tensorwise": _int8,
     "convrot_w4a4": _w4a4,
     "asym_w4a8_int8": _w4a8,
-    "w6a8_int8": _w6a8,
+    "w5a8_int8": partial(_planes, bits=5),
+    "w6a8_int8": partial(_planes, bits=6),
     "awq_w4a16": _awq,
 }

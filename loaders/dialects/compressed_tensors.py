@@ -47,7 +47,8 @@ FORMATS = (
     "mixed-precision",
 )
 # Widths that do not divide 32 were packed word by word at first, and densely later.
-LAST_WORDWISE_VERSION, FIRST_DENSE_VERSION = (0, 12), (0, 21)
+LAST_WORDWISE_VERSION, FIRST_DENSE_VERSION = (0, 17, 1), (0, 18)
+MX_GROUP = (1, 32)
 
 Group = Mapping[str, Any]
 
@@ -60,7 +61,12 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         format = group.get("format") or settings.get("format", default="mixed-precision")
         if format not in FORMATS:
             raise not_served(checkpoint, f"{DIALECT} '{format}'", layer.name)
-        yield _weight(layer, group["weights"], str(settings.get("version", default="")))
+        arguments = {key: _lowered(value) for key, value in group["weights"].items()}
+        yield _weight(layer, arguments, format, str(settings.get("version", default="")))
+
+
+def _lowered(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
 def _groups(checkpoint: Checkpoint, settings: Settings) -> list[Group]:
@@ -83,6 +89,8 @@ def _groups(checkpoint: Checkpoint, settings: Settings) -> list[Group]:
 
 def _group_for(layer: Layer, module: str, groups: list[Group]) -> Group:
     """An exact name beats an expression, which beats a class."""
+    if len(groups) == 1:  # its targets may name modules as the loaded model does, not as the file
+        return groups[0]
     targets = {
         str(target): group
         for group in groups
@@ -103,10 +111,10 @@ def _group_for(layer: Layer, module: str, groups: list[Group]) -> Group:
     return targets[candidates[0]]
 
 
-def _weight(layer: Layer, arguments: Group, version: str) -> QuantizedWeight:
-    kind, bits = arguments.get("type", "int"), layer.size(arguments.get("num_bits"), "num_bits")
+def _weight(layer: Layer, arguments: Group, format: str, version: str) -> QuantizedWeight:
+    kind, bits = arguments.get("type", "int"), layer.size(arguments.get("num_bits", 8), "num_bits")
     group = _grouping(layer, arguments)
-    if kind == "int" and 2 <= bits <= 8:
+    if kind == "int" and bits <= 8:
         shape, scheme = _integers(layer, bits, version)
     elif kind == "float" and bits == 8:
         shape, scheme = layer.take_codes("weight", FP8), fp8_scheme(layer.info("weight"))
@@ -114,19 +122,12 @@ def _weight(layer: Layer, arguments: Group, version: str) -> QuantizedWeight:
         shape, scheme = widened(layer.take_codes("weight_packed", ("uint8",)), 2), Scheme("e2m1", 4)
     else:
         raise not_served(layer.checkpoint, f"{DIALECT} {bits}-bit '{kind}'", layer.name)
-    scheme = replace(scheme, group=group)
 
-    scale_dtype = layer.info("weight_scale").dtype.name
     if arguments.get("strategy") == "tensor_group":
+        if scheme.number != "e2m1":  # versions disagree on whether the global scale applies
+            raise not_served(layer.checkpoint, f"{DIALECT} tensor_group outside FP4", layer.name)
         layer.take_factor("divisor", "weight_global_scale", shape)
-    if kind == "float" and group == (1, 32) and scale_dtype in E8M0_BYTES:
-        scheme = replace(scheme, scale_type="e8m0")
-    elif scale_dtype in E4M3_BYTES and "divisor" in layer.parts:
-        scheme = replace(scheme, scale_type="e4m3")
-    layer.take_scales(
-        "weight_scale", shape, group, FLOATS if scheme.scale_type == "float" else [scale_dtype]
-    )
-
+    scheme = _take_scales(layer, shape, replace(scheme, group=group), format)
     if layer.has("weight_zero_point") or arguments.get("symmetric") is False:
         scheme = _take_zeros(layer, shape, scheme)
     if layer.has("weight_g_idx") or arguments.get("actorder") in ("group", "dynamic", True):
@@ -145,7 +146,10 @@ def _grouping(layer: Layer, arguments: Group) -> tuple[int, int]:
         case "group" | "tensor_group":
             return 1, layer.size(size, "group_size")
         case "block":
-            rows, columns = layer.sizes(arguments.get("block_structure"), "block_structure", 2)
+            block = arguments.get("block_structure")
+            if sides := re.fullmatch(r"(\d{1,9})x(\d{1,9})", str(block)):
+                block = [int(side) for side in sides.groups()]
+            rows, columns = layer.sizes(block, "block_structure", 2)
             return rows, columns
         case strategy:
             raise not_served(layer.checkpoint, f"{DIALECT} strategy '{strategy}'", layer.name)
@@ -166,11 +170,22 @@ def _integers(layer: Layer, bits: int, version: str) -> tuple[Shape, Scheme]:
     if not fitting:
         raise layer.error(f"its weight_packed {list(stored)} is not {list(shape)} in {bits} bits")
     if len(fitting) > 1:
-        written_by = tuple(map(int, re.findall(r"\d{1,4}", version)[:2]))
+        written_by = tuple(map(int, re.findall(r"\d{1,4}", version)[:3]))
         if not written_by or LAST_WORDWISE_VERSION < written_by < FIRST_DENSE_VERSION:
             raise layer.error(f"its rows are too short to tell which {bits}-bit packing they have")
         fitting = ["words" if written_by <= LAST_WORDWISE_VERSION else "stream"]
     return shape, Scheme("unsigned", bits, fitting[0], bias=1 << bits - 1)
+
+
+def _take_scales(layer: Layer, shape: Shape, scheme: Scheme, format: str) -> Scheme:
+    stored = layer.info("weight_scale").dtype.name
+    can_be_mx = scheme.number in ("e2m1", "e4m3") and scheme.group == MX_GROUP
+    if format.startswith("mx") or (can_be_mx and stored in E8M0_BYTES):
+        layer.take_scales("weight_scale", shape, scheme.group, E8M0_BYTES)
+        return replace(scheme, scale_type="e8m0")
+    e4m3 = E4M3_BYTES if "divisor" in layer.parts else ("float8_e4m3fn",)
+    layer.take_scales("weight_scale", shape, scheme.group, (*FLOATS, *e4m3))
+    return replace(scheme, scale_type="e4m3") if stored in e4m3 else scheme
 
 
 def _take_zeros(layer: Layer, shape: Shape, scheme: Scheme) -> Scheme:
@@ -181,7 +196,8 @@ def _take_zeros(layer: Layer, shape: Shape, scheme: Scheme) -> Scheme:
         packed = (*stack, _words(rows, scheme.bits, scheme.packing), groups)
         layer.take("zeros", "weight_zero_point", ("int32",), [packed])
         return replace(scheme, zero_layout="down")
-    layer.take("zeros", "weight_zero_point", ("int8", "int32", *FP8, *FLOATS), shapes)
+    own = ("int8", "int32") if scheme.number in ("signed", "unsigned") else ("int8", *FP8)
+    layer.take("zeros", "weight_zero_point", (*own, *FLOATS), shapes)
     return scheme
 
 

@@ -15,7 +15,7 @@ from ..json_files import parse_object
 from ..source import reading
 
 SERVED = (
-    "compressed-tensors (int2 to int8, FP8, NVFP4, MXFP4, MXFP8), fine-grained FP8, ComfyUI's "
+    "compressed-tensors (int1 to int8, FP8, NVFP4, MXFP4, MXFP8), fine-grained FP8, ComfyUI's "
     "formats, GPTQ, AWQ (gemm, gemv), bitsandbytes (NF4, FP4, int8), gpt-oss MXFP4, ModelOpt (FP8, "
     "NVFP4) and GGUF (Q4_0 to Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS, MXFP4)"
 )

@@ -15,6 +15,10 @@ from .settings import Settings, matches
 
 PLAIN_FP8 = "plain fp8"
 CACHE_TENSORS = ("k_scale", "v_scale", "q_scale", "kv_scale", "k_zero_point", "v_zero_point")
+CACHE_BIASES = (".k_proj.k_bias", ".v_proj.v_bias")  # ModelOpt's; elsewhere v_bias is a real bias
+# An FP8 weight beside one of these is not a plain cast.
+SIGNS_OF_A_SCALE = ("scale", "scales", "scale_input", "input_scale")
+CODE_DTYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 
 # The last levels by which other writers' files can be told without a config.
 FOREIGN_TENSORS = {
@@ -28,18 +32,20 @@ FOREIGN_TENSORS = {
     "codebooks": "AQLM",
 }
 _PART = re.compile(
-    r"(^|\.)(qweight|qzeros|scale_weight|qscale_weight|comfy_quant|SCB|weight\.(absmax|quant_map)"
-    r"|weight_(packed|zero_point|global_scale|s_rel|scales?|scale_2))$"
-    r"|_scale_inv$|_weight_scale$|experts\.\w+_(blocks|scales?)$"
+    r"(^|\.)(qweight|qzeros|scale_weight|qscale_weight|comfy_quant|SCB"
+    r"|weight_(packed|zero_point|zeros|global_scale|s_rel|s_channel|codebook|g_idx|scales?|scale_2))$"
+    r"|weight\.((nested_)?(absmax|quant_map)|blocks|scales)$"
+    r"|_scale_inv$|_weight_scale(_2)?$|experts\.\w*(proj|w\d+)_(blocks|scales?)$"
 )
+_WEIGHT = re.compile(r"(^|\.)weight$|experts\.\w*(proj|w\d+)$")
 
 
 def looks_quantized(checkpoint: Checkpoint, name: str) -> bool:
     """Tell whether a tensor is codes or scales, which mean nothing on their own."""
     info = checkpoint.info(name)
-    is_integer_weight = name.endswith(".weight") and info.dtype.name in ("int8", "uint8", "int32")
-    is_blocks = info.dtype.block_values > 1
-    return bool(_PART.search(name)) or is_blocks or (is_integer_weight and len(info.shape) > 1)
+    is_packed = info.dtype.block_values > 1 or info.dtype.values_per_element > 1
+    is_integer_matrix = info.dtype.name in CODE_DTYPES and len(info.shape) > 1
+    return bool(is_packed or _PART.search(name) or (is_integer_matrix and _WEIGHT.search(name)))
 
 
 def refuse_foreign(checkpoint: Checkpoint) -> None:
@@ -58,7 +64,7 @@ def plain_casts(rest: Checkpoint, settings: Settings) -> Iterator[QuantizedWeigh
         is_excluded = any(matches(p, module) or fnmatchcase(module, p) for p in settings.ignored)
         if settings.method and not is_excluded:
             raise Layer.of_weight(rest, settings.method, name).error("its scale is missing")
-        if layer.leaf == "weight" and (layer.has("scale") or layer.has("scales")):
+        if layer.leaf == "weight" and any(map(layer.has, SIGNS_OF_A_SCALE)):
             raise _unexplained(rest, name, settings)
         layer.take("codes", layer.leaf, FP8)
         yield layer.found(info.shape, fp8_scheme(info))
@@ -79,7 +85,8 @@ def stray_helpers(
     for name in rest:
         owner, _, leaf = name.rpartition(".")
         is_in_block = owner in blocks or owner.rpartition(".")[0] in blocks
-        if leaf == LEGACY_MARKER or (leaf in CACHE_TENSORS and (is_in_block or has_cache_scheme)):
+        is_of_cache = leaf in CACHE_TENSORS or name.endswith(CACHE_BIASES)
+        if leaf == LEGACY_MARKER or (is_of_cache and (is_in_block or has_cache_scheme)):
             yield name
 
 

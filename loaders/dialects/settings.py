@@ -23,6 +23,12 @@ IGNORE_KEYS = (
     "ignored_layers",
     "llm_int8_skip_modules",
 )
+# Writers state some values twice. The user's has to replace every spelling.
+SYNONYMS = (
+    {"bits", "w_bit", "wbits"},
+    {"group_size", "q_group_size"},
+    {"format", "checkpoint_format"},
+)
 # Side files that hold nothing else, each with the method that it implies.
 SETTINGS_FILES = {
     "quantize_config.json": "gptq",
@@ -59,7 +65,9 @@ class Settings:
         """Put the user's values on top. The layers that they ignore stay quantized."""
         own = {key: value for key, value in user.values.items() if key not in IGNORE_KEYS}
         if user.method in ("", self.method):
-            return Settings({**self.values, **own})
+            respelled = {key for keys in SYNONYMS if own.keys() & keys for key in keys}
+            kept = {key: value for key, value in self.values.items() if key not in respelled}
+            return Settings({**kept, **own})
         return Settings({**own, "ignore": self.ignored})
 
     def ignoring(self, modules: Iterable[str]) -> dict[str, Any]:
@@ -75,7 +83,8 @@ def settings_of(checkpoint: Checkpoint) -> Settings:
     for path in checkpoint.side_files:
         if path.name in SETTINGS_FILES:
             own = read_object(path)
-            values |= {"quant_method": SETTINGS_FILES[path.name], **(section_in(own) or own)}
+            own = section_in(own) or own
+            values |= {"quant_method": own.get("method") or SETTINGS_FILES[path.name], **own}
         elif path.name == "params.json" and not checkpoint.config:  # Mistral's
             own = section_in(read_object(path))
             values |= {"quant_method": "fp8"} if own.get("qformat_weight") == "fp8_e4m3" else own
