@@ -6,6 +6,8 @@ a row, a strided write of single bytes, its cast from E4M3) is done with shifts 
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -17,21 +19,24 @@ from .numbers import look_up
 from .operands import ROW_MULTIPLE, Operands
 from .reference import finish
 
-TILE_VALUES = 1 << 18  # 1 MB of float32, split between the threads
-LANES = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+TILE_VALUES = 1 << 18  # 1 MB of float32 for each thread
+LANES = {2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}  # by bytes
+# Where the 4-bit codes of a 16-bit word start: as they are stored, and with a byte each.
+PACKED_NIBBLES = {"stream": (0, 4, 8, 12), "columns": (0, 4, 8, 12), "high_first": (4, 0, 12, 8)}
+UNPACKED_NIBBLES = (0, 8)
 
 
 def decode(operands: Operands, out: Tensor) -> None:
     """Write the matrix, before any rotation, into out [N, K]."""
-    step = max(1, TILE_VALUES // operands.columns // ROW_MULTIPLE) * ROW_MULTIPLE
+    tile_rows = TILE_VALUES * torch.get_num_threads() // operands.columns
+    step = max(1, tile_rows // ROW_MULTIPLE) * ROW_MULTIPLE
     scratch = torch.empty(min(step, operands.rows), operands.columns)
-    pairs = _pair_table(operands.values) if operands.scheme.bits == 4 else None
     for start in range(0, operands.rows, step):
         tile = operands.slice(start, start + step)
         x = scratch[: tile.rows]
-        _to_numbers(_unpack(tile), tile, pairs, x)
+        _to_numbers(tile, x)
         _scale(x, tile)
-        out[start : start + step].copy_(finish(x, tile))
+        _store(finish(x, tile), out[start : start + step])
 
 
 def _unpack(tile: Operands) -> Tensor:
@@ -94,14 +99,13 @@ def _unpack_field(blocks: Tensor, field: Field, count: int) -> Tensor:
     return torch.from_numpy(codes.view(np.uint8)).view(-1, count)
 
 
-def _pair_table(values: Tensor) -> Tensor:
-    """Map two 4-bit codes, a byte each, to their two float32 values as one int64."""
-    both = torch.arange(0x0F10)
-    return torch.stack([values[both & 15], values[both >> 8]], dim=1).view(torch.int64).T
-
-
-def _to_numbers(codes: Tensor, tile: Operands, pairs: Tensor | None, x: Tensor) -> None:
+def _to_numbers(tile: Operands, x: Tensor) -> None:
+    """Write what the codes stand for into float32 x [N, K]."""
     number, bits, bias = tile.scheme.number, tile.scheme.bits, tile.scheme.bias
+    if number in ("e2m1", "table") and bits == 4 and tile.columns % 4 == 0:
+        _look_up_nibbles(tile, x)
+        return
+    codes = _unpack(tile)
     if number == "unsigned":
         x.copy_((codes - bias).view(torch.int8) if bias else codes)
     elif number == "signed":
@@ -112,11 +116,25 @@ def _to_numbers(codes: Tensor, tile: Operands, pairs: Tensor | None, x: Tensor) 
     elif number == "e4m3" and (codes & 0x7F).max() < 0x7F:  # a float16 of 1/256 the value, or NaN
         wide = codes.view(torch.int8).short().bitwise_left_shift_(7).bitwise_and_(~0x4000)
         x.copy_(wide.view(torch.float16)).mul_(256)
-    elif pairs is not None and tile.columns % 2 == 0:
-        indices = codes.contiguous().view(torch.int16).long()
-        torch.gather(pairs.expand(len(x), -1), 1, indices, out=x.view(torch.int64))
     else:
         x.copy_(look_up(tile.values, codes))
+
+
+def _look_up_nibbles(tile: Operands, x: Tensor) -> None:
+    """Look up 16 bits at a time, because a gather costs per element and not per byte."""
+    starts = PACKED_NIBBLES.get(tile.scheme.packing)
+    data = tile.codes[:, : tile.columns // 2] if starts else _unpack(tile).byte()
+    table = _word_table(tuple(tile.values.view(torch.int32).tolist()), starts or UNPACKED_NIBBLES)
+    words = torch.from_numpy(data.contiguous().numpy().view(np.uint16).astype(np.int64))
+    torch.gather(table.expand(len(x), -1), 1, words, out=x.view(table.dtype))
+
+
+@lru_cache(maxsize=4)
+def _word_table(value_bits: tuple[int, ...], starts: tuple[int, ...]) -> Tensor:
+    """Map each 16-bit word to the float32 values of its codes, together as one wide element."""
+    codes = torch.arange(1 << 16)[:, None] >> torch.tensor(starts) & 15
+    values = torch.tensor(value_bits, dtype=torch.int32)[codes]
+    return values.view(LANES[4 * len(starts)]).T
 
 
 def _scale(x: Tensor, tile: Operands) -> None:
@@ -127,8 +145,15 @@ def _scale(x: Tensor, tile: Operands) -> None:
         if per_group is None:
             continue
         if tile.group_index is not None:
-            apply(x, per_group.gather(1, tile.group_index.expand_as(x)))
+            apply(x, per_group.index_select(1, tile.group_index))
             continue
         apply(grouped, per_group[:, :whole, None])
         if short_group.numel():
             apply(short_group, per_group[:, whole:])
+
+
+def _store(x: Tensor, out: Tensor) -> None:
+    if out.stride(1) == 1:
+        out.copy_(x)
+    else:  # torch transposes in blocks only into a contiguous tensor
+        out.T.copy_(x.to(out.dtype).T.contiguous())

@@ -54,9 +54,8 @@ def _q4_k(blocks: Tensor) -> tuple[Tensor, Tensor]:
         last = nibbles & 0x0F0F0F0F | first >> 2 & 0x30303030
         return torch.stack([first & 0x3F3F3F3F, last], dim=1).view(torch.uint8)
 
-    return _half(blocks, 0) * eight(scales, shared), -_half(blocks, 2) * eight(
-        minimums, shared >> 4
-    )
+    scales, minimums = eight(scales, shared), eight(minimums, shared >> 4)
+    return _half(blocks, 0) * scales, -_half(blocks, 2) * minimums
 
 
 def _q6_k(blocks: Tensor) -> tuple[Tensor, None]:
