@@ -10,6 +10,10 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .analysis.fit import FitReport as FitReport
+    from .analysis.fit import fit_model as fit_model
+    from .analysis.inspection import ModelReport as ModelReport
+    from .analysis.inspection import inspect_model as inspect_model
     from .convert.dequantize import DequantizeReport as DequantizeReport
     from .convert.dequantize import dequantize as dequantize
     from .convert.folder_writer import save_folder as save_folder
@@ -41,6 +45,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _PUBLIC = {
+    ".analysis.fit": ("FitReport", "fit_model"),
+    ".analysis.inspection": ("ModelReport", "inspect_model"),
     ".convert.dequantize": ("DequantizeReport", "dequantize"),
     ".convert.folder_writer": ("save_folder",),
     ".convert.quantize": ("QuantizeReport", "Quantizer", "quantize"),

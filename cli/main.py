@@ -11,13 +11,15 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..core.errors import WeightsmithError
-from . import convert, dequantize, kernels, matte, quantize
+from . import convert, dequantize, fit, inspect, kernels, matte, quantize
 
 COMMANDS = {
     "matte": matte,
     "convert": convert,
     "dequantize": dequantize,
     "quantize": quantize,
+    "inspect": inspect,
+    "fit": fit,
     "kernels": kernels,
 }
 INTERRUPTED = 128 + signal.SIGINT

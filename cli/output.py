@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,10 +10,10 @@ from typing import Protocol
 from ..convert.folder_writer import DEFAULT_SHARD_BYTES, save_folder
 from ..convert.ranks import Ranks
 from ..convert.safetensors_writer import SaveReport, save_checkpoint
-from ..core.errors import OutputError, WeightsmithError
-from ..core.sizes import parse_size
+from ..core.errors import OutputError
 from ..loaders.checkpoint import Checkpoint
 from .bar import progress_bar
+from .sizes import size
 
 
 class Report(Protocol):
@@ -50,11 +50,11 @@ def add_conversion_arguments(parser: ArgumentParser, ignored_layers: str) -> Non
         help=f"{ignored_layers}: its name, or re: and a pattern (repeatable)",
     )
     add("--device", default="auto", help="auto, cpu or cuda:N")
-    add("--max-memory", metavar="SIZE", type=_size, default="256M", help="for work on the device")
+    add("--max-memory", metavar="SIZE", type=size, default="256M", help="for work on the device")
     add(
         "--shard-size",
         metavar="SIZE",
-        type=_size,
+        type=size,
         default=DEFAULT_SHARD_BYTES,
         help="4G by default",
     )
@@ -86,10 +86,3 @@ def save(
             ranks=ranks,
             progress=progress,
         )
-
-
-def _size(text: str) -> int:
-    try:
-        return parse_size(text)
-    except WeightsmithError as error:
-        raise ArgumentTypeError(str(error)) from error

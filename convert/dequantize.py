@@ -68,7 +68,7 @@ def dequantize(
     Decoded weights are `dtype`; "auto" is the model's own. Other tensors are untouched. `config`, a
     JSON file or its content, overrides the quantization config. `ignore` names layers to leave as
     they are, exactly or as "re:" and an expression. `max_memory` bounds the bytes used on `device`.
-    Raises SchemeError at once for a scheme that is not served or a part that is missing.
+    Raises SchemeError at once for a scheme that is not served, or a missing part.
     """
     config_files = () if config is None or isinstance(config, Mapping) else (Path(config),)
     user = config if isinstance(config, Mapping) else read_object(Path(config)) if config else {}

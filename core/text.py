@@ -38,3 +38,11 @@ def examples(items: Collection[str], limit: int = 3) -> str:
     """List the first few items and count the rest."""
     shown = ", ".join(printable(item) for item in islice(items, limit))
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def format_memory(count: int) -> str:
+    """Write a size in the binary units that memory comes in: 23.50 GiB."""
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= size:
+            return f"{count / size:,.2f} {unit}"
+    return counted(count, "byte")

@@ -6,6 +6,7 @@ from comfy_api.latest import ComfyExtension, io
 
 from .checkpoints import AdaptKeys, OpenCheckpoint, SaveCheckpoint
 from .folders import register_matting_folders
+from .inspection import Fit, Inspect, MemoryReport
 from .matting import LoadMattingModel, Matte
 from .models import ToClip, ToModel
 from .quantization import Dequantize, Quantize
@@ -26,4 +27,7 @@ class WeightsmithExtension(ComfyExtension):
             Quantize,
             ToModel,
             ToClip,
+            Inspect,
+            Fit,
+            MemoryReport,
         ]

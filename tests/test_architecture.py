@@ -9,7 +9,13 @@ import weightsmith
 from weightsmith.tests.support import ROOT
 
 # A layer may import only those in later rows.
-LAYERS = (("nodes", "cli"), ("matting", "convert"), ("loaders",), ("kernels",), ("core",))
+LAYERS = (
+    ("nodes", "cli"),
+    ("matting", "analysis", "convert"),
+    ("loaders",),
+    ("kernels",),
+    ("core",),
+)
 DEPTH = {layer: depth for depth, row in enumerate(LAYERS) for layer in row}
 COMFYUI_MODULES = {"comfy", "comfy_api", "folder_paths", "nodes", "server"}
 

@@ -1,6 +1,7 @@
 """A real, headless ComfyUI with the pack in it."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -80,9 +81,12 @@ def running_comfyui(folder, *options):
     command = [sys.executable, "main.py", "--cpu", "--disable-api-nodes", *options]
     command += ["--listen", "127.0.0.1", "--port", str(port), "--base-directory", folder]
     command += ["--database-url", "sqlite:///:memory:"]
+    environment = os.environ | dict.fromkeys(
+        ("XDG_CACHE_HOME", "LOCALAPPDATA"), str(folder / "cache")
+    )
     server = Server(f"http://127.0.0.1:{port}", folder)
     with (folder / "log").open("w") as log:
-        process = subprocess.Popen(command, cwd=comfyui(), stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=comfyui(), env=environment, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + START_SECONDS
         while not _answers(server):

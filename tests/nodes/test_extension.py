@@ -5,8 +5,8 @@ import pytest
 from weightsmith.tests.nodes.server import example
 from weightsmith.tests.support import ROOT
 
-NODES = """LoadMattingModel Matte OpenCheckpoint AdaptKeys SaveCheckpoint Dequantize Quantize ToModel
-ToClip"""
+NODES = """LoadMattingModel Matte OpenCheckpoint AdaptKeys SaveCheckpoint Dequantize Quantize
+ToModel ToClip Inspect Fit MemoryReport"""
 EXAMPLES = sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
 
 

@@ -1,0 +1,33 @@
+"""Say whether a model fits a machine's memory, and what would make it fit."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from ..analysis.fit import FitReport, fit_model
+from ..analysis.fit_budget import KV_DTYPES
+from ..loaders.hub import is_hub_path, open_from_hub
+from .sizes import size
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a weights file, a model folder or hf://OWNER/NAME")
+    add("--vram", metavar="SIZE", type=size, help="of each GPU (default: what is free here)")
+    add("--gpus", metavar="N", type=int, help="default: 1 with --vram, or else those here")
+    add("--ram", metavar="SIZE", type=size, help="default: what is free here")
+    add("--context", metavar="N", type=int, help="tokens (default: 32768, or the model's longest)")
+    add("--kv-dtype", choices=KV_DTYPES, default="float16", help="the type of the KV cache")
+    add("--no-cache", action="store_true", help="neither read nor write the cache of reports")
+
+
+def run(arguments: Namespace) -> FitReport:
+    return fit_model(
+        open_from_hub(arguments.path) if is_hub_path(arguments.path) else arguments.path,
+        vram=arguments.vram,
+        gpus=arguments.gpus,
+        ram=arguments.ram,
+        context=arguments.context,
+        kv_dtype=arguments.kv_dtype,
+        cache=not arguments.no_cache,
+    )
