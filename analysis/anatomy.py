@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from .inventory import Entry, Layer
+from .inventory import ROUTER, Entry, Layer, router_sizes
 
 
 class Part(Enum):
@@ -43,14 +43,11 @@ _TOWERS = {
     ),
     Part.AUDIO: _level(r"audio_(?:tower|model|encoder)"),
 }
+_BLOCK_PARTS = (Part.ATTENTION, Part.ROUTED)
 _MTP = _level(r"mtp\w*|nextn")
 _MTP_LAYER = _level(r"eh_proj|nextn")
 _SHARED = _level(r"shared?_(?:experts?|mlp|moe|ffn)|\w+_shexp")
-_FUSED = _level(r"\w*experts|switch_mlp|\w+_exps")
-_ROUTER = re.compile(
-    r"router|gate_inp|shared_expert_gate|e_score_correction|expert_bias|exp_probs_b|moe_statics"
-    r"|(?:^|\.)gate\.(?:wg\.)?(?:weight|bias)|experts\.bias$"
-)
+_FUSED = _level(r"\w*experts|switch_mlp|ffn_(?!norm)\w+_exps")
 _EMBEDDING = re.compile(
     r"(?:^|\.)(?:embed_tokens|wte|token_embd|tok_embeddings|(?:word|token)_embeddings?|embed_in"
     r"|embeddings?|embed|shared)$"
@@ -115,11 +112,12 @@ def _is_mtp(layer: Layer, members: Sequence[Entry], stated_layers: int | None) -
 def _is_main(layer: Layer, parts: Sequence[Part], stack: str) -> bool:
     """A diffusion transformer has several stacks side by side, and so has T5."""
     if layer.stack == stack:
-        return True
-    parent, own_parent = (
-        s.replace("decoder", "encoder").rpartition(".")[0] for s in (stack, layer.stack)
-    )
-    return parent == own_parent and (Part.ATTENTION in parts or Part.ROUTED in parts)
+        return any(part in parts for part in (*_BLOCK_PARTS, Part.RECURRENT, Part.FEED_FORWARD))
+    return _parent(layer.stack) == _parent(stack) and any(part in parts for part in _BLOCK_PARTS)
+
+
+def _parent(stack: str) -> str:
+    return stack.replace("decoder", "encoder").rpartition(".")[0]
 
 
 def _parts_of(members: Sequence[Entry], main_tower: Part | None) -> list[Part]:
@@ -134,17 +132,17 @@ def _parts_of(members: Sequence[Entry], main_tower: Part | None) -> list[Part]:
 
 
 def _stacked_weights(members: Sequence[Entry]) -> tuple[str, ...]:
-    """Find fused experts by their form: a stack of matrices with one for each row of a router."""
-    routers = [e.info.shape for e in members if _ROUTER.search(e.name)]
-    sizes = {shape[0] for shape in routers if len(shape) == 2}
-    return tuple(
-        entry.name.removesuffix("weight").removesuffix("weight_packed")
+    """Find fused experts by their form: a matrix, or its bias, for each row of a router."""
+    sizes = router_sizes(members)
+    ranks = {
+        entry.name.removesuffix("_packed").removesuffix("weight"): len(shape)
         for entry in members
-        if len(shape := entry.shape or entry.info.shape) == 3
+        if len(shape := entry.shape or entry.info.shape) > 1
         and shape[0] in sizes
-        and not entry.is_scale
         and _FEED_FORWARD.search(entry.name)
-    )
+        and not ROUTER.search(entry.name)
+    }
+    return tuple(ranks) if max(ranks.values(), default=0) > 2 else ()
 
 
 def _is_routed(entry: Entry, stacked: tuple[str, ...]) -> bool:
@@ -152,7 +150,7 @@ def _is_routed(entry: Entry, stacked: tuple[str, ...]) -> bool:
         return False
     if entry.experts or entry.name.startswith(stacked):
         return True
-    is_router = _ROUTER.search(entry.name) and len(entry.info.shape) < 3
+    is_router = ROUTER.search(entry.name) and len(entry.info.shape) < 3
     return bool(_FUSED.search(entry.name)) and not is_router
 
 
@@ -162,7 +160,7 @@ def _part_of(entry: Entry, main_tower: Part | None, *, is_moe: bool) -> Part:
         return Part.MTP
     if is_moe and _SHARED.search(name) and "gate_inp" not in name:
         return Part.SHARED
-    if is_moe and _ROUTER.search(name):
+    if is_moe and ROUTER.search(name):
         return Part.ROUTER
     if (tower := _tower(entry.name)) and tower is not main_tower:
         return tower

@@ -43,15 +43,16 @@ _RECURRENT_STATE = re.compile(r"A_log|dt_bias|conv1d|ssm_|time_(?:decay|mix)|out
 
 def describe_cache(anatomy: Anatomy, facts: Facts) -> KvCache | None:
     """Return None for a model that keeps no cache, or whose cache cannot be told."""
-    if not facts.is_decoder or facts.layers is None:
-        return None
     stored = {layer.index: entries for layer, entries in anatomy.layers.items()}
-    members = [stored.get(index, ()) for index in range(facts.layers)]
+    count = facts.layers or len(stored)
+    if not facts.is_decoder or not count:
+        return None
+    members = [stored.get(index, ()) for index in range(count)]
     types = _layer_types(facts, members)
     if types is None:
         return None
     layers = []
-    for index in range(facts.layers - (facts.count("kv_shared_layers") or 0)):
+    for index in range(count - (facts.count("kv_shared_layers") or 0)):
         if types[index] in CACHELESS_TYPES or facts.count("kv_heads", index) == 0:
             continue
         size = _latent_size(facts) or _head_sizes(facts, index, members[index])
@@ -115,7 +116,7 @@ def _slides(facts: Facts, index: int) -> bool:
 
 def _chunk(facts: Facts) -> int | None:
     if facts.is_gguf and facts.count("window") != 0:
-        return UNSTATED_CHUNKS.get(facts.get("model_type"))
+        return UNSTATED_CHUNKS.get(str(facts.get("model_type")))
     return facts.count("attention_chunk_size")
 
 
@@ -131,7 +132,7 @@ def _latent_size(facts: Facts) -> tuple[int, int] | None:
 
 
 def _head_sizes(facts: Facts, index: int, entries: Sequence[Entry]) -> tuple[int, int] | None:
-    """Return the KV heads and the elements of each. A layer's own projections outrank the config."""
+    """Return the KV heads and the elements of each. A layer's tensors outrank the config."""
     heads = _kv_heads(facts, index)
     query_heads, hidden = facts.count("heads", index), facts.count("hidden_size")
     head_dim = facts.count("head_dim") or (hidden // query_heads if hidden and query_heads else 0)

@@ -94,12 +94,17 @@ def _caveats(anatomy: Anatomy, facts: Facts, moe: Moe) -> Iterator[str]:
             f"{len(anatomy.layers):,}. The sizes are those of the weights that are here."
         )
     stated = facts.count("experts")
-    if stated and stated > 1 and moe.experts_per_layer not in (stated, None):
+    if moe.is_unrecognized:
+        yield "The config states experts, but no tensors were recognised as such."
+    elif stated and moe.layers and moe.experts_per_layer not in (stated, None):
         yield (
             f"The config states {counted(stated, 'expert')} per layer, but there are weights for "
             f"{moe.experts_per_layer:,}."
         )
     if moe.layers and moe.experts_per_token is None:
         yield "No config says how many experts a token uses, so the active parameters are unknown."
+    head, embedding = (total_params(anatomy.of(part)) for part in (Part.HEAD, Part.EMBEDDING))
+    if facts.get("tie_word_embeddings") is True and head and head == embedding:
+        yield "The config ties the output head to the embedding. Both are stored, so both count."
     if facts.count("index_dim"):
         yield "The KV cache leaves out the keys that the sparse attention's indexer keeps."

@@ -112,22 +112,23 @@ class Facts:
     def layers(self) -> int | None:
         """The layers of the one main stack, without those for multi-token prediction."""
         count = self.count("layers")
-        if not count or count > MAX_LAYERS or self.is_diffusers or self.get("is_encoder_decoder"):
+        if not count or count > MAX_LAYERS or not self.has_one_stack:
             return None
         return max(0, count - (self.count("nextn_predict_layers") or 0)) or None
 
     @property
-    def is_diffusers(self) -> bool:
-        return "_class_name" in self.values
+    def has_one_stack(self) -> bool:
+        """The config of a diffusion model or an encoder-decoder counts only some of the layers."""
+        is_t5_gguf = self.get("attention.relative_buckets_count") is not None
+        return not ("_class_name" in self.values or self.get("is_encoder_decoder") or is_t5_gguf)
 
     @property
     def is_decoder(self) -> bool:
         """Whether the model generates token by token, and does so without an encoder."""
-        if self.layers is None or self.get("use_bidirectional_attention") is True:
+        if not self.has_one_stack or self.get("use_bidirectional_attention") is True:
             return False
         if self.is_gguf:
-            is_t5 = self.get("attention.relative_buckets_count") is not None
-            return self.get("attention.causal") is not False and not is_t5
+            return self.layers is not None and self.get("attention.causal") is not False
         has_cache_sizes = self.count("kv_heads") or self.count("latent_dim")
         return bool(has_cache_sizes or _GENERATOR.search(self.architecture or ""))
 
@@ -137,10 +138,16 @@ def facts_of(checkpoint: Checkpoint, component: str = "") -> Facts:
     if checkpoint.format == "gguf" and "general.architecture" in checkpoint.metadata:
         return _from_gguf(checkpoint.metadata)
     if checkpoint.format != "diffusers pipeline":
-        return _from_config(checkpoint.config)
+        return _from_config(checkpoint.config or _params_file(checkpoint))
     path = checkpoint.path / component / "config.json"
     own = read_object(path) if path in checkpoint.files else {}
     return _from_config({**own, "_class_name": checkpoint.config.get("_class_name")})
+
+
+def _params_file(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Read what Meta's and Mistral's own releases have in place of a config."""
+    paths = [path for path in checkpoint.side_files if path.name == "params.json"]
+    return read_object(paths[0]) if paths else {}
 
 
 def _from_config(config: Mapping[str, Any]) -> Facts:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import WeightsmithError
 from ..loaders.checkpoint import Checkpoint
+from ..loaders.folders import with_config
 from ..loaders.opening import open_checkpoint
+from ..loaders.shards import NUMBERED, open_numbered
+from ..loaders.source import reading
 from . import fingerprints
 from .cache import clear_cache, load_report, store_report
 from .census import take_census
@@ -19,6 +25,19 @@ __all__ = ["DEFAULT_CONTEXT", "ModelReport", "clear_cache", "inspect_model"]
 MAX_CONTEXT = 1 << 40  # keeps the cache's size within what a float can hold
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Headers make a million objects and no cycle. Searching them for one doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def inspect_model(
     source: str | os.PathLike[str] | Checkpoint,
     *,
@@ -38,12 +57,29 @@ def inspect_model(
     report = load_report(fingerprint) if fingerprint else None
     is_cached = report is not None
     if report is None:
-        checkpoint = open_checkpoint(model, section=section) if isinstance(model, Path) else model
+        checkpoint = _open_whole(model, section) if isinstance(model, Path) else model
         report = take_census(checkpoint)
         if fingerprint and fingerprint.files.issuperset(checkpoint.files):
             store_report(fingerprint, report)
     path = model if isinstance(model, Path) else model.path
-    return replace(report, path=str(path), context=context, cached=is_cached)
+    return replace(report, path=_shown(path), context=context, cached=is_cached)
+
+
+def _open_whole(path: Path, section: str | None) -> Checkpoint:
+    """Take one shard to mean the model that it is a part of, which is never reported smaller."""
+    checkpoint = open_checkpoint(path, section=section)
+    shard = NUMBERED.search(path.name)
+    if shard is None or len(checkpoint.files) > 1 or checkpoint.format == "gguf":
+        return checkpoint
+    with reading(path):
+        whole = with_config(open_numbered(path, section), path.parent)
+    return whole.noting("This file is a shard. The figures are those of all shards together.")
+
+
+def _shown(path: Path) -> str:
+    """A Path keeps only one slash of hf://."""
+    text = path.as_posix()
+    return text.replace("/", "//", 1) if text.startswith("hf:/") else str(path)
 
 
 def _fingerprint(model: Path | Checkpoint, section: str | None) -> fingerprints.Fingerprint | None:

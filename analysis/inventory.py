@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ..core.tensor_info import Shape, TensorInfo
 from ..loaders.checkpoint import Checkpoint
 
-# Each spelling of an expert's number. The last is that of GGUF files from before experts were fused.
+# Each spelling of an expert's number. The last is GGUF's, from before it fused its experts.
 _NUMBERED_EXPERT = re.compile(
     r"(?:experts\.(?:expert_)?|moe\.|\.ffn_(?:gate|up|down)\.)(\d{1,9})\."
 )
+ROUTER = re.compile(
+    r"router|gate_inp|shared_expert_gate|e_score_correction|expert_bias|exp_probs_b|moe_statics"
+    r"|(?:^|\.)gate\.(?:wg\.)?(?:weight|bias)|experts\.bias$"
+)
 _LAYER = re.compile(r"(?:^|\.)(\d{1,9})\.")
+
+_Experts = defaultdict[tuple[str, str], list[tuple[str, TensorInfo]]]
+"""From what precedes an expert's number, and the number, to what follows and its tensor."""
 
 
 @dataclass(frozen=True)
@@ -66,27 +73,25 @@ class Entry:
 
 def take_inventory(checkpoint: Checkpoint) -> list[Entry]:
     """List the tensors as if none were quantized. Every later step works on this list."""
-    entries = []
-    experts: defaultdict[tuple[str, str], list[tuple[str, TensorInfo]]] = defaultdict(list)
+    by_layer: defaultdict[Layer | None, list[Entry]] = defaultdict(list)
+    experts: _Experts = defaultdict(list)
     for name, tensor in checkpoint.tensors.items():
         if match := _NUMBERED_EXPERT.search(name):
             start, end = match.span(1)
             experts[name[:start], match[1]].append((name[end:], tensor.info))
         else:
-            entries.append(_entry(name, tensor.info, _layer_of(name)))
+            layer = _layer_of(name)
+            by_layer[layer].append(
+                Entry(name, tensor.info, tensor.info.numel, tensor.info.shape, layer)
+            )
+    others = [entry for members in by_layer.values() for entry in _with_unnamed_experts(members)]
+    return [*others, *_folded(experts)]
 
-    alike: defaultdict[tuple[object, ...], list[str]] = defaultdict(list)
-    owners = {}
-    for (owner, number), tensors in experts.items():
-        form = (owner, *[(tail, info.dtype.name, info.shape) for tail, info in tensors])
-        alike[form].append(number)
-        owners[form] = owner
-    for form, numbers in alike.items():
-        owner, first = owners[form], min(numbers, key=int)
-        layer, members = _layer_of(owner), tuple(sorted(map(int, numbers)))
-        for tail, info in experts[owner, first]:
-            entries.append(_entry(owner + first + tail, info, layer, owner, members))
-    return entries
+
+def router_sizes(members: Iterable[Entry]) -> set[int]:
+    """Return how many experts each router among `members` chooses from."""
+    shapes = (entry.shape or entry.info.shape for entry in members if ROUTER.search(entry.name))
+    return {shape[0] for shape in shapes if len(shape) == 2 and shape[0] > 1}
 
 
 def total_bytes(entries: Iterable[Entry]) -> int:
@@ -103,10 +108,31 @@ def total_params(entries: Iterable[Entry]) -> int | None:
     return total
 
 
-def _entry(
-    name: str, info: TensorInfo, layer: Layer | None, owner: str = "", experts: tuple[int, ...] = ()
-) -> Entry:
-    return Entry(name, info, info.numel, info.shape, layer, owner, experts)
+def _folded(experts: _Experts) -> Iterator[Entry]:
+    alike: defaultdict[tuple[str, tuple[object, ...]], list[str]] = defaultdict(list)
+    for (owner, number), tensors in experts.items():
+        form = sorted([(tail, info.dtype.name, info.shape) for tail, info in tensors])
+        alike[owner, tuple(form)].append(number)
+    for (owner, _), numbers in alike.items():
+        first = min(numbers, key=int)
+        layer, members = _layer_of(owner), tuple(sorted(map(int, numbers)))
+        for tail, info in experts[owner, first]:
+            yield Entry(owner + first + tail, info, info.numel, info.shape, layer, owner, members)
+
+
+def _with_unnamed_experts(members: Sequence[Entry]) -> Iterator[Entry]:
+    """Find experts under any name: a list of modules with one for each row of a router."""
+    sizes = router_sizes(members)
+    places = [_layer_of(entry.inner_name) if sizes and entry.layer else None for entry in members]
+    numbers = defaultdict(set)
+    for place in filter(None, places):
+        numbers[place.stack].add(place.index)
+    lists = {stack for stack, own in numbers.items() if len(own) == max(own) + 1 in sizes}
+    for entry, place in zip(members, places, strict=True):
+        if place and place.stack in lists and not ROUTER.search(entry.name):
+            yield replace(entry, owner=f"{entry.layer}.{place.stack}.", experts=(place.index,))
+        else:
+            yield entry
 
 
 def _layer_of(name: str) -> Layer | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .anatomy import Anatomy, Part
 from .facts import Facts
-from .inventory import Entry, total_bytes, total_params
+from .inventory import Entry, router_sizes, total_bytes, total_params
 
 _UP_TO_LAST_NUMBER = re.compile(r"(?:.*\.)?\d+(?=\.)")
 
@@ -38,6 +38,8 @@ class Moe:
 
     layers: tuple[MoeLayer, ...] = ()
     shared_bytes: int = 0
+    is_unrecognized: bool = False
+    """Whether the config has experts that no tensor looks like. They then count as the rest."""
 
     @property
     def experts_per_layer(self) -> int | None:
@@ -58,6 +60,8 @@ class Moe:
 
     @property
     def idle_params(self) -> int | None:
+        if self.is_unrecognized:
+            return None
         return _sum([layer.idle_params for layer in self.layers])
 
     @property
@@ -73,7 +77,8 @@ def measure_experts(anatomy: Anatomy, facts: Facts) -> Moe:
     routers = anatomy.of(Part.ROUTER)
     layers = [_layer(name, entries, routers, facts) for name, entries in by_name.items()]
     layers.sort(key=lambda layer: (re.sub(r"\d+", "", layer.name), layer.index, layer.name))
-    return Moe(tuple(layers), total_bytes(anatomy.of(Part.SHARED)))
+    is_expected = (facts.count("experts") or 0) > 1 and facts.get("is_moe") is not False
+    return Moe(tuple(layers), total_bytes(anatomy.of(Part.SHARED)), is_expected and not layers)
 
 
 def _layer_name(entry: Entry) -> str:
@@ -100,8 +105,7 @@ def _stored_experts(entries: Sequence[Entry]) -> int:
 
 
 def _router_rows(layer: str, routers: Sequence[Entry]) -> int | None:
-    shapes = (entry.shape for entry in routers if entry.name.startswith(f"{layer}."))
-    return max((shape[0] for shape in shapes if shape and len(shape) == 2), default=0) or None
+    return max(router_sizes(e for e in routers if e.name.startswith(f"{layer}.")), default=None)
 
 
 def _largest(counts: Sequence[int | None]) -> int | None:

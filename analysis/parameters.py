@@ -50,13 +50,12 @@ def _as_detected(entries: Sequence[Entry], quantization: Quantization) -> list[E
 
 
 def _tied_names(checkpoint: Checkpoint) -> list[str]:
-    """Name the tensors that are the very bytes of an earlier one, which only a pickle allows."""
-    if checkpoint.format.startswith(("safetensors", "gguf")):
-        return []
-    seen, tied = set[StoredTensor](), []
+    """Name the tensors that are the very bytes of an earlier one, as a pickle's tied ones are."""
+    seen, tied = set[object](), []
     for name, tensor in checkpoint.tensors.items():
         if isinstance(tensor, StoredTensor) and tensor.info.numel:
-            if tensor in seen:
+            place = id(tensor.blob), tensor.offset, tensor.strides, tensor.info
+            if place in seen:
                 tied.append(name)
-            seen.add(tensor)
+            seen.add(place)
     return tied

@@ -87,26 +87,13 @@ class ModelReport:
         return describe(self)
 
     def to_json(self) -> dict[str, Any]:
-        sizes = {
-            "one_expert_all_layers": self.moe.one_expert_bytes,
-            "routed_expert": self.moe.routed_bytes,
-            "shared_expert": self.moe.shared_bytes,
-            "mtp": self.mtp_bytes,
-            "other": self.other_bytes,
-            "rest": self.rest_bytes,
-        }
         return {
             "path": self.path,
             "format": self.format,
             "architecture": self.architecture,
             "cached": self.cached,
             **self._census_json(),
-            "moe_layers": len(self.moe.layers),
-            "experts_per_layer": self.moe.experts_per_layer,
-            "experts_per_token": self.moe.experts_per_token,
-            **{f"{name}_bytes": nbytes for name, nbytes in sizes.items()},
-            "percent_of_total": {name: self.percent(nbytes) for name, nbytes in sizes.items()},
-            **self._ktransformers_json(),
+            **self._moe_json(),
             "context": self.context,
             "kv_cache": self.kv.to_json(self.context) if self.kv else None,
             "optimizer_bytes": self.optimizer_bytes,
@@ -128,8 +115,8 @@ class ModelReport:
             "main_params": self.main_params,
             "active_params": self.active_params,
             "input_embedding_params": self.input_embedding_params,
-            "routed_expert_params": self.moe.routed_params,
             "total_bytes": self.total_bytes,
+            "total_size_gb": self.total_bytes / GIB,
             "bytes_by_dtype": {share.name: share.nbytes for share in self.dtypes},
             "bytes_by_component": {share.name: share.nbytes for share in self.components},
             "quantization": [share.to_json() for share in self.schemes],
@@ -140,6 +127,28 @@ class ModelReport:
             "max_context": self.max_context,
         }
 
+    def _moe_json(self) -> dict[str, Any]:
+        sizes = {
+            "one_expert_all_layers": self.moe.one_expert_bytes,
+            "routed_expert": self.moe.routed_bytes,
+            "shared_expert": self.moe.shared_bytes,
+            "mtp": self.mtp_bytes,
+            "other": self.other_bytes,
+            "rest": self.rest_bytes,
+        }
+        figures = {
+            "routed_expert_params": self.moe.routed_params,
+            "moe_layers": len(self.moe.layers),
+            "experts_per_layer": self.moe.experts_per_layer,
+            "experts_per_token": self.moe.experts_per_token,
+            **{f"{name}_bytes": nbytes for name, nbytes in sizes.items()},
+            "percent_of_total": {name: self.percent(nbytes) for name, nbytes in sizes.items()},
+            **self._ktransformers_json(),
+        }
+        if self.moe.is_unrecognized:
+            return {**dict.fromkeys(figures), "mtp_bytes": self.mtp_bytes}
+        return figures
+
     def _ktransformers_json(self) -> dict[str, Any]:
         """KTransformers' names for the same figures. Its 'gb' are GiB."""
         one, routed = self.moe.one_expert_bytes, self.moe.routed_bytes
@@ -149,7 +158,6 @@ class ModelReport:
             "other_experts_size_gb": None if one is None else (routed - one) / GIB,
             "all_experts_size_gb": routed / GIB,
             "rest_size_gb": self.rest_bytes / GIB,
-            "total_size_gb": self.total_bytes / GIB,
         }
 
 

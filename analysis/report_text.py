@@ -78,7 +78,7 @@ def _parameters(report: ModelReport) -> str:
 def _routing(report: ModelReport) -> str:
     moe = report.moe
     if not moe.layers:
-        return "none, the model is dense"
+        return UNKNOWN if moe.is_unrecognized else "none, the model is dense"
     bound = "up to " if len({layer.experts for layer in moe.layers}) > 1 else ""
     return (
         f"{bound}{moe.experts_per_layer or UNKNOWN} in each of {counted(len(moe.layers), 'layer')}"
@@ -88,7 +88,7 @@ def _routing(report: ModelReport) -> str:
 
 def _kv_cache(report: ModelReport) -> str:
     if report.kv is None:
-        return f"none or {UNKNOWN}"
+        return f"{UNKNOWN} (only a decoder keeps one, and its size needs a config)"
     if not report.kv.layers:
         return "none, no layer keeps anything per token"
     return (
@@ -130,8 +130,12 @@ def _experts(report: ModelReport) -> list[str]:
 
 def _shares(title: str, shares: Sequence[Share], report: ModelReport) -> list[str]:
     rows = [
-        (share.name, f"{share.tensor_count:,}", format_count(share.params))
-        + _size(share.nbytes, report)
+        (
+            share.name,
+            f"{share.tensor_count:,}",
+            format_count(share.params),
+            *_size(share.nbytes, report),
+        )
         for share in shares
     ]
     return _table((title, "Tensors", "Parameters", "Size", "Share"), rows)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..analysis.inspection import DEFAULT_CONTEXT, ModelReport, clear_cache, inspect_model
 from ..core.text import counted
+from ..loaders.hub import is_hub_path, open_from_hub
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def run(arguments: Namespace) -> ModelReport | Cleared:
     if not arguments.path:
         arguments.usage_error("give a PATH, or --clear-cache")
     return inspect_model(
-        arguments.path,
+        open_from_hub(arguments.path) if is_hub_path(arguments.path) else arguments.path,
         context=arguments.context,
         cache=not arguments.no_cache,
         section=arguments.section,

@@ -21,7 +21,7 @@ class Section:
     name: str
     tensor_count: int
     nbytes: int
-    is_optimizer: bool = False
+    is_optimizer: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -34,7 +34,7 @@ def open_index(index: Path, section: str | None) -> Checkpoint:
     paths = {name: _shard_path(index, name) for name in sorted(set(weight_map.values()))}
     shards = dict(zip(paths, _open_all(index, list(paths.values()), section), strict=True))
 
-    absent = [name for name, shard in weight_map.items() if name not in shards[shard]]
+    absent = [name for name, shard in weight_map.items() if name not in shards[shard].tensors]
     if absent:
         raise CheckpointError(
             index,

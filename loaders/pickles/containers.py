@@ -10,15 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pickle import PROTO
-from typing import Any
 
-from ...core.text import examples
+from ...core.text import examples, printable
 from ..checkpoint import Checkpoint
 from ..source import Blob, FileRange, MalformedError, RefusedError, SourceFile, read_range
 from .sections import find_weights
 from .storages import LEGACY_MAGIC, read_legacy
 from .tensors import TensorReader
-from .unpickler import MAX_PICKLE_BYTES, unpickle
+from .unpickler import MAX_PICKLE_BYTES, Unpickled, unpickle
 from .zip_records import ZipRecord, list_records
 
 
@@ -33,9 +32,9 @@ def open_zip(source: SourceFile, section: str | None) -> Checkpoint:
             for name, record in records.items()
             if name.startswith("data/")
         }
-        root, pickle = _unpickle_record(records["data.pkl"])
+        saved, pickle = _unpickle_record(records["data.pkl"])
         reader = TensorReader(source.path, pickle, storages, _is_big_endian(records))
-        return _checkpoint("torch zip", root, reader, section)
+        return _checkpoint("torch zip", saved, reader, section)
 
 
 def open_pickle(source: SourceFile, section: str | None) -> Checkpoint:
@@ -46,10 +45,10 @@ def open_pickle(source: SourceFile, section: str | None) -> Checkpoint:
         if first.value != LEGACY_MAGIC:
             if data[first.end : first.end + 1] == PROTO:
                 raise RefusedError("it holds several pickles in a row. Save the weights as one.")
-            return _checkpoint("pickle", first.value, TensorReader(source.path, whole), section)
-        root, storages = read_legacy(data, whole, first.end)
+            return _checkpoint("pickle", first, TensorReader(source.path, whole), section)
+        saved, storages = read_legacy(data, whole, first.end)
         reader = TensorReader(source.path, whole, storages)
-        return _checkpoint("torch legacy", root, reader, section)
+        return _checkpoint("torch legacy", saved, reader, section)
 
 
 def _torch_records(records: dict[str, ZipRecord]) -> dict[str, ZipRecord]:
@@ -73,21 +72,21 @@ def _torch_records(records: dict[str, ZipRecord]) -> dict[str, ZipRecord]:
     return inside
 
 
-def _unpickle_record(record: ZipRecord) -> tuple[Any, Blob]:
-    """Return the record's value, and the blob in which the offsets of its array data count."""
+def _unpickle_record(record: ZipRecord) -> tuple[Unpickled, Blob]:
+    """Return the record's pickle, and the blob in which the offsets of its array data count."""
     source = record.source
     if record.is_stored:
         with source.open() as file, source.map() as data:
             record.verify(file)
             start = record.seek(file)
-            root = unpickle(data, start, min(start + record.size, source.size)).value
-        return root, FileRange(source, 0, source.size)
+            saved = unpickle(data, start, min(start + record.size, source.size))
+        return saved, FileRange(source, 0, source.size)
     if record.size > MAX_PICKLE_BYTES:
         raise RefusedError(
             f"its compressed pickle unpacks to {record.size:,} bytes and the limit is "
             f"{MAX_PICKLE_BYTES:,}. Zip it again without compression."
         )
-    return unpickle(read_range(record, 0, record.size)).value, record
+    return unpickle(read_range(record, 0, record.size)), record
 
 
 def _is_main_pickle(name: str) -> bool:
@@ -101,8 +100,10 @@ def _is_big_endian(records: Mapping[str, ZipRecord]) -> bool:
     return order == b"big"
 
 
-def _checkpoint(format: str, root: Any, reader: TensorReader, section: str | None) -> Checkpoint:
-    weights = find_weights(root, reader, section)
+def _checkpoint(
+    format: str, saved: Unpickled, reader: TensorReader, section: str | None
+) -> Checkpoint:
+    weights = find_weights(saved.value, reader, section)
     return Checkpoint(
         reader.path,
         format,
@@ -110,4 +111,5 @@ def _checkpoint(format: str, root: Any, reader: TensorReader, section: str | Non
         (reader.path,),
         other_sections=tuple(weights.other_sections),
         notes=tuple(weights.notes),
+        pickle_classes=tuple(sorted(printable(str(name)) for name in saved.globals)),
     )

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import chain
 from typing import Any
 
 from ...core.tensor_info import TensorInfo
@@ -21,6 +22,7 @@ _TRAINING_NAME = re.compile(
     r"|callbacks|hyper_parameters|hparams|args|cfg|config|history|metrics|loss(?:es)?)(?:$|_|\d)",
     re.IGNORECASE,
 )
+_OPTIMIZER_NAME = re.compile(r"(?:^|[_.])(?:optim(?:i[sz]ers?)?|opt)(?:$|[_.]|\d)", re.IGNORECASE)
 _FIGURE_NAME = re.compile(
     r"(?:^|_)(?:rng|random_states?|loss(?:es)?)(?:$|_state|_history)", re.IGNORECASE
 )
@@ -54,6 +56,13 @@ class Roles:
 
     def nbytes(self, value: Any) -> int:
         return sum(info.nbytes for info in self.infos(value))
+
+    def is_optimizer(self, name: str, value: Any) -> bool:
+        """Tell whether a section is an optimizer's state, or a list of several optimizers'."""
+        members = self.survey.members(value) or {}
+        inner = (self.survey.members(member) or {} for member in members.values())
+        has_keys = any(_OPTIMIZER_KEYS & level.keys() for level in chain([members], inner))
+        return has_keys or _OPTIMIZER_NAME.search(name) is not None
 
     def _role(self, key: str, value: Any, is_in_optimizer: bool) -> Role:
         if is_tensor(value):

@@ -181,7 +181,8 @@ class _Search:
         """Record the size of a section without reading any of it."""
         if infos := self.roles.infos(value):
             nbytes = sum(info.nbytes for info in infos)
-            self.weights.other_sections.append(Section(name, len(infos), nbytes))
+            is_optimizer = self.roles.is_optimizer(name, value)
+            self.weights.other_sections.append(Section(name, len(infos), nbytes, is_optimizer))
 
     def describe_others(self) -> str:
         sections = [

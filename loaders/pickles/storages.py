@@ -89,8 +89,8 @@ def _view(rest: list[Any]) -> tuple[int, int] | None:
     return None
 
 
-def read_legacy(data: Buffer, whole: Blob, start: int) -> tuple[Any, dict[Any, Blob]]:
-    """Return a legacy file's object and storages. `start` is where its magic number ends."""
+def read_legacy(data: Buffer, whole: Blob, start: int) -> tuple[Unpickled, dict[Any, Blob]]:
+    """Return a legacy file's pickle and storages. `start` is where its magic number ends."""
     version = unpickle(data, start)
     machine = unpickle(data, version.end)
     saved = unpickle(data, machine.end)
@@ -110,7 +110,7 @@ def read_legacy(data: Buffer, whole: Blob, start: int) -> tuple[Any, dict[Any, B
         if int.from_bytes(data[position : position + COUNT_BYTES], "little") != reference.count:
             raise MalformedError(f"the storage at byte {position:,} has the wrong size")
         position += COUNT_BYTES + size
-    return saved.value, storages
+    return saved, storages
 
 
 def _references(saved: Unpickled) -> dict[Any, StorageReference]:

@@ -99,7 +99,8 @@ class TensorReader:
                 # pickle.dump writes each storage as a little legacy file of its own.
                 whole = as_blob(data, self.pickle, self.path)
                 head = read_head(whole, EMBEDDED_HEAD_BYTES)
-                storage, storages = read_legacy(head, whole, unpickle(head).end)
+                saved, storages = read_legacy(head, whole, unpickle(head).end)
+                storage = saved.value
         if not isinstance(storage, PersistentId):
             raise MalformedError("it has no storage")
         reference = StorageReference.parse(storage)

@@ -30,11 +30,12 @@ Buffer = bytes | mmap.mmap
 
 @dataclass(frozen=True)
 class Unpickled:
-    """One pickle's value, the persistent ids in it, and the offset at which it ends."""
+    """One pickle's value, the persistent ids and names in it, and the offset at which it ends."""
 
     value: Any
     persistent_ids: list[PersistentId]
     end: int
+    globals: frozenset[Global]
 
 
 def unpickle(data: Buffer, start: int = 0, end: int | None = None) -> Unpickled:
@@ -58,6 +59,7 @@ class _Machine:
         self.marked: list[list[Any]] = []
         self.memo: dict[int, Any] = {}
         self.persistent_ids: list[PersistentId] = []
+        self.globals: set[Global] = set()
 
     def run(self) -> Unpickled:
         data, stop = self.data, pickle.STOP[0]
@@ -68,7 +70,8 @@ class _Machine:
                     raise self.overrun(position + 1)
                 self.position = position + 1
                 if data[position] == stop:
-                    return Unpickled(self.stack.pop(), self.persistent_ids, self.position)
+                    value, names = self.stack.pop(), frozenset(self.globals)
+                    return Unpickled(value, self.persistent_ids, self.position, names)
                 _INSTRUCTIONS[data[position]](self)
         except (LookupError, ValueError, TypeError) as error:
             raise MalformedError(f"its pickle makes no sense at byte {self.position:,}") from error
@@ -175,8 +178,13 @@ class _Machine:
 
     # What would run code
 
+    def named(self, module: str, name: str) -> Global:
+        value = Global(module, name)
+        self.globals.add(value)
+        return value
+
     def line_global(self) -> Global:
-        return Global(
+        return self.named(
             self.line().decode("utf-8", "replace"), self.line().decode("utf-8", "replace")
         )
 
@@ -184,7 +192,7 @@ class _Machine:
         module, name = self.pop_last(2)
         if not isinstance(module, str) or not isinstance(name, str):
             raise TypeError("a global's name is not a string")
-        self.push(Global(module, name))
+        self.push(self.named(module, name))
 
     def call(self, callee: Any, args: Any, keywords: Any = None) -> None:
         if type(args) is not tuple:
@@ -272,9 +280,9 @@ _MEANINGS: dict[bytes, Callable[[_Machine], object]] = {
     pickle.LONG_BINGET: lambda m: m.get(m.number(4)),
     pickle.GLOBAL: lambda m: m.push(m.line_global()),
     pickle.STACK_GLOBAL: _Machine.stack_global,
-    pickle.EXT1: lambda m: m.push(Global("copyreg", f"extension_{m.number(1)}")),
-    pickle.EXT2: lambda m: m.push(Global("copyreg", f"extension_{m.number(2)}")),
-    pickle.EXT4: lambda m: m.push(Global("copyreg", f"extension_{m.number(4)}")),
+    pickle.EXT1: lambda m: m.push(m.named("copyreg", f"extension_{m.number(1)}")),
+    pickle.EXT2: lambda m: m.push(m.named("copyreg", f"extension_{m.number(2)}")),
+    pickle.EXT4: lambda m: m.push(m.named("copyreg", f"extension_{m.number(4)}")),
     pickle.REDUCE: lambda m: m.call(*m.pop_last(2)),
     pickle.NEWOBJ: lambda m: m.call(*m.pop_last(2)),
     pickle.NEWOBJ_EX: lambda m: m.call(*m.pop_last(3)),
