@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -61,7 +60,7 @@ class Inspect(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, no_cache: bool | None = False, **_: object) -> float:
-        return math.nan if no_cache else 0
+        return _always_changed() if no_cache else 0
 
     @classmethod
     def execute(
@@ -129,7 +128,7 @@ class Fit(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, vram: str | None = "", ram: str | None = "", **_: object) -> float:
-        return 0 if vram and ram else math.nan  # what is free changes
+        return 0 if vram and ram else _always_changed()  # what is free changes
 
     @classmethod
     def execute(
@@ -181,7 +180,7 @@ class MemoryReport(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, **_: object) -> float:
-        return math.nan
+        return _always_changed()
 
     @classmethod
     def execute(cls, value: Any = None) -> io.NodeOutput:
@@ -193,6 +192,11 @@ class MemoryReport(io.ComfyNode):
 
 class _Report(Protocol):
     def to_json(self) -> dict[str, Any]: ...
+
+
+def _always_changed() -> float:
+    """A new NaN each time: ComfyUI's cache takes the same object, even math.nan, for equal."""
+    return float("nan")
 
 
 def _report_outputs() -> list[io.Output]:
