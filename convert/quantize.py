@@ -21,12 +21,11 @@ from ..loaders.checkpoint import Checkpoint
 from ..loaders.dialects.settings import SECTION
 from ..loaders.lazy import Derived, LazyTensor
 from ..loaders.llama_cpp import with_transformers_names
-from ..loaders.targets.formats import FORMATS, Output
+from ..loaders.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
 from ..loaders.targets.layer_choice import Choice, choose_layers
 from .dequantize import dequantize
 
 WORST_SHOWN = 10
-MAX_GROUP_SIZE = 4_096
 
 
 @dataclass(frozen=True)

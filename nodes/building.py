@@ -12,7 +12,6 @@ import folder_paths
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from ..convert.dequantize import dequantize
 from ..core.errors import SchemeError, WeightsMismatchError
 from ..core.progress import Progress, no_progress, nth_of
 from ..core.text import counted, examples
@@ -26,6 +25,8 @@ NATIVE_DIALECTS = {"comfy", "plain fp8"}
 
 def loadable(checkpoint: Checkpoint) -> Checkpoint:
     """Leave ComfyUI's own quantized formats to ComfyUI, and dequantize any other."""
+    from ..convert.dequantize import dequantize
+
     if not detect(checkpoint).dialects <= NATIVE_DIALECTS:
         return dequantize(checkpoint)[0]
     known = getattr(getattr(comfy, "quant_ops", None), "QUANT_ALGOS", ())

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from comfy_api.latest import io
 
-from ..convert.folder_writer import save_folder
-from ..convert.safetensors_writer import save_checkpoint
 from ..core.errors import WeightsmithError
 from ..core.text import counted, format_bytes, quoted
-from ..loaders.adapt import adapt_keys
-from ..loaders.layouts import transformers_layout
 from ..loaders.llama_cpp import with_transformers_names
 from ..loaders.opening import open_checkpoint
-from ..matting.sdmatte.loading import empty_sdmatte, find_config, is_sdmatte
 from .feedback import history, node_progress
 from .folders import (
     checkpoint_roots,
@@ -105,6 +100,10 @@ class AdaptKeys(io.ComfyNode):
     def execute(
         cls, checkpoint: CheckpointLink, reference: CheckpointLink | None = None
     ) -> io.NodeOutput:
+        from ..loaders.adapt import adapt_keys
+        from ..loaders.layouts import transformers_layout
+        from ..matting.sdmatte.loading import empty_sdmatte, find_config, is_sdmatte
+
         source = checkpoint.value
         if reference is not None:
             adapted, report = adapt_keys(source, reference.value)
@@ -146,6 +145,9 @@ class SaveCheckpoint(io.ComfyNode):
     def execute(
         cls, checkpoint: CheckpointLink, filename_prefix: str, as_folder: bool = False
     ) -> io.NodeOutput:
+        from ..convert.folder_writer import save_folder
+        from ..convert.safetensors_writer import save_checkpoint
+
         path = numbered_output(filename_prefix, "" if as_folder else ".safetensors")
         if as_folder:
             report = save_folder(

@@ -9,10 +9,9 @@ from typing import Any, Protocol
 import comfy.model_management as management
 from comfy_api.latest import io
 
-from ..analysis.fit import fit_model
 from ..analysis.fit_budget import KV_DTYPES
 from ..analysis.hardware import MAX_GPUS
-from ..analysis.inspection import DEFAULT_CONTEXT, inspect_model
+from ..analysis.report import DEFAULT_CONTEXT
 from ..core.errors import WeightsmithError
 from .feedback import history
 from .links import CheckpointLink, CheckpointType
@@ -66,6 +65,8 @@ class Inspect(io.ComfyNode):
     def execute(
         cls, checkpoint: CheckpointLink, context: int = DEFAULT_CONTEXT, no_cache: bool = False
     ) -> io.NodeOutput:
+        from ..analysis.inspection import inspect_model
+
         report = inspect_model(checkpoint.value, context=context, cache=not no_cache)
         kv_bytes = report.kv.nbytes(context) if report.kv else None
         numbers = report.total_params, report.active_params, report.total_bytes, kv_bytes
@@ -140,6 +141,8 @@ class Fit(io.ComfyNode):
         context: int = 0,
         kv_dtype: str = "float16",
     ) -> io.NodeOutput:
+        from ..analysis.fit import fit_model
+
         report = fit_model(
             checkpoint.value,
             vram=vram.strip() or _reclaimable_vram(gpus),

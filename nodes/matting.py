@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import comfy.model_management as memory
 import folder_paths
@@ -17,12 +17,12 @@ from ..core.errors import WeightsmithError
 from ..core.progress import nth_of
 from ..core.text import counted, quoted
 from ..matting import options
-from ..matting.pipeline import matte
-from ..matting.sdmatte.loading import load_sdmatte
-from ..matting.sdmatte.model import SDMatte
 from .feedback import history, node_progress
 from .folders import find_weights, fingerprint, list_weights, matting_roots
 from .prompt_inputs import frames
+
+if TYPE_CHECKING:
+    from ..matting.sdmatte.model import SDMatte
 
 CATEGORY = "weightsmith/matting"
 CLIP_VOCABULARY = Path(memory.__file__).with_name("sd1_tokenizer")
@@ -88,6 +88,8 @@ class LoadMattingModel(io.ComfyNode):
 
     @classmethod
     def execute(cls, file: str, precision: str = "auto", variant: str = "auto") -> io.NodeOutput:
+        from ..matting.sdmatte.loading import load_sdmatte
+
         path = find_weights(matting_roots(), file)
         if path is None:
             raise WeightsmithError(_absent(file))
@@ -200,6 +202,8 @@ class Matte(io.ComfyNode):
         points_seed: int = 0,
         **settings: Any,
     ) -> io.NodeOutput:
+        from ..matting.pipeline import matte
+
         batch, progress = frames(image, mask, trimap, box, points), node_progress()
         sdmatte = model.load(size) if model else None
         if model is None:

@@ -6,12 +6,10 @@ import comfy.model_management as memory
 import torch
 from comfy_api.latest import io
 
-from ..convert.dequantize import dequantize
-from ..convert.quantize import MAX_GROUP_SIZE, quantize
 from ..core.errors import WeightsmithError
 from ..core.text import quoted
 from ..kernels.pieces import DEFAULT_MEMORY_BYTES
-from ..loaders.targets.formats import FORMATS
+from ..loaders.targets.formats import FORMATS, MAX_GROUP_SIZE
 from ..loaders.targets.plain import OUTPUT_DTYPES
 from .feedback import history, node_progress
 from .folders import checkpoint_roots, find_weights, fingerprint
@@ -65,6 +63,8 @@ class Dequantize(io.ComfyNode):
         device: str = "auto",
         max_memory_mib: int = DEFAULT_MEMORY_BYTES // MIB,
     ) -> io.NodeOutput:
+        from ..convert.dequantize import dequantize
+
         config_path = find_weights(checkpoint_roots(), config.strip())
         if config.strip() and config_path is None:
             raise WeightsmithError(f"{quoted(config)} is not in ComfyUI's model or input folders.")
@@ -124,6 +124,8 @@ class Quantize(io.ComfyNode):
         device: str = "auto",
         max_memory_mib: int = DEFAULT_MEMORY_BYTES // MIB,
     ) -> io.NodeOutput:
+        from ..convert.quantize import quantize
+
         quantized, quantizer = quantize(
             checkpoint.value,
             format,

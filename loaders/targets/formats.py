@@ -15,6 +15,7 @@ from ...core.tensor_info import TensorInfo
 from ..dialects.comfy import MARKER
 from ..dialects.layer import ceil_div
 
+MAX_GROUP_SIZE = 4_096  # short blocks are padded to it while they are rounded
 E4M3, FLOAT32 = DTYPES["float8_e4m3fn"], DTYPES["float32"]
 UINT8, INT32, INT64 = DTYPES["uint8"], DTYPES["int32"], DTYPES["int64"]
 
