@@ -141,6 +141,7 @@ def _stacked_weights(members: Sequence[Entry]) -> tuple[str, ...]:
         and shape[0] in sizes
         and _FEED_FORWARD.search(entry.name)
         and not ROUTER.search(entry.name)
+        and "conv" not in entry.name
     }
     return tuple(ranks) if max(ranks.values(), default=0) > 2 else ()
 

@@ -125,11 +125,14 @@ def _with_unnamed_experts(members: Sequence[Entry]) -> Iterator[Entry]:
     sizes = router_sizes(members)
     places = [_layer_of(entry.inner_name) if sizes and entry.layer else None for entry in members]
     numbers = defaultdict(set)
-    for place in filter(None, places):
-        numbers[place.stack].add(place.index)
-    lists = {stack for stack, own in numbers.items() if len(own) == max(own) + 1 in sizes}
-    for entry, place in zip(members, places, strict=True):
-        if place and place.stack in lists and not ROUTER.search(entry.name):
+    for member in filter(None, places):
+        numbers[member.stack].add(member.index)
+    lists = {stack for stack, own in numbers.items() if len(own) in sizes and max(own) < len(own)}
+    placed = list(zip(members, places, strict=True))
+    # A list with a router inside is one of sublayers.
+    lists -= {place.stack for entry, place in placed if place and ROUTER.search(entry.name)}
+    for entry, place in placed:
+        if place and place.stack in lists:
             yield replace(entry, owner=f"{entry.layer}.{place.stack}.", experts=(place.index,))
         else:
             yield entry

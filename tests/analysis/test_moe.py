@@ -86,6 +86,17 @@ def test_experts_are_found_by_their_form_without_a_config(tmp_path, experts):
     assert (moe.experts_per_layer, moe.routed_params, moe.experts_per_token) == (3, 96, None)
 
 
+def test_sublayers_and_convolutions_are_not_experts(tmp_path):
+    tensors = {
+        "block.0.layer.0.attention.q.weight": (8, 8),
+        "block.0.layer.1.mlp.router.weight": (2, 8),
+        "block.0.layer.1.mlp.experts.w": (2, 4, 8),
+        "block.1.mlp.gate.weight": (16, 8),
+        "block.1.mlp.conv.weight": (16, 1, 3),
+    }
+    assert inspect_model(write_model(tmp_path, tensors)).moe.routed_params == 64
+
+
 def test_pruned_layers_and_mixed_precision_are_summed_not_extrapolated(tmp_path):
     tensors = {f"layers.0.experts.{n}.w": ("float32", (4, 8)) for n in range(4)}
     tensors |= {f"layers.1.experts.{n}.w": (4, 8) for n in range(2)}

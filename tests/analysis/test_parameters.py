@@ -1,8 +1,12 @@
+import math
+
 import pytest
+from safetensors import safe_open
 
 from weightsmith.analysis.inspection import inspect_model
 from weightsmith.loaders.stored import StoredTensor
 from weightsmith.tests.analysis.models import write_model
+from weightsmith.tests.support import shared
 
 ROWS, COLUMNS = 16, 128
 
@@ -41,6 +45,17 @@ UNCOUNTABLE = {
     "new method": ({"indices": ("int32", (ROWS, 4))}, {"quant_method": "new"}),
     "no config": ({"qweight": ("int32", (16, ROWS)), "scales": (4, ROWS)}, {}),
 }
+
+
+def test_every_writer_counts_as_its_decoded_weights_do():
+    found, expected = {}, {}
+    for plain in shared("quant/golden").glob("*/expected.safetensors"):
+        case = plain.parent
+        with safe_open(plain, "numpy") as file:
+            shapes = [file.get_slice(name).get_shape() for name in file.keys()]  # noqa: SIM118
+        expected[case.name] = sum(map(math.prod, shapes))
+        found[case.name] = inspect_model(next(case.glob("*.gguf"), case)).total_params
+    assert found == expected != {}
 
 
 def inspect_layer(folder, parts, settings):

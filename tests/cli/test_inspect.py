@@ -6,6 +6,7 @@ import pytest
 
 from weightsmith.cli.main import main
 from weightsmith.tests.analysis.models import published, sparse_model
+from weightsmith.tests.hub_server import serve_hub
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +31,14 @@ def test_options_for_the_context_and_the_cache(model, capsys):
     assert not inspect(model, "--no-cache")["cached"]
     assert not inspect(model, "--clear-cache")["cached"]
     assert inspect("--clear-cache") == {"removed_reports": 1}
+
+
+def test_a_model_on_the_hub(model, capsys):
+    with serve_hub(model):
+        assert main(["inspect", "hf://owner/name", "--json"]) == 0
+    found, expected = json.loads(capsys.readouterr().out), published("gpt-oss-20b-mxfp4")
+    assert {key: found[key] for key in expected} == expected
+    assert found["path"] == "hf://owner/name"
 
 
 def test_prints_text_without_importing_torch(model, tmp_path):
