@@ -125,7 +125,7 @@ def _look_up_nibbles(tile: Operands, x: Tensor) -> None:
     starts = PACKED_NIBBLES.get(tile.scheme.packing)
     data = tile.codes[:, : tile.columns // 2] if starts else _unpack(tile).byte()
     table = _word_table(tuple(tile.values.view(torch.int32).tolist()), starts or UNPACKED_NIBBLES)
-    words = torch.from_numpy(data.contiguous().numpy().view(np.uint16).astype(np.int64))
+    words = data.contiguous().view(torch.uint16).long()
     torch.gather(table.expand(len(x), -1), 1, words, out=x.view(table.dtype))
 
 
