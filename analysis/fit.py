@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..core.errors import SchemeError, WeightsmithError
 from ..core.sizes import parse_size
 from ..core.text import format_memory
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.opening import open_checkpoint
 from . import fit_options
 from .fit_budget import KV_DTYPES, USABLE_PERCENT, Budget
 from .fit_options import Option
 from .fit_text import describe
 from .hardware import describe_hardware
-from .inspection import DEFAULT_CONTEXT, inspect_model
+from .inspection import DEFAULT_CONTEXT, inspect_model, open_whole
 
+MIN_MEMORY_BYTES = 4_096  # less is a number of gigabytes without its G
 # Telling these schemes apart reads a small tensor of every layer: too many requests for a hub.
 _READ_PER_LAYER = (".weight_shape", ".qzeros", ".comfy_quant", ".absmax", ".weight_format")
 
@@ -103,7 +104,7 @@ def fit_model(
     """
     if kv_dtype not in KV_DTYPES:
         raise WeightsmithError(f"The KV dtype {kv_dtype!r} is unknown. Use {', '.join(KV_DTYPES)}.")
-    vram, ram = (parse_size(size) if isinstance(size, str) else size for size in (vram, ram))
+    vram, ram = (_memory(size) for size in (vram, ram))
     hardware = describe_hardware(vram, gpus, ram)
     model = inspect_model(
         source, context=DEFAULT_CONTEXT if context is None else context, cache=cache
@@ -130,10 +131,17 @@ def fit_model(
     )
 
 
+def _memory(size: int | str | None) -> int | None:
+    nbytes = parse_size(size) if isinstance(size, str) else size
+    if nbytes and 0 < nbytes < MIN_MEMORY_BYTES:
+        raise WeightsmithError(f"A memory of {nbytes:,} bytes lacks its unit. Write it like 24G.")
+    return nbytes
+
+
 def _quantized_sizes(
     source: str | os.PathLike[str] | Checkpoint, notes: list[str]
 ) -> dict[str, int]:
-    checkpoint = source if isinstance(source, Checkpoint) else open_checkpoint(source)
+    checkpoint = source if isinstance(source, Checkpoint) else open_whole(Path(source), None)
     if not checkpoint.files and any(name.endswith(_READ_PER_LAYER) for name in checkpoint):
         notes.append("Its size in other formats can be worked out once it is downloaded.")
         return {}

@@ -115,7 +115,7 @@ def smaller_formats(budget: Budget, sizes: Mapping[str, int]) -> Iterator[Option
 
 
 def quantized_sizes(checkpoint: Checkpoint) -> dict[str, int]:
-    """Return the bytes of tensors that `quantize` would write, for each format that it can."""
+    """Return the bytes of tensors that `quantize` would write, in each format that suits."""
 
     def unread() -> NoReturn:
         raise SchemeError(checkpoint.path, "its size in another format depends on its values.")
@@ -125,6 +125,8 @@ def quantized_sizes(checkpoint: Checkpoint) -> dict[str, int]:
     plain = plain_view(checkpoint, found, dtype, lambda _, info: Derived(info, unread))
     plain, sizes = with_transformers_names(plain), {}
     for name, format in FORMATS.items():
+        if bool(format.method) != ("model_type" in plain.config):  # its reader would not load it
+            continue
         with suppress(SchemeError):  # it would find nothing to quantize
             choice = choose_layers(plain, format, None, (), ())
             outputs = (format.outputs(n, plain.info(n), choice.scheme) for n in choice.quantized)

@@ -57,7 +57,7 @@ def inspect_model(
     report = load_report(fingerprint) if fingerprint else None
     is_cached = report is not None
     if report is None:
-        checkpoint = _open_whole(model, section) if isinstance(model, Path) else model
+        checkpoint = open_whole(model, section) if isinstance(model, Path) else model
         report = take_census(checkpoint)
         if fingerprint and fingerprint.files.issuperset(checkpoint.files):
             store_report(fingerprint, report)
@@ -65,7 +65,7 @@ def inspect_model(
     return replace(report, path=_shown(path), context=context, cached=is_cached)
 
 
-def _open_whole(path: Path, section: str | None) -> Checkpoint:
+def open_whole(path: Path, section: str | None) -> Checkpoint:
     """Take one shard to mean the model that it is a part of, which is never reported smaller."""
     checkpoint = open_checkpoint(path, section=section)
     shard = NUMBERED.search(path.name)

@@ -120,7 +120,7 @@ class _Decoded(LazyTensor):
             return {"codes": torch.frombuffer(blocks, dtype=torch.uint8)}
         parts = {role: self.source[name] for role, name in stored.items()}
         if "group_index" in parts:
-            columns = self.weight.shape[-1]
+            columns = self.weight.shape[-2 if scheme.transposed else -1]
             groups = ceil_div(columns, scheme.group[1] or columns)
             low, high = parts["group_index"].aminmax()
             if low == high == -1:  # compressed-tensors' mark for an order that was never set

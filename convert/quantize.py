@@ -94,9 +94,10 @@ def quantize(
     plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
     plain = with_transformers_names(plain)
     choice = choose_layers(plain, writer, group_size, ignore, include)
-    quantizer = Quantizer(
-        plain, format, choice, Workspace.within(resolve_device(device), max_memory)
-    )
+    device = resolve_device(device)
+    if device.type == "mps":  # which has no FP8
+        device = torch.device("cpu")
+    quantizer = Quantizer(plain, format, choice, Workspace.within(device, max_memory))
     return quantizer.view, quantizer
 
 
@@ -144,7 +145,7 @@ class Quantizer:
                 tensors[output.name] = Derived(output.info, partial(self._read, name, output))
             if name not in self._outputs:
                 tensors[name] = source.tensors[name]
-        section = FORMATS[self._format].config(scheme, self._choice.kept_modules)
+        section = FORMATS[self._format].config(scheme, self._choice.ignore_patterns)
         config = source.config if section is None else {**source.config, SECTION: section}
         return replace(
             source, tensors=tensors, config=config, recipe=(*source.recipe, repr(scheme))

@@ -32,11 +32,11 @@ class Ranks:
             if self.index == 0 or not first_only:
                 step()
         except WeightsmithError as error:
-            problem = str(error)
-        problems: list[str | None] = [None] * self.count
+            problem = error
+        problems: list[WeightsmithError | None] = [None] * self.count
         torch.distributed.all_gather_object(problems, problem)
         if first := next(filter(None, problems), None):
-            raise WeightsmithError(first)
+            raise first
 
 
 ALONE = Ranks()

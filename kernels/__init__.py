@@ -1,1 +1,20 @@
 """Tensors to tensors. Nothing here knows a file."""
+
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+
+
+def _give_way() -> None:
+    """Stand aside for Hugging Face's `kernels`, which transformers imports if it is installed."""
+    root = Path(__file__).resolve().parents[1]
+    elsewhere = [entry for entry in sys.path if Path(entry).resolve() != root]
+    spec = importlib.machinery.PathFinder.find_spec(__name__, elsewhere)
+    if spec is not None and spec.loader is not None:
+        sys.modules[__name__] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "kernels":  # Python was started in the repository's root, and found this first
+    _give_way()

@@ -43,7 +43,9 @@ def reading(path: Path) -> Iterator[None]:
     except RefusedError as error:
         raise CheckpointError(path, str(error)) from error
     except FileNotFoundError as error:
-        raise CheckpointError(path, "there is no such file or folder. Check the path.") from error
+        is_on_hub = path.parts[:1] == ("hf:",)
+        advice = "Only inspect and fit take hf://; download it." if is_on_hub else "Check the path."
+        raise CheckpointError(path, f"there is no such file or folder. {advice}") from error
     except OSError as error:
         raise CheckpointError(
             path, f"cannot read this ({error.strerror or error}). Check the path and permissions."

@@ -60,3 +60,9 @@ def test_the_command_starts_without_torch(tmp_path):
         "import sys, weightsmith.cli.main as m; m.build_parser(); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
+def test_transformers_imports_when_python_starts_in_the_root():
+    subprocess.run(
+        [sys.executable, "-c", "from transformers import CLIPTextModel"], check=True, cwd=ROOT
+    )

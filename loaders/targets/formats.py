@@ -30,6 +30,8 @@ class Output:
 
 
 class Format(ABC):
+    method = ""
+    """The `quant_method` by which transformers knows it, if it does."""
     group_sizes: tuple[int, ...] = ()
     """The sizes to choose from, largest first. With none, the format has no groups."""
     needs_whole_groups = False
@@ -41,7 +43,7 @@ class Format(ABC):
     @abstractmethod
     def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]: ...
 
-    def config(self, scheme: Scheme, kept_modules: Sequence[str]) -> dict[str, Any] | None:
+    def config(self, scheme: Scheme, ignore: Sequence[str]) -> dict[str, Any] | None:
         """Return the `quantization_config`, if the format has one."""
         return None
 
@@ -64,7 +66,8 @@ class ComfyFP8(Format):
 class BlockFP8(Format):
     """Fine-grained FP8, as DeepSeek-V3 has it: a float32 scale per square block."""
 
-    group_sizes = (128, 64, 32)
+    method = "fp8"
+    group_sizes = (128, 64, 32, 16)
     takes_fused_experts = True
 
     def scheme(self, group_size: int) -> Scheme:
@@ -76,13 +79,14 @@ class BlockFP8(Format):
             Output(f"{name}_scale_inv", _scales(info, scheme, FLOAT32), "scales"),
         ]
 
-    def config(self, scheme: Scheme, kept_modules: Sequence[str]) -> dict[str, Any]:
+    def config(self, scheme: Scheme, ignore: Sequence[str]) -> dict[str, Any]:
         return {
-            "quant_method": "fp8",
+            "quant_method": self.method,
             "fmt": "e4m3",
             "activation_scheme": "dynamic",
             "weight_block_size": list(scheme.group),
-            "modules_to_not_convert": list(kept_modules),
+            # Exact names for vLLM; transformers takes every entry for a pattern as well.
+            "modules_to_not_convert": [pattern.removeprefix("re:") for pattern in ignore],
         }
 
 
@@ -92,6 +96,7 @@ class PackedIntegers(Format):
 
     bits: int
     group_sizes: tuple[int, ...]
+    method = "compressed-tensors"
     needs_whole_groups = True
 
     def scheme(self, group_size: int) -> Scheme:
@@ -106,7 +111,7 @@ class PackedIntegers(Format):
             Output(f"{name}_shape", TensorInfo(INT64, (2,)), struct.pack("<2q", rows, columns)),
         ]
 
-    def config(self, scheme: Scheme, kept_modules: Sequence[str]) -> dict[str, Any]:
+    def config(self, scheme: Scheme, ignore: Sequence[str]) -> dict[str, Any]:
         weights = {
             "type": "int",
             "num_bits": self.bits,
@@ -117,11 +122,11 @@ class PackedIntegers(Format):
         }
         group = {"targets": ["Linear"], "format": "pack-quantized", "weights": weights}
         return {
-            "quant_method": "compressed-tensors",
+            "quant_method": self.method,
             "format": "pack-quantized",
             "quantization_status": "compressed",
             "config_groups": {"group_0": group},
-            "ignore": list(kept_modules),
+            "ignore": list(ignore),
         }
 
 
@@ -129,7 +134,7 @@ FORMATS: dict[str, Format] = {
     "comfy-fp8": ComfyFP8(),
     "block-fp8": BlockFP8(),
     "ct-int8": PackedIntegers(8, (WHOLE,)),
-    "ct-int4": PackedIntegers(4, (128, 64, 32)),
+    "ct-int4": PackedIntegers(4, (128, 64, 32, 16)),
 }
 
 

@@ -13,8 +13,10 @@ from ...core.text import examples, quoted
 from ..checkpoint import Checkpoint
 from ..dialects.settings import select
 from .formats import Format
+from .readers import NUMBERED_EXPERT, TOWER, ignore_patterns, loading_warnings
 
 PLAIN_FLOATS = ("float32", "bfloat16", "float16")
+NEGLIGIBLE_SHARE = 0.02  # of the weights, which is not worth smaller groups for all the rest
 DIFFUSION_MODEL = "model.diffusion_model."
 
 _FUSED_EXPERTS = ("experts.gate_up_proj", "experts.down_proj")
@@ -27,6 +29,7 @@ _SENSITIVE = {
     "router": re.compile(r"(^|\.)(gate|shared_expert_gate|gate\.wg|ffn_gate_inp)$|router"),
     "norm": re.compile(r"norm[^.]*$", re.IGNORECASE),
 }
+_NOT_LINEAR = ("embedding", "router", "norm", "fused experts")
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,8 @@ class Choice:
     notes: tuple[str, ...]
 
     @property
-    def kept_modules(self) -> list[str]:
-        """The modules that a reader must leave alone. A tied head has no tensor, but is one."""
-        heads = [] if "lm_head.weight" in self.quantized else ["lm_head"]
-        return list(dict.fromkeys([*map(_module_of, self.kept), *heads]))
+    def ignore_patterns(self) -> list[str]:
+        return ignore_patterns([*map(_module_of, self.kept)], {*map(_module_of, self.quantized)})
 
 
 def choose_layers(
@@ -63,13 +64,14 @@ def choose_layers(
             f"no layer is named by {examples(unused + more)}. Give a name such as "
             f"{quoted(_module_of(next(reversed(matrices), 'lm_head.weight')))}, or re:PATTERN.",
         )
-    kept = {n: why for n, why in _sensitive(checkpoint, matrices).items() if n not in included}
+    sensitive = _sensitive(checkpoint, matrices)
+    kept = {name: why for name, why in sensitive.items() if name not in included}
     kept |= {name: "ignored" for name in matrices if name in ignored}
     if not format.takes_fused_experts:
         kept |= {name: "fused experts" for name in matrices if name.endswith(_FUSED_EXPERTS)}
 
     chosen = {name: info for name, info in matrices.items() if name not in kept}
-    scheme = format.scheme(group_size or _best_group_size(format, chosen.values()))
+    scheme = format.scheme(group_size or _best_group_size(format, chosen))
     ragged = [name for name, info in chosen.items() if not _divides(scheme, info.shape)]
     notes = []
     if format.needs_whole_groups:
@@ -85,17 +87,26 @@ def choose_layers(
             checkpoint.path,
             f"there is nothing to quantize ({reasons}). Try --include or --group-size.",
         )
+    risky = [name for name in quantized if sensitive.get(name) in _NOT_LINEAR]
+    if risky and format.method:
+        notes.append(f"transformers may load only linear layers quantized, not {examples(risky)}.")
+    notes += loading_warnings(checkpoint.config, format.method, quantized, kept)
     return Choice(scheme, quantized, kept, tuple(notes))
 
 
-def _sensitive(checkpoint: Checkpoint, matrices: Iterable[str]) -> dict[str, str]:
+def _sensitive(checkpoint: Checkpoint, matrices: Collection[str]) -> dict[str, str]:
     """Say, for each matrix that stays in full precision by default, what it is."""
     is_all_in_one = any(name.startswith(DIFFUSION_MODEL) for name in checkpoint)
     is_gpt2 = checkpoint.config.get("model_type") in ("gpt2", "openai-gpt")
+    has_towers = not all(map(TOWER.search, matrices))  # and is not itself one
     reasons = {}
     for name in matrices:
         if kinds := [k for k, pattern in _SENSITIVE.items() if pattern.search(_module_of(name))]:
             reasons[name] = kinds[0]
+        elif name.endswith(_FUSED_EXPERTS):  # whose axes lie one way or the other, by model
+            reasons[name] = "fused experts"
+        elif has_towers and TOWER.search(name):
+            reasons[name] = "vision or audio tower"
         elif is_all_in_one and not name.startswith(DIFFUSION_MODEL):
             reasons[name] = "outside the diffusion model"
         elif is_gpt2:
@@ -107,13 +118,18 @@ def _module_of(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _best_group_size(format: Format, weights: Collection[TensorInfo]) -> int:
-    """Return the largest of the format's sizes that divides as much of the model as any does."""
+def _best_group_size(format: Format, weights: Mapping[str, TensorInfo]) -> int:
+    """Return the largest of the format's sizes that fits every expert and nearly all the rest."""
+    negligible = NEGLIGIBLE_SHARE * sum(info.numel for info in weights.values())
 
-    def covered(size: int) -> int:
-        return sum(info.numel for info in weights if _divides(format.scheme(size), info.shape))
+    def loss(size: int) -> tuple[bool, float]:
+        scheme = format.scheme(size)
+        misfits = [name for name, info in weights.items() if not _divides(scheme, info.shape)]
+        values = sum(weights[name].numel for name in misfits)
+        is_small = format.needs_whole_groups and values <= negligible
+        return any(map(NUMBERED_EXPERT.match, misfits)), 0 if is_small else values
 
-    return max(format.group_sizes, key=covered, default=0)
+    return min(format.group_sizes, key=loss, default=0)
 
 
 def _divides(scheme: Scheme, shape: Shape) -> bool:

@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from ...core.dtypes import DTYPES
 from ...core.errors import WeightsmithError
@@ -66,7 +67,7 @@ def _described_as_plain(checkpoint: Checkpoint, found: Quantization, dtype: str)
     metadata = {key: value for key, value in checkpoint.metadata.items() if key not in stale}
     config = without_section(checkpoint.config)
     if found.weights:
-        config |= {key: dtype for key in DTYPE_KEYS if key in config}
+        config = _with_dtype(config, dtype)
     if found.left_quantized:
         kept = checkpoint.renamed({name: name for name in found.plain})
         layers = comfy.header_layers(checkpoint).items()
@@ -76,3 +77,12 @@ def _described_as_plain(checkpoint: Checkpoint, found: Quantization, dtype: str)
             config[SECTION] = found.settings.ignoring(weight.module for weight in found.weights)
     side_files = tuple(file for file in checkpoint.side_files if file.name not in STALE_SIDE_FILES)
     return replace(checkpoint, config=config, metadata=metadata, side_files=side_files)
+
+
+def _with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
+    parts = {
+        k: _with_dtype(v, dtype)
+        for k, v in config.items()
+        if k.endswith("_config") and isinstance(v, dict)
+    }
+    return config | parts | {key: dtype for key in DTYPE_KEYS if config.get(key)}

@@ -116,11 +116,13 @@ def small_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("golden", "count"), [(None, 4), ("fp8_block", 1), ("ct_int8_group_sym", 1)]
+    ("golden", "count"), [(None, 3), ("fp8_block", 1), ("ct_int8_group_sym", 1)]
 )
 def test_predicted_sizes_are_what_quantize_writes(small_model, tmp_path, golden, count):
     source = shared(f"quant/golden/{golden}") if golden else small_model
-    formats = [option for option in fit(source, vram=1)[0]["options"] if option["kind"] == "format"]
+    formats = [
+        option for option in fit(source, vram="4K")[0]["options"] if option["kind"] == "format"
+    ]
     assert len(formats) >= count
     for option in formats:
         out = tmp_path / f"{option['format']}.safetensors"
@@ -139,7 +141,12 @@ def test_the_defaults_are_this_machines(small_model, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"vram": "lots"}, "not a size"), ({"gpus": -1}, "-1 GPUs"), ({"context": 0}, "0 tokens")],
+    [
+        ({"vram": "lots"}, "not a size"),
+        ({"vram": "24"}, "lacks its unit"),
+        ({"gpus": -1}, "-1 GPUs"),
+        ({"context": 0}, "0 tokens"),
+    ],
 )
 def test_refuses(small_model, options, cause):
     with pytest.raises(WeightsmithError, match=cause):

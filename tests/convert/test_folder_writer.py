@@ -65,11 +65,53 @@ def test_replaces_only_a_model_and_only_on_request(model, tmp_path):
         save_folder(model, "out")
     save_folder(model, "out", overwrite=True)
     assert len(list(tmp_path.glob("out/*.safetensors"))) == 1
-    (tmp_path / "letters").mkdir()
-    (tmp_path / "letters/dear.txt").touch()
-    for folder, cause in (("model", "also an input"), (".", "also an input"), ("letters", "never")):
+    for file in ("letters/dear.txt", "loras/ink.safetensors", "out/thesis.docx"):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).touch()
+    for folder, cause in (
+        ("model", "also an input"),
+        (".", "also an input"),
+        ("a.gguf", "only safetensors"),
+        *((name, "never") for name in ("letters", "loras", "out")),
+    ):
         with pytest.raises(OutputError, match=cause):
             save_folder(model, folder, overwrite=True)
+
+
+def test_the_working_directory_is_not_replaced(model, tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    with pytest.raises(OutputError, match="working directory"):
+        save_folder(model, ".")
+
+
+def test_a_folder_that_appears_meanwhile_is_spared_and_no_work_is_lost(model, tmp_path):
+    with pytest.raises(OutputError, match=r"never replaced.*carries on"):
+        save_folder(
+            model, "out", progress=lambda done: (tmp_path / "out/a/b").mkdir(0o777, True, True)
+        )
+    shutil.rmtree("out")
+    assert "1 finished shard" in save_folder(model, "out", progress=pytest.fail).notes[0]
+
+
+def test_two_jobs_never_mix_their_shards(model, tmp_path):
+    other = quantize(model, "ct-int8")[0]
+
+    def start_other(done):
+        if not (tmp_path / "out").exists() and any(tmp_path.glob(".out.*/*.safetensors")):
+            save_folder(other, "out")
+
+    with pytest.raises(OutputError):
+        save_folder(model, "out", shard_bytes=1, overwrite=True, progress=start_other)
+    assert_same(open_checkpoint("out"), other)
+
+
+def test_subfolders_are_copied_or_named(model, tmp_path):
+    for file in ("1_Pooling/config.json", "onnx/model.onnx"):
+        (tmp_path / "model" / file).parent.mkdir()
+        (tmp_path / "model" / file).touch()
+    assert save_folder(model, "out").notes == ("Subfolders that were not copied: onnx.",)
+    assert (tmp_path / "out/1_Pooling/config.json").exists()
 
 
 def test_free_disk_is_checked_for_the_whole_model_first(model, tmp_path, monkeypatch):

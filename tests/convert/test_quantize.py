@@ -5,7 +5,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from weightsmith import WeightsmithError, dequantize, open_checkpoint, quantize
+from weightsmith import WeightsmithError, dequantize, open_checkpoint, quantize, save_folder
 from weightsmith.cli.main import main
 from weightsmith.loaders.targets.formats import FORMATS
 from weightsmith.tests.support import shared, unavailable
@@ -68,7 +68,9 @@ def test_ignore_include_and_layers_that_groups_do_not_fit(source):
 def test_fused_experts(tmp_path):
     experts = torch.randn(3, 130, 136) * torch.tensor([1, 10, 100])[:, None, None]
     save_file({"mlp.experts.down_proj": experts}, tmp_path / "m")
-    quantized, quantizer = quantize(open_checkpoint(tmp_path / "m"), "block-fp8")
+    quantized, quantizer = quantize(
+        open_checkpoint(tmp_path / "m"), "block-fp8", include=["mlp.experts"]
+    )
     scales = (
         quantized["mlp.experts.down_proj_scale_inv"]
         .repeat_interleave(128, 1)
@@ -103,6 +105,64 @@ def test_a_weight_that_is_not_finite_leaves_nothing(tmp_path, capsys, value):
     )
     assert "'a.weight' holds infinity or NaN" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+TEXT = {"vocab_size": 128, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 2, "pad_token_id": 0}
+TOWER = {
+    "hidden_size": 64,
+    "intermediate_size": 60,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+FAMILIES = {
+    "BertForMaskedLM": TEXT,
+    "GptOssForCausalLM": TEXT | {"num_local_experts": 2, "num_experts_per_tok": 1, "head_dim": 32},
+    "Qwen3MoeForCausalLM": TEXT
+    | {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 48},
+    "LlavaForConditionalGeneration": {
+        "text_config": TEXT | {"model_type": "llama"},
+        "vision_config": TOWER
+        | {"model_type": "clip_vision_model", "image_size": 16, "patch_size": 8},
+        "image_token_index": 127,
+    },
+}
+
+
+@pytest.mark.parametrize("format", ["ct-int4", "block-fp8"])
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_transformers_loads_every_weight_of_other_families(tmp_path, family, format):
+    torch.manual_seed(0)
+    model_class = getattr(transformers, family)
+    model = model_class(model_class.config_class(**FAMILIES[family])).bfloat16().eval()
+    model.save_pretrained(tmp_path / "plain")
+    quantized, quantizer = quantize(
+        open_checkpoint(tmp_path / "plain"), format, ignore=["re:.*(q_proj|query)$"]
+    )
+    save_folder(quantized, tmp_path / "out")
+    loaded, found = model_class.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not [*found["missing_keys"], *found["unexpected_keys"], *quantizer.report().notes]
+    ids = torch.arange(3, 20)[None]
+    expected = model(input_ids=ids).logits.float()
+    assert (loaded(input_ids=ids).logits - expected).norm() < 0.2 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("format", "options", "warning"),
+    [
+        ("comfy-fp8", {}, "Only ComfyUI"),
+        ("ct-int8", {"include": ["model.embed_tokens"]}, "only linear layers"),
+        ("block-fp8", {"ignore": ["model.experts.0.w"]}, "plain experts"),
+    ],
+)
+def test_warns_of_what_transformers_would_not_load(tmp_path, format, options, warning):
+    names = ("embed_tokens", "experts.0.w", "experts.1.w")
+    save_file(
+        {f"model.{n}.weight": torch.ones(32, 32) for n in names}, tmp_path / "model.safetensors"
+    )
+    (tmp_path / "config.json").write_text('{"model_type": "mixtral"}')
+    assert warning in quantize(open_checkpoint(tmp_path), format, **options)[1].report().notes[0]
 
 
 @pytest.fixture(scope="module")

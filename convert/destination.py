@@ -1,0 +1,82 @@
+"""The folder that a model goes to: whether it may be replaced, and what is copied into it."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from pathlib import Path
+
+from ..core.errors import OutputError
+from ..core.files import REPLACE_ADVICE, writing
+from ..loaders.checkpoint import Checkpoint
+from ..loaders.folders import is_weights_name
+
+OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
+TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".md", ".model", ".py", ".yaml", ".tiktoken")
+_OWN_WEIGHTS = re.compile(r"(pytorch_|diffusion_pytorch_)?model\b")
+
+
+def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite: bool) -> None:
+    """Refuse a destination whose loss would be more than one model. `target` is its real path."""
+    if source.format == "diffusers pipeline":
+        raise OutputError(path, "a pipeline is not one model. Convert each component's folder.")
+    if is_weights_name(path.name):
+        raise OutputError(
+            path, "only safetensors is written. Name a .safetensors file or a folder."
+        )
+    with writing(path):
+        if not target.exists():
+            return
+        inputs = (source.path, *source.files)
+        places = [p for f in inputs for p in (f.resolve(), f.parent.resolve() / f.name)]
+        if any(place.is_relative_to(target) for place in places):
+            raise OutputError(
+                path, "this is also an input, and inputs are never changed. Rename it."
+            )
+        if Path.cwd().is_relative_to(target):
+            raise OutputError(path, "the working directory cannot be replaced. Name a new folder.")
+        entries = list(target.iterdir())
+        if entries and not _is_one_model(entries, source):
+            raise OutputError(
+                path, "this holds more than a model, and is never replaced. Rename it."
+            )
+    if entries and not overwrite:
+        raise OutputError(path, f"the folder exists. {REPLACE_ADVICE}")
+
+
+def copy_side_files(source: Checkpoint, folder: Path) -> None:
+    """Copy the tokenizer and the like, with subfolders that hold only such files."""
+    for file in source.side_files:
+        if file.suffix not in OTHER_WEIGHTS:
+            shutil.copyfile(file, folder / file.name)
+    for subfolder in filter(_holds_only_text, subfolders(source)):
+        (folder / subfolder.name).mkdir(exist_ok=True)
+        for file in subfolder.iterdir():
+            shutil.copyfile(file, folder / subfolder.name / file.name)
+
+
+def subfolders_left_out(source: Checkpoint) -> list[str]:
+    return [folder.name for folder in subfolders(source) if not _holds_only_text(folder)]
+
+
+def subfolders(source: Checkpoint) -> list[Path]:
+    entries = sorted(source.path.iterdir()) if source.path.is_dir() else []
+    return [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+
+
+def _holds_only_text(folder: Path) -> bool:
+    return all(file.is_file() and file.suffix in TEXT_SUFFIXES for file in folder.iterdir())
+
+
+def _is_one_model(entries: list[Path], source: Checkpoint) -> bool:
+    weights = [entry for entry in entries if is_weights_name(entry.name)]
+    copied = {path.name for path in source.side_files}
+
+    def belongs(entry: Path) -> bool:
+        if entry.is_dir():
+            return _holds_only_text(entry)
+        if entry in weights:
+            return _OWN_WEIGHTS.match(entry.name) is not None
+        return entry.suffix in TEXT_SUFFIXES or entry.name in copied or entry.name.startswith(".")
+
+    return bool(weights) and all(map(belongs, entries))
