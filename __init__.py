@@ -1,4 +1,4 @@
-"""Weightsmith: open model checkpoints safely, convert them, and cut out photos.
+"""Weightsmith: open model checkpoints safely, inspect and convert them, and cut out photos.
 
 This file is also ComfyUI's entry point, so it imports nothing until a name is asked for.
 """

@@ -28,7 +28,7 @@ INTERRUPTED = 128 + signal.SIGINT
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="weightsmith",
-        description="Open model checkpoints safely, convert them, and cut out photos.",
+        description="Open model checkpoints safely, inspect and convert them, and cut out photos.",
     )
     parser.add_argument("--version", action="version", version=f"weightsmith {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
