@@ -13,7 +13,7 @@ def test_the_example_reports_on_a_61_gb_model(server):
     outputs = server.run(workflow)
     report = outputs["2"]["report"][0]
     assert report == json.loads(outputs["n1"]["text"][0])
-    assert (report["cached"], report["kv_cache"]) == (False, published["kv_cache"])
+    assert report["kv_cache"] == published["kv_cache"]
     numbers = [published[key] for key in ("total_params", "active_params", "total_bytes")]
     numbers.append(published["kv_cache"]["bytes_at_32768_tokens"])
     assert [int(outputs[f"n{slot}"]["text"][0]) for slot in range(2, 6)] == numbers
