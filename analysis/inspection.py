@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.collector import without_cycle_collection
 from ..core.errors import WeightsmithError
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.folders import with_config
@@ -25,19 +23,7 @@ __all__ = ["DEFAULT_CONTEXT", "ModelReport", "clear_cache", "inspect_model"]
 MAX_CONTEXT = 1 << 40  # keeps the cache's size within what a float can hold
 
 
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Headers make a million objects and no cycle. Searching them for one doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_cycle_collection()
+@without_cycle_collection()
 def inspect_model(
     source: str | os.PathLike[str] | Checkpoint,
     *,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ..core.collector import without_cycle_collection
 from ..core.errors import CheckpointError
 from .checkpoint import Checkpoint
 from .files import container_of, open_file
@@ -17,6 +18,7 @@ WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 MAX_WRAPPER_PREFIXES = 8
 
 
+@without_cycle_collection()
 def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None) -> Checkpoint:
     """Open safetensors, GGUF, a PyTorch pickle, an index of shards or a model folder.
 
