@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all."""
+"""Names that stay in their folder, and outputs that appear whole or not at all."""
 
 from __future__ import annotations
 
@@ -7,13 +7,19 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 from .errors import OutputError
 from .text import format_bytes
 
 REPLACE_ADVICE = "Choose another name, or replace it with --force (in Python, overwrite=True)."
+
+
+def leaves_folder(name: str) -> bool:
+    """Tell whether a name from a file or a workflow leads out of its folder, on any system."""
+    path = PureWindowsPath(name)  # knows both separators, and drives
+    return bool(path.anchor) or ".." in path.parts or "\0" in name
 
 
 @contextmanager

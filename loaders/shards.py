@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
 from ..core.errors import CheckpointError
+from ..core.files import leaves_folder
 from ..core.text import counted, examples, quoted
 from .checkpoint import Checkpoint
 from .files import container_of, open_file, refuse_section
@@ -74,14 +75,13 @@ def _open_split_gguf(shard: Path, paths: Sequence[Path], section: str | None) ->
 
 
 def _shard_path(index: Path, name: str) -> Path:
-    parts = PureWindowsPath(name)  # knows both separators, and drives
-    if parts.anchor or ".." in parts.parts or not name.isprintable():
+    if leaves_folder(name) or not name.isprintable():
         raise CheckpointError(
             index,
             f"it names a shard outside its own folder, {quoted(name)}. "
             "Put the shards beside the index and list them by file name.",
         )
-    return index.parent.joinpath(*parts.parts)
+    return index.parent.joinpath(*PureWindowsPath(name).parts)
 
 
 def _open_all(owner: Path, paths: Sequence[Path], section: str | None) -> list[Checkpoint]:

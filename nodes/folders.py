@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import folder_paths
 
 from ..core.errors import FileError
-from ..core.files import writing
+from ..core.files import leaves_folder, writing
 from ..core.text import quoted
 from ..loaders.folders import INDEX, PIPELINE_INDEX, is_weights_name
 from ..loaders.shards import NUMBERED
@@ -64,7 +64,7 @@ def list_weights(roots: Roots) -> list[str]:
 
 def find_weights(roots: Roots, name: str) -> Path | None:
     """Return the file or folder that a name from `list_weights` means."""
-    if _leaves_folder(name):
+    if leaves_folder(name):
         return None
     name = name.replace("\\", "/")
     for prefix, root in roots:
@@ -84,7 +84,7 @@ def fingerprint(*paths: Path | None) -> str:
 def numbered_output(prefix: str, suffix: str) -> Path:
     """Return the next free path for a prefix."""
     output = folder_paths.get_output_directory()
-    if _leaves_folder(prefix) or not prefix.strip("./\\ "):
+    if leaves_folder(prefix) or not prefix.strip("./\\ "):
         raise FileError(
             output, f"the prefix {quoted(prefix)} is not a name inside this folder. Change it."
         )
@@ -98,11 +98,6 @@ def view_records(path: Path) -> list[dict[str, str]]:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     subfolder = "/".join(files[0].parent.relative_to(folder_paths.get_output_directory()).parts)
     return [{"filename": file.name, "subfolder": subfolder, "type": "output"} for file in files]
-
-
-def _leaves_folder(name: str) -> bool:
-    path = PureWindowsPath(name)  # knows both separators, and drives
-    return bool(path.anchor) or ".." in path.parts or "\0" in name
 
 
 def _weights_under(root: Path) -> Iterator[Path]:
