@@ -48,10 +48,3 @@ def read_png(path):
     with Image.open(path) as image:
         values = np.array(image)
     return values / (255 if values.dtype == np.uint8 else 65535)
-
-
-def sparse_model(name, folder):
-    """Build a published model's files with their true headers, and holes for its weights."""
-    script, source = shared("inspect/sparse_checkpoint.py"), shared(f"inspect/models/{name}")
-    subprocess.run([sys.executable, script, source, folder], check=True, capture_output=True)
-    return folder

@@ -11,8 +11,9 @@ from safetensors.torch import load_file, save_file
 from weightsmith import WeightsmithError, fit_model
 from weightsmith.analysis import hardware
 from weightsmith.cli.main import main
+from weightsmith.tests.analysis.models import sparse_model
 from weightsmith.tests.hub_server import serve_hub
-from weightsmith.tests.support import shared, sparse_model
+from weightsmith.tests.support import shared
 
 GIB = 1 << 30
 

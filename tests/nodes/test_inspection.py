@@ -1,7 +1,8 @@
 import json
 
+from weightsmith.tests.analysis.models import sparse_model
 from weightsmith.tests.nodes.server import example, node
-from weightsmith.tests.support import shared, sparse_model
+from weightsmith.tests.support import shared
 
 
 def test_the_example_reports_on_a_61_gb_model(server):
