@@ -19,7 +19,9 @@ MIN_DEFAULT_BAND = 3
 THIN_BEYOND_BANDS = 1.5
 
 
-def trimap_from_mask(mask: Tensor, band: int | None = None) -> Tensor:
+def trimap_from_mask(
+    mask: Tensor, band: int | None = None, *, pixels: Tensor | None = None
+) -> Tensor:
     """Turn a mask [H, W] in 0..1 into a float32 trimap [H, W] of 0, 0.5 (unknown) and 1.
 
     The mask's edge is where it crosses 0.5; the image's border is not an edge. `band` pixels on
@@ -27,6 +29,11 @@ def trimap_from_mask(mask: Tensor, band: int | None = None) -> Tensor:
     """
     if mask.ndim != 2 or not mask.numel():
         raise MattingError(f"The mask has shape {list(mask.shape)}. Give one as [H, W].")
+    if pixels is not None and pixels.shape != (*mask.shape, 3):
+        raise MattingError(
+            f"The image has shape {list(pixels.shape)}, but the mask is {list(mask.shape)}. "
+            "Give an image of the mask's size, as [H, W, 3]."
+        )
     if band is None:
         band = max(MIN_DEFAULT_BAND, round(min(mask.shape) * BAND_PER_PIXEL))
     if band < 0:
