@@ -9,6 +9,8 @@ from comfy_api.latest import io
 from ..loaders.checkpoint import Checkpoint
 
 CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
+LayoutType = io.Custom("WEIGHTSMITH_LAYOUT")
+"""Carries a `core.layout.Layout` as it is."""
 
 
 @dataclass(frozen=True)
