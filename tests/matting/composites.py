@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 SUBJECTS = ("strands", "fur", "solid", "glass")
-HAIRS = {"strands": (400, 0.2), "fur": (5000, 0.035)}  # how many, and the longest one's length
+HAIRS = {"strands": (400, 0.2), "fur": (1000, 0.06)}  # how many, and the longest one's length
 
 
 @dataclass(frozen=True)
