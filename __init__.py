@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from .matting.sdmatte.model import SDMatte as SDMatte
 
 __version__ = "0.1.0"
+WEB_DIRECTORY = "./web"
 
 _PUBLIC = {
     ".analysis.fit": ("FitReport", "fit_model"),

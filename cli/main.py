@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import json
 import signal
@@ -11,28 +12,20 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..core.errors import WeightsmithError
-from . import convert, dequantize, fit, inspect, kernels, matte, quantize
 
-COMMANDS = {
-    "matte": matte,
-    "convert": convert,
-    "dequantize": dequantize,
-    "quantize": quantize,
-    "inspect": inspect,
-    "fit": fit,
-    "kernels": kernels,
-}
+COMMANDS = ("matte", "convert", "dequantize", "quantize", "inspect", "fit", "kernels")
 INTERRUPTED = 128 + signal.SIGINT
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(names: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="weightsmith",
         description="Open model checkpoints safely, inspect and convert them, and cut out photos.",
     )
     parser.add_argument("--version", action="version", version=f"weightsmith {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, module in COMMANDS.items():
+    for name in names:
+        module = importlib.import_module(f".{name.replace('-', '_')}", __package__)
         # No abbreviations: a new option would break the scripts that used one.
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
@@ -47,7 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a Windows console is not UTF-8
-    arguments = build_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    chosen = [word for word in words[:1] if word in COMMANDS]  # the others need not be imported
+    arguments = build_parser(chosen or COMMANDS).parse_args(words)
     try:
         report = arguments.run(arguments)
     except WeightsmithError as error:
