@@ -13,10 +13,20 @@ UNDERFLOW = 104.0  # exp(-104) is 0 in float32
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Attend from query [B, heads, N, D] to key and value [B, heads, M, D].
+    """Attend from query [B, heads, N, D] to key and value [1 or B, heads, M, D].
 
-    `bias` is float32 [M], and is added to every query's scores.
+    `bias` is float32 [M] or [B, M], and is added to every query's scores.
     """
+    key, value = (tokens.expand(len(query), -1, -1, -1) for tokens in (key, value))
+    if bias is None:
+        return _attend(query, key, value)
+    each = zip(
+        query.split(1), key.split(1), value.split(1), bias.expand(len(query), -1), strict=True
+    )
+    return torch.cat([_attend(*one) for one in each])  # each has its own keys that count
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
     mask = None
     if bias is not None:
         kept = _keys_that_count(query, key, bias)

@@ -26,6 +26,12 @@ def resolve_device(device: torch.device | str) -> torch.device:
     return torch.device(device)
 
 
+def free_cuda_bytes(device: torch.device) -> int:
+    """Count what the card has free, and what torch holds there unused."""
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + unused)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """CUDA has a class for this. MPS and the CPU only say so."""
     return isinstance(error, (torch.cuda.OutOfMemoryError, MemoryError)) or (

@@ -81,7 +81,7 @@ class Attention(nn.Module):
         self.to_out = nn.Sequential(nn.Linear(width, width))
 
     def forward(self, x: Tensor, context: Tensor, key_bias: Tensor | None = None) -> Tensor:
-        """Attend from x [B, N, C] to context [B, M, C'], adding key_bias [M] to the scores."""
+        """Attend from x [B, N, C] to context [1 or B, M, C'], adding key_bias [B, M]."""
         query, key, value = (
             tokens.unflatten(2, (self.heads, -1)).transpose(1, 2)  # [B, heads, N or M, C / heads]
             for tokens in (self.to_q(x), self.to_k(context), self.to_v(context))

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, groupby, pairwise, starmap
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...core.errors import MattingError
-from ...core.progress import Progress, no_progress
+from ...core.progress import Progress, no_progress, portion
+from ...kernels.devices import free_cuda_bytes
 from ...loaders.adapt import AdaptReport
 from ..hints import Hint
 from ..resize import resize_bilinear
+from .chunks import in_chunks
+from .latents import LatentCache
 from .network import Network
 from .prompts import Prompt, draw_as_box, draw_prompt
 from .text import CaptionEncoder
@@ -19,6 +26,13 @@ from .text import CaptionEncoder
 # The most that is alive at once, in feature maps of the autoencoder's first width at full size:
 # the decoder's last level takes twice that width, and normalises a copy of it.
 PEAK_FEATURE_MAPS = 8
+MAX_CHUNK = 8  # so that a long batch needs no more memory than a short one
+STAGES = (0.0, 0.2, 0.4, 0.65, 1.0)  # shares of the time: image, prompt, U-Net, decoder
+
+
+class Shot(NamedTuple):
+    image: Tensor  # float32 [S, S, 3] in 0..1
+    prompt: Prompt
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +44,8 @@ class SDMatte:
     variant: str
     report: AdaptReport
     notes: tuple[str, ...]
+    _images: LatentCache = field(default_factory=LatentCache, init=False)
+    _prompts: LatentCache = field(default_factory=LatentCache, init=False)
 
     @property
     def summary(self) -> str:
@@ -50,7 +66,6 @@ class SDMatte:
         first = self.network.vae.encoder.conv_in
         return PEAK_FEATURE_MAPS * first.out_channels * size**2 * first.weight.element_size()
 
-    @torch.no_grad()
     def predict(
         self,
         image: Tensor,
@@ -61,19 +76,73 @@ class SDMatte:
         progress: Progress = no_progress,
     ) -> Tensor:
         """Turn image [H, W, 3] in 0..1 into an alpha of the prompt's size, on its device."""
-        size, weight = len(prompt.image), next(self.network.parameters())
-        inputs = (
-            resize_bilinear(image, size, size),
-            prompt.image,
-            prompt.coordinates,
-            torch.tensor([0.0 if transparent else 1.0]),
-            self.captions.encode(caption),
+        (alpha,) = self.predict_each(
+            [(image, prompt)], transparent=transparent, caption=caption, progress=progress
         )
-        with self.network.reporting(progress):
-            alpha: Tensor = self.network(*(tensor.to(weight.device) for tensor in inputs))
-        if alpha.isnan().any():
+        return alpha
+
+    def predict_each(
+        self,
+        shots: Iterable[tuple[Tensor, Prompt]],
+        *,
+        transparent: bool = False,
+        caption: str = "",
+        chunk: int | None = None,
+        progress: Progress = no_progress,
+    ) -> Iterator[Tensor]:
+        """Yield what `predict` gives for each image and prompt, in order.
+
+        `shots` is read `chunk` at a time: by default as many as fit a GPU's free memory, and one
+        elsewhere. Running out of memory halves that. `progress` gets the share of the current
+        chunk. An image or a prompt that repeats the one before is not encoded again, even in a
+        later call.
+        """
+        if chunk is not None and chunk < 1:
+            raise MattingError(f"The chunk size {chunk} cannot be used. Give 1 or more.")
+
+        def work(some: Sequence[Shot]) -> list[Tensor]:
+            return self._predict(some, transparent, caption, progress)
+
+        runs = groupby(starmap(_squashed, shots), key=lambda shot: len(shot.image))
+        return chain.from_iterable(
+            in_chunks(work, run, chunk or self._chunk_that_fits(size)) for size, run in runs
+        )
+
+    def _chunk_that_fits(self, size: int) -> int:
+        device = next(self.network.parameters()).device
+        if device.type != "cuda":
+            return 1  # one shot keeps a CPU as busy as several do
+        return max(1, min(free_cuda_bytes(device) // self.working_bytes(size), MAX_CHUNK))
+
+    @torch.no_grad()
+    def _predict(
+        self, shots: Sequence[Shot], transparent: bool, caption: str, progress: Progress
+    ) -> list[Tensor]:
+        network, text = self.network, self.captions.encode(caption)
+        weight = next(network.parameters())
+        encoder = weight.device, weight.dtype
+        on_images, on_prompts, on_unet, on_decoder = (
+            portion(progress, start, end) for start, end in pairwise(STAGES)
+        )
+        images, prompts = [shot.image for shot in shots], [shot.prompt.image for shot in shots]
+        latents = network.predict(
+            self._images.latents(images, partial(network.encode, progress=on_images), encoder),
+            self._prompts.latents(prompts, partial(network.encode, progress=on_prompts), encoder),
+            torch.stack(prompts),
+            [shot.prompt.coordinates for shot in shots],
+            0.0 if transparent else 1.0,
+            text,
+            on_unet,
+        )
+        alphas = network.decode(latents, on_decoder)
+        if alphas.isnan().any():
             raise MattingError(
                 f"SDMatte gave values that are not numbers, in {weight.dtype}. "
                 "Use float32; if this was float32, the weights are damaged."
             )
-        return alpha.to(image.device)
+        return [alpha.to(image.device) for alpha, image in zip(alphas, images, strict=True)]
+
+
+def _squashed(image: Tensor, prompt: Prompt) -> Shot:
+    size = len(prompt.image)
+    return Shot(resize_bilinear(image.detach(), size, size).float(), prompt)

@@ -1,8 +1,11 @@
-"""SDMatte's one step: encode the image and the prompt, run the U-Net, decode the alpha."""
+"""SDMatte's one step: encode the image and the prompt, run the U-Net, decode the alpha.
+
+Shapes: B shots of one size S.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 
@@ -26,35 +29,53 @@ class Network(nn.Module):
         self.vae = VAE(config.vae)
         self.unet = UNet(config.unet, config.vae.latent_channels)
 
-    def forward(
-        self, image: Tensor, prompt: Tensor, coordinates: Tensor, opacity: Tensor, text: Tensor
-    ) -> Tensor:
-        """Turn image [S, S, 3] and prompt [S, S], float32 in 0..1, into such an alpha [S, S]."""
-        dtype = self.unet.conv_in.weight.dtype
-        image = (image * 2 - 1)[None].permute(0, 3, 1, 2)  # [1, 3, S, S]
-        prompt = (prompt * 2 - 1)[None, None]
-        # Mapped there and back as in the official code: the mask's rounding is multiplied by 10⁴.
-        prompt_mask = (prompt[..., ::LATENT_STRIDE, ::LATENT_STRIDE] + 1) / 2
+    def encode(self, pictures: Tensor, progress: Progress) -> Tensor:
+        """Turn images [B, S, S, 3] or prompts [B, S, S] in 0..1 into latents [B, 4, S/8, S/8]."""
+        if pictures.ndim == 3:
+            pictures = pictures[..., None].expand(-1, -1, -1, 3)
+        signed = (pictures.to(self.unet.conv_in.weight.device) * 2 - 1).permute(0, 3, 1, 2)
+        with _reporting(self.vae.encoder, progress):
+            return self.vae.encode(signed.to(self.unet.conv_in.weight.dtype))
 
-        image_latent = self.vae.encode(image.to(dtype))
-        prompt_latent = self.vae.encode(torch.empty_like(image, dtype=dtype).copy_(prompt))
-        latent = self.unet(
-            image_latent, prompt_latent, prompt_mask, coordinates, opacity, text.to(dtype)
-        )
-        grey = self.vae.decode(latent)[0].float().mean(dim=0)
+    def predict(
+        self,
+        image_latents: Tensor,
+        prompt_latents: Tensor,
+        prompts: Tensor,
+        coordinates: Sequence[Tensor],
+        opacity: float,
+        text: Tensor,
+        progress: Progress,
+    ) -> Tensor:
+        """Return the alphas' latents, for prompts [B, S, S] in 0..1 and text [1, 77, C]."""
+        weight = self.unet.conv_in.weight
+        coarse = prompts[:, None, ::LATENT_STRIDE, ::LATENT_STRIDE].to(weight.device)
+        # Mapped there and back as in the official code: the mask's rounding is multiplied by 10⁴.
+        prompt_masks = (coarse * 2 - 1 + 1) / 2
+        with _reporting(self.unet, progress):
+            return self.unet(
+                image_latents.to(weight),
+                prompt_latents.to(weight),
+                prompt_masks,
+                [numbers.to(weight.device) for numbers in coordinates],
+                torch.tensor([opacity], device=weight.device),
+                text.to(weight),
+            )
+
+    def decode(self, latents: Tensor, progress: Progress) -> Tensor:
+        """Turn latents into float32 alphas [B, S, S] in 0..1."""
+        with _reporting(self.vae.decoder, progress):
+            grey = self.vae.decode(latents).float().mean(dim=1)
         return (grey.clamp(-1, 1) + 1) / 2
 
-    @contextmanager
-    def reporting(self, progress: Progress) -> Iterator[None]:
-        """Call `progress` after each block of one forward pass."""
 
-        def blocks(part: nn.Module) -> list[nn.Module]:
-            return [m for m in part.modules() if isinstance(m, (ResnetBlock, Transformer))]
-
-        total = len(blocks(self)) + len(blocks(self.vae.encoder))  # the encoder runs twice
-        done = count(1)
-        with ExitStack() as hooks:
-            for block in blocks(self):
-                hook = block.register_forward_hook(lambda *_: progress(next(done) / total))
-                hooks.callback(hook.remove)
-            yield
+@contextmanager
+def _reporting(part: nn.Module, progress: Progress) -> Iterator[None]:
+    """Call `progress` after each block of one pass through `part`."""
+    blocks = [m for m in part.modules() if isinstance(m, (ResnetBlock, Transformer))]
+    done = count(1)
+    with ExitStack() as hooks:
+        for block in blocks:
+            hook = block.register_forward_hook(lambda *_: progress(next(done) / len(blocks)))
+            hooks.callback(hook.remove)
+        yield

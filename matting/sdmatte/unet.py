@@ -24,9 +24,9 @@ BOX_COORDINATES = 4
 class Conditioning:
     """What a level reads besides its input."""
 
-    embedding: Tensor  # [1, E], of the opacity and the prompt's coordinates
-    context: Tensor  # [1, M, C], for cross-attention
-    key_bias: Tensor  # [1, 1, S/8, S/8] float32, for self-attention
+    embedding: Tensor  # [B, E], of the opacity and the prompt's coordinates
+    context: Tensor  # [1 or B, M, C], for cross-attention
+    key_bias: Tensor  # [B, 1, S/8, S/8] float32, for self-attention
 
 
 class UNet(nn.Module):
@@ -64,18 +64,20 @@ class UNet(nn.Module):
         image_latent: Tensor,
         prompt_latent: Tensor,
         prompt_mask: Tensor,
-        coordinates: Tensor,
+        coordinates: Sequence[Tensor],
         opacity: Tensor,
         text: Tensor,
     ) -> Tensor:
         """Return the alpha's latent.
 
-        The latents are [1, 4, S/8, S/8] and `prompt_mask` is float32 [1, 1, S/8, S/8] in 0..1.
-        `coordinates` is a box [4] or ten points [20], `opacity` is [1] and `text` is [1, 77, C].
+        The latents are [B, 4, S/8, S/8] and `prompt_mask` is float32 [B, 1, S/8, S/8] in 0..1.
+        `coordinates` are B boxes [4] or ten points [20], `opacity` is [1] and `text` [1, 77, C].
         """
-        is_box = len(coordinates) == BOX_COORDINATES
-        place = (self.bbox_embedding if is_box else self.point_embedding)(coordinates)
-        embedding = self.time_embedding(opacity) + place
+        places = [
+            (self.bbox_embedding if len(place) == BOX_COORDINATES else self.point_embedding)(place)
+            for place in coordinates
+        ]
+        embedding = self.time_embedding(opacity) + torch.cat(places)
         key_bias = (1 - prompt_mask) * OUTSIDE_PROMPT_BIAS
         on_text = Conditioning(embedding, text, key_bias)
         on_prompt = Conditioning(embedding, to_tokens(self.aux_conv_in(prompt_latent)), key_bias)
@@ -178,7 +180,7 @@ class Transformer(nn.Module):
         self.proj_out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, conditioning: Conditioning) -> Tensor:
-        key_bias = F.interpolate(conditioning.key_bias, x.shape[2:], mode="nearest").flatten()
+        key_bias = F.interpolate(conditioning.key_bias, x.shape[2:], mode="nearest").flatten(1)
         tokens = self.proj_in(to_tokens(group_norm(x, self.norm)))
         tokens = self.transformer_blocks[0](tokens, conditioning.context, key_bias)
         return x + to_map(self.proj_out(tokens), like=x)
