@@ -1,0 +1,87 @@
+// An area of a node that we draw ourselves, the same under both node renderers.
+
+import { app } from "../../scripts/app.js";
+
+const MARGIN = 8;
+const outputListeners = new WeakMap();
+
+/** Link a style sheet that lies in this folder. */
+export function addStyles(path) {
+  const href = new URL(path, import.meta.url).href;
+  document.head.append(element("link", { rel: "stylesheet", href }));
+}
+
+/** Make an element. A child that is a string stays text. */
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/**
+ * Give a node an area below its widgets that grows with it, and return the element to fill: a
+ * flex column whose content never changes the node's size. It is in no prompt or saved workflow.
+ */
+export function addPanel(node, name, { minHeight = 240, width = 340 } = {}) {
+  const content = element("div", { className: "ws-content" });
+  const panel = element("div", { className: "ws-panel" }, content);
+  panel.style.minHeight = `${minHeight}px`;
+  const widget = node.addDOMWidget(name, "weightsmith", panel, {
+    serialize: false,
+    hideOnZoom: false,
+    margin: MARGIN,
+    getMinHeight: () => minHeight + 2 * MARGIN,
+  });
+  Object.assign(widget, { serialize: false, isPanel: true });
+  node.setSize([Math.max(node.size[0], width), Math.max(node.size[1], node.computeSize()[1])]);
+  passGesturesOn(panel);
+  return content;
+}
+
+/** Let the wheel and the middle button move the graph, as they do over the rest of a node. */
+function passGesturesOn(panel) {
+  const pass = (event) => {
+    event.preventDefault();
+    event.stopPropagation();
+    app.canvas.canvas.dispatchEvent(new event.constructor(event.type, event));
+  };
+  panel.addEventListener("wheel", (event) => {
+    const isTaken = event.target.closest("[data-capture-wheel]")?.contains(document.activeElement);
+    if (!event.defaultPrevented && (event.ctrlKey || !isTaken)) pass(event);
+  });
+  panel.addEventListener("pointerdown", (event) => event.button === 1 && pass(event));
+}
+
+/** Run `listener` after one of a node's own handlers, such as "onRemoved". */
+export function after(owner, handler, listener) {
+  const original = owner[handler];
+  owner[handler] = function (...values) {
+    const result = original?.apply(this, values);
+    listener(...values);
+    return result;
+  };
+}
+
+/** Call `listener` with the node's `ui` after each run, and when its tab or an undo brings it back. */
+export function followOutput(node, listener) {
+  let shown;
+  const update = (output) => {
+    if (output && output !== shown) listener((shown = output));
+  };
+  outputListeners.set(node, update);
+  after(node, "onExecuted", update);
+}
+
+addStyles("panel.css");
+
+app.registerExtension({
+  name: "weightsmith.panel",
+  onNodeOutputsUpdated(outputs) {
+    const root = app.rootGraph ?? app.graph;
+    for (const graph of [root, ...(root.subgraphs?.values() ?? [])]) {
+      for (const node of graph.nodes) {
+        outputListeners.get(node)?.(outputs[graph === root ? node.id : `${graph.id}:${node.id}`]);
+      }
+    }
+  },
+});
