@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -91,14 +92,13 @@ class Layout:
 KEYS = tuple(field.name for field in fields(Layout))
 STAGE_KEYS = ("llm_pp_layers", "vit_pp_layers", "audio_pp_layers")
 _LEAST_SIZES = {"tp_size": 1, "vit_tp_size": 0, "audio_tp_size": 0, "ep_size": 1}
+_DIGITS = re.compile(r"(\d{1,18})(\.0*)?")
 
 
 def _whole_number(key: str, value: object, least: int) -> int:
     """Take 2, and also 2.0 and "2", as MindSpeed-MM does."""
-    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 20:
-        value = int(value)
-    elif isinstance(value, float) and value.is_integer():
-        value = int(value)
+    if isinstance(value, (str, float)) and (digits := _DIGITS.fullmatch(str(value).strip())):
+        value = int(digits[1])
     if type(value) is not int or not least <= value <= MAX_RANKS:
         shown = repr(value) if isinstance(value, (str, int, float)) else type(value).__name__
         raise LayoutError(
