@@ -1,0 +1,74 @@
+"""The node in which a box and points are drawn. The drawing is in web/prompt_editor.js."""
+
+from __future__ import annotations
+
+import json
+import math
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..core.errors import MattingError
+from ..core.text import printable
+from .preview import image_preview
+from .prompt_inputs import _points
+
+
+class PromptEditor(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="WeightsmithPromptEditor",
+            display_name="Prompt Editor (Weightsmith)",
+            category="weightsmith/matting",
+            description="Drag a box around the subject, or click points on it.",
+            search_aliases=["draw box", "click points", "points editor", "select subject"],
+            inputs=[
+                io.Image.Input("image", tooltip="The image to draw on. Of a batch, the first."),
+                io.String.Input(
+                    "box",
+                    default="",
+                    optional=True,
+                    tooltip="X0,Y0,X1,Y1 in the image's pixels. Drag on the image to set it.",
+                ),
+                io.String.Input(
+                    "points",
+                    default="",
+                    optional=True,
+                    tooltip='[{"x": 10, "y": 20}] in pixels. Click on the image to add one.',
+                ),
+            ],
+            outputs=[
+                io.Custom("BOUNDING_BOX").Output(
+                    "box", tooltip="For Matte. Without a box, it is as if not connected."
+                ),
+                io.String.Output("points", tooltip="For Matte. Without points, it is empty."),
+            ],
+            is_output_node=True,  # so that it can be run alone, to fetch the image
+        )
+
+    @classmethod
+    def execute(cls, image: Tensor, box: str = "", points: str = "") -> io.NodeOutput:
+        drawn = [{"x": _plain(x), "y": _plain(y)} for frame in _points(points) for x, y in frame]
+        text = json.dumps(drawn) if drawn else ""
+        return io.NodeOutput(_bounding_box(box), text, ui=image_preview(image[0]))
+
+
+def _bounding_box(text: str) -> dict[str, float] | None:
+    if not text.strip():
+        return None
+    try:
+        x0, y0, x1, y1 = map(float, text.split(","))
+        if x0 < x1 and y0 < y1 and math.isfinite(x1 - x0 + y1 - y0):
+            sides = {"x": x0, "y": y0, "width": x1 - x0, "height": y1 - y0}
+            return {name: _plain(value) for name, value in sides.items()}
+    except ValueError:
+        pass
+    raise MattingError(
+        f"The box {printable(text)} is not X0,Y0,X1,Y1 with the top left first. Draw it again."
+    )
+
+
+def _plain(value: float) -> float:
+    """Keep whole pixels whole: other nodes slice with them."""
+    return int(value) if value.is_integer() else value
