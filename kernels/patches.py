@@ -1,0 +1,58 @@
+"""Square patches of an image, for filters that are needed in only a small part of it.
+
+Each patch is read with a halo of its neighbours' pixels, so a filter that uses up the halo gives
+what it would on the whole image. Values are stored as [channels, rows, columns, patches], with the
+patches last so that every operation runs along long rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+SIDE = 8
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The places of some patches' pixels, halo included. They may lie outside the image."""
+
+    rows: Tensor  # int64 [SIDE + 2 * halo, 1, patches]
+    columns: Tensor  # int64 [1, SIDE + 2 * halo, patches]
+    halo: int
+
+    def read(self, image: Tensor, step: float = 1) -> Tensor:
+        """Read from contiguous [H, W, C], which has `step` pixels for each of the patches'.
+
+        Beyond the image, its border is repeated.
+        """
+        height, width, channels = image.shape
+        rows = (self.rows * step).long().clamp_(0, height - 1)
+        columns = (self.columns * step).long().clamp_(0, width - 1)
+        places = rows * width + columns
+        values = image.view(-1, channels).T.gather(1, places.view(1, -1).expand(channels, -1))
+        return values.view(channels, *places.shape)
+
+    def write(self, image: Tensor, values: Tensor) -> None:
+        """Write [C, SIDE, SIDE, patches], which has no halo, into contiguous [H, W, C]."""
+        height, width, channels = image.shape
+        core = slice(self.halo, self.halo + SIDE)
+        rows, columns = self.rows[core], self.columns[:, core]
+        places, values = (rows * width + columns).flatten(), values.flatten(1)
+        if rows.max() >= height or columns.max() >= width:
+            inside = ((rows < height) & (columns < width)).flatten().nonzero()[:, 0]
+            places, values = places[inside], values.gather(1, inside.expand(channels, -1))
+        image.view(-1, channels).T.scatter_(1, places.expand(channels, -1), values)
+
+
+def batches(chosen: Tensor, halo: int) -> Iterator[Patches]:
+    """Yield the patches marked in bool [⌈H/SIDE⌉, ⌈W/SIDE⌉], as many at once as suit the device."""
+    offsets = torch.arange(-halo, SIDE + halo, device=chosen.device)
+    corners = chosen.nonzero() * SIDE
+    size = 512 if chosen.device.type == "cpu" else 16384
+    for start in range(0, len(corners), size):
+        top, left = corners[start : start + size].T
+        yield Patches(top + offsets[:, None, None], left + offsets[None, :, None], halo)
