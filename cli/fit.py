@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from ..analysis.fit import FitReport, fit_model
 from ..analysis.fit_budget import KV_DTYPES
 from ..loaders.hub import is_hub_path, open_from_hub
+from .html_page import add_html_arguments, with_html_page
 from .sizes import size
 
 
@@ -19,8 +20,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--context", metavar="N", type=int, help="tokens (default: 32768, or the model's longest)")
     add("--kv-dtype", choices=KV_DTYPES, default="float16", help="the type of the KV cache")
     add("--no-cache", action="store_true", help="neither read nor write the cache of reports")
+    add_html_arguments(parser)
 
 
+@with_html_page("fit")
 def run(arguments: Namespace) -> FitReport:
     return fit_model(
         open_from_hub(arguments.path) if is_hub_path(arguments.path) else arguments.path,

@@ -9,6 +9,7 @@ from typing import Any
 from ..analysis.inspection import DEFAULT_CONTEXT, ModelReport, clear_cache, inspect_model
 from ..core.text import counted
 from ..loaders.hub import is_hub_path, open_from_hub
+from .html_page import add_html_arguments, with_html_page
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--section", metavar="NAME", help="the part of a pickle to take, such as model_ema")
     add("--no-cache", action="store_true", help="neither read nor write the cache of reports")
     add("--clear-cache", action="store_true", help="empty that cache first; PATH is then optional")
+    add_html_arguments(parser)
     parser.set_defaults(usage_error=parser.error)
 
 
+@with_html_page("inspect")
 def run(arguments: Namespace) -> ModelReport | Cleared:
     if arguments.clear_cache:
         cleared = Cleared(clear_cache())
-        if arguments.path is None:
+        if arguments.path is None and arguments.html is None:
             return cleared
     if not arguments.path:
-        arguments.usage_error("give a PATH, or --clear-cache")
+        arguments.usage_error("give a PATH" if arguments.html else "give a PATH, or --clear-cache")
     return inspect_model(
         open_from_hub(arguments.path) if is_hub_path(arguments.path) else arguments.path,
         context=arguments.context,

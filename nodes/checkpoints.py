@@ -18,6 +18,7 @@ from .folders import (
     view_records,
 )
 from .links import CheckpointLink, CheckpointType
+from .schema import advanced, schema
 
 CATEGORY = "weightsmith/checkpoints"
 
@@ -25,22 +26,25 @@ CATEGORY = "weightsmith/checkpoints"
 class OpenCheckpoint(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithOpenCheckpoint",
             display_name="Open Checkpoint (Weightsmith)",
             category=CATEGORY,
             description="Open safetensors, a training pickle or a model folder. No code runs.",
+            search_aliases=["load weights", "safetensors", "GGUF", "pth", "ckpt"],
             inputs=[
                 io.Combo.Input(
                     "file",
                     options=list_weights(checkpoint_roots()),
                     tooltip="A file or model folder under ComfyUI's model or input folders.",
                 ),
-                io.String.Input(
-                    "section",
-                    default="",
-                    optional=True,
-                    tooltip="The part of a pickle to take, such as model_ema. Usually empty.",
+                advanced(
+                    io.String.Input(
+                        "section",
+                        default="",
+                        optional=True,
+                        tooltip="The part of a pickle to take, such as model_ema. Usually empty.",
+                    )
                 ),
             ],
             outputs=[CheckpointType.Output("checkpoint", tooltip="Tensors are read when needed.")],
@@ -75,11 +79,12 @@ class OpenCheckpoint(io.ComfyNode):
 class AdaptKeys(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithAdaptKeys",
             display_name="Adapt Keys (Weightsmith)",
             category=CATEGORY,
             description="Rename tensors to fit the installed model, or say what does not fit.",
+            search_aliases=["rename keys", "remap state dict", "missing keys", "prefix"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="The checkpoint to rename."),
                 CheckpointType.Input(
@@ -119,11 +124,12 @@ class AdaptKeys(io.ComfyNode):
 class SaveCheckpoint(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithSaveCheckpoint",
             display_name="Save Checkpoint (Weightsmith)",
             category=CATEGORY,
             description="Write the weights as safetensors, one tensor at a time.",
+            search_aliases=["convert to safetensors", "export weights", "write model"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="The checkpoint to write."),
                 io.String.Input(

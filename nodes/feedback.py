@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+import json
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import comfy.model_management
 import comfy.utils
+from comfy_api.latest import io
 
 from ..core.progress import Progress
 
 BAR_STEPS = 1_000
+
+
+class Report(Protocol):
+    def to_json(self) -> dict[str, Any]: ...
 
 
 def node_progress() -> Progress:
@@ -26,3 +33,16 @@ def node_progress() -> Progress:
 def history(text: str, report: dict[str, Any], **lists: list[Any]) -> dict[str, list[Any]]:
     """Return a node's `ui`. ComfyUI takes apart any value that is not a list."""
     return {"text": [text], "report": [report], **lists}
+
+
+def report_outputs() -> list[io.Output]:
+    return [
+        io.String.Output("text", tooltip="The report, for people."),
+        io.String.Output("json", tooltip="The report as JSON."),
+    ]
+
+
+def reported(report: Report, after: Sequence[Any], before: Sequence[Any] = ()) -> io.NodeOutput:
+    """Fill `report_outputs` between other values. The node's chart is drawn from the same JSON."""
+    text, content = str(report), report.to_json()
+    return io.NodeOutput(*before, text, json.dumps(content), *after, ui=history(text, content))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import comfy.model_management as management
 from comfy_api.latest import io
@@ -13,9 +11,10 @@ from ..analysis.fit_budget import KV_DTYPES
 from ..analysis.hardware import MAX_GPUS
 from ..analysis.report import DEFAULT_CONTEXT
 from ..core.errors import WeightsmithError
-from .feedback import history
+from .feedback import report_outputs, reported
 from .links import CheckpointLink, CheckpointType
 from .memory import take_snapshot
+from .schema import advanced, schema
 
 CATEGORY = "weightsmith/inspection"
 MAX_CONTEXT = 1 << 30
@@ -25,11 +24,18 @@ UNKNOWN = -1
 class Inspect(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithInspect",
             display_name="Inspect (Weightsmith)",
             category=CATEGORY,
             description="Count a model's parameters, bytes, experts and KV cache from its headers.",
+            search_aliases=[
+                "model info",
+                "count parameters",
+                "model size",
+                "tensors",
+                "MoE experts",
+            ],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="The model. No weight is read."),
                 io.Int.Input(
@@ -40,15 +46,17 @@ class Inspect(io.ComfyNode):
                     optional=True,
                     tooltip="The tokens at which to size the KV cache.",
                 ),
-                io.Boolean.Input(
-                    "no_cache",
-                    default=False,
-                    optional=True,
-                    tooltip="Count again on every run, and leave the cache of reports alone.",
+                advanced(
+                    io.Boolean.Input(
+                        "no_cache",
+                        default=False,
+                        optional=True,
+                        tooltip="Count again on every run, and leave the cache of reports alone.",
+                    )
                 ),
             ],
             outputs=[
-                *_report_outputs(),
+                *report_outputs(),
                 io.Int.Output("total_params", tooltip="Packed weights unpacked; -1 if unknown."),
                 io.Int.Output("active_params", tooltip="What one token uses; -1 if unknown."),
                 io.Int.Output("total_bytes", tooltip="Of all tensors."),
@@ -70,19 +78,18 @@ class Inspect(io.ComfyNode):
         report = inspect_model(checkpoint.value, context=context, cache=not no_cache)
         kv_bytes = report.kv.nbytes(context) if report.kv else None
         numbers = report.total_params, report.active_params, report.total_bytes, kv_bytes
-        return _reported(
-            report, after=[UNKNOWN if number is None else number for number in numbers]
-        )
+        return reported(report, after=[UNKNOWN if number is None else number for number in numbers])
 
 
 class Fit(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithFit",
             display_name="Fit (Weightsmith)",
             category=CATEGORY,
             description="Say whether a model fits in memory, and what would make it fit.",
+            search_aliases=["VRAM calculator", "will it fit", "memory estimate", "offload"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="The model. No weight is read."),
                 io.String.Input(
@@ -110,16 +117,18 @@ class Fit(io.ComfyNode):
                     optional=True,
                     tooltip="In tokens. 0 is 32,768, or the model's longest if that is less.",
                 ),
-                io.Combo.Input(
-                    "kv_dtype",
-                    options=list(KV_DTYPES),
-                    default="float16",
-                    optional=True,
-                    tooltip="The type of the KV cache.",
+                advanced(
+                    io.Combo.Input(
+                        "kv_dtype",
+                        options=list(KV_DTYPES),
+                        default="float16",
+                        optional=True,
+                        tooltip="The type of the KV cache.",
+                    )
                 ),
             ],
             outputs=[
-                *_report_outputs(),
+                *report_outputs(),
                 io.Boolean.Output("fits", tooltip="Whether the whole model fits."),
                 io.Int.Output("needed_bytes", tooltip="On each device, with the reserve."),
                 io.Int.Output("capacity_bytes", tooltip="Of each device."),
@@ -151,7 +160,7 @@ class Fit(io.ComfyNode):
             context=context or None,
             kv_dtype=kv_dtype,
         )
-        return _reported(
+        return reported(
             report, after=[report.fits, report.needed_bytes, report.budget.capacity_bytes]
         )
 
@@ -159,11 +168,12 @@ class Fit(io.ComfyNode):
 class MemoryReport(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithMemoryReport",
             display_name="Memory Report (Weightsmith)",
             category=CATEGORY,
             description="Show what ComfyUI holds at this point of the graph, on every run.",
+            search_aliases=["VRAM usage", "RAM usage", "loaded models", "free memory"],
             inputs=[
                 io.AnyType.Input(
                     "value",
@@ -173,7 +183,7 @@ class MemoryReport(io.ComfyNode):
             ],
             outputs=[
                 io.AnyType.Output("value", tooltip="The input, untouched."),
-                *_report_outputs(),
+                *report_outputs(),
                 io.Int.Output("used_bytes", tooltip="On ComfyUI's device, by every program."),
                 io.Int.Output("free_bytes", tooltip="On ComfyUI's device."),
                 io.Int.Output("peak_bytes", tooltip="ComfyUI's own on it; -1 if unknown."),
@@ -190,28 +200,12 @@ class MemoryReport(io.ComfyNode):
         snapshot = take_snapshot()
         own = snapshot.devices[0]
         peak = UNKNOWN if own.peak_bytes is None else own.peak_bytes
-        return _reported(snapshot, before=[value], after=[own.used_bytes, own.free_bytes, peak])
-
-
-class _Report(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
+        return reported(snapshot, before=[value], after=[own.used_bytes, own.free_bytes, peak])
 
 
 def _always_changed() -> float:
     """A new NaN each time: ComfyUI's cache takes the same object, even math.nan, for equal."""
     return float("nan")
-
-
-def _report_outputs() -> list[io.Output]:
-    return [
-        io.String.Output("text", tooltip="The report, for people."),
-        io.String.Output("json", tooltip="The report as JSON."),
-    ]
-
-
-def _reported(report: _Report, after: Sequence[Any], before: Sequence[Any] = ()) -> io.NodeOutput:
-    text, content = str(report), report.to_json()
-    return io.NodeOutput(*before, text, json.dumps(content), *after, ui=history(text, content))
 
 
 def _reclaimable_vram(gpus: int) -> int:

@@ -14,6 +14,7 @@ from ..loaders.targets.plain import OUTPUT_DTYPES
 from .feedback import history, node_progress
 from .folders import checkpoint_roots, find_weights, fingerprint
 from .links import CheckpointLink, CheckpointType
+from .schema import advanced, schema
 
 CATEGORY = "weightsmith/quantization"
 MIB = 1 << 20
@@ -22,11 +23,12 @@ MIB = 1 << 20
 class Dequantize(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithDequantize",
             display_name="Dequantize (Weightsmith)",
             category=CATEGORY,
             description="Turn FP8, GGUF, NF4, GPTQ, AWQ, NVFP4 and others back into plain weights.",
+            search_aliases=["GGUF to safetensors", "fp8 to bf16", "upcast", "unquantize"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="A quantized checkpoint."),
                 io.Combo.Input(
@@ -37,11 +39,13 @@ class Dequantize(io.ComfyNode):
                     tooltip="The type of the decoded weights. auto is the model's own.",
                 ),
                 _layers_input("ignore", "Layers to leave quantized"),
-                io.String.Input(
-                    "config",
-                    default="",
-                    optional=True,
-                    tooltip="A JSON file that overrides the quantization config: input/my.json.",
+                advanced(
+                    io.String.Input(
+                        "config",
+                        default="",
+                        optional=True,
+                        tooltip="A JSON file to override the quantization config: input/my.json.",
+                    )
                 ),
                 *_device_inputs(),
             ],
@@ -84,11 +88,12 @@ class Dequantize(io.ComfyNode):
 class Quantize(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithQuantize",
             display_name="Quantize (Weightsmith)",
             category=CATEGORY,
             description="Round the weights to a smaller format, and measure each layer's error.",
+            search_aliases=["fp8", "int8", "int4", "compress model"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="Plain or already quantized."),
                 io.Combo.Input(
@@ -97,16 +102,20 @@ class Quantize(io.ComfyNode):
                     default="comfy-fp8",
                     tooltip="comfy-fp8 is for ComfyUI; the others for transformers and vLLM.",
                 ),
-                io.Int.Input(
-                    "group_size",
-                    default=0,
-                    min=0,
-                    max=MAX_GROUP_SIZE,
-                    optional=True,
-                    tooltip="How many columns share a scale. 0 is the largest that fits.",
+                advanced(
+                    io.Int.Input(
+                        "group_size",
+                        default=0,
+                        min=0,
+                        max=MAX_GROUP_SIZE,
+                        optional=True,
+                        tooltip="How many columns share a scale. 0 is the largest that fits.",
+                    )
                 ),
                 _layers_input("ignore", "Layers to keep in full precision"),
-                _layers_input("include", "Embeddings, routers or heads to quantize after all"),
+                advanced(
+                    _layers_input("include", "Embeddings, routers or heads to quantize after all")
+                ),
                 *_device_inputs(),
             ],
             outputs=_outputs("The quantized weights, rounded when they are read."),
@@ -149,20 +158,24 @@ def _layers_input(name: str, meaning: str) -> io.Input:
 def _device_inputs() -> list[io.Input]:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return [
-        io.Combo.Input(
-            "device",
-            options=["auto", "cpu", *gpus],
-            default="auto",
-            optional=True,
-            tooltip="Where the arithmetic runs. auto is ComfyUI's device.",
+        advanced(
+            io.Combo.Input(
+                "device",
+                options=["auto", "cpu", *gpus],
+                default="auto",
+                optional=True,
+                tooltip="Where the arithmetic runs. auto is ComfyUI's device.",
+            )
         ),
-        io.Int.Input(
-            "max_memory_mib",
-            default=DEFAULT_MEMORY_BYTES // MIB,
-            min=1,
-            max=MIB,
-            optional=True,
-            tooltip="The most memory that the work takes on that device, in MiB.",
+        advanced(
+            io.Int.Input(
+                "max_memory_mib",
+                default=DEFAULT_MEMORY_BYTES // MIB,
+                min=1,
+                max=MIB,
+                optional=True,
+                tooltip="The most memory that the work takes on that device, in MiB.",
+            )
         ),
     ]
 

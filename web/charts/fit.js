@@ -1,0 +1,68 @@
+// Fit: what a device would hold against what it has, and the same for each way to make it fit.
+
+import { caption, gauge, legend } from "./bars.js";
+import { html } from "./dom.js";
+import { counted, fileName, joined, memory } from "./format.js";
+import { copyButton } from "./view.js";
+
+const TERM_COLOURS = { "routed experts": "violet", "KV cache": "amber", reserve: "grey" };
+
+export default function fit(report) {
+  const { fits, needed_bytes: needed, capacity_bytes: capacity } = report;
+  const margin = memory(Math.abs(capacity - needed));
+  return {
+    title: fileName(report.path),
+    subtitle: joined(counted(report.context, "token"), `KV cache in ${report.kv_dtype}`),
+    verdict: fits ? [`Fits, ${margin} spare`, "good"] : [`${margin} over`, "bad"],
+    panels: { Memory: () => [terms(report), options(report, true), options(report, false)] },
+    notes: report.notes,
+  };
+}
+
+function terms(report) {
+  const { gpus, tensor_parallel: devices, capacity_bytes: capacity } = report;
+  const parts = report.terms.map(({ name, bytes, exact }) => {
+    const colour = TERM_COLOURS[name] ?? "blue";
+    return { name, value: bytes, colour, estimate: !exact && bytes != null };
+  });
+  const place = !gpus ? "RAM" : devices > 1 ? `Each of ${devices} GPUs` : "GPU";
+  return html(
+    ".group.device",
+    caption(place, `${memory(report.needed_bytes)} of ${memory(capacity)}`),
+    gauge(parts, memory, capacity),
+    legend(parts, memory),
+  );
+}
+
+function options(report, fits) {
+  const listed = report.options.filter((option) => option.fits === fits);
+  const heading = html("h3", fits ? "It would fit with" : "It would still not fit with");
+  return listed.length > 0 && html(".options", heading, listed.map((x) => option(x, report)));
+}
+
+function option({ summary, fits, flags, device_bytes: held, ram_bytes: inRam }, report) {
+  const reserve = report.terms.find((term) => term.name === "reserve").bytes;
+  const meter = (name, value, capacity) => {
+    const colour = value > capacity ? "red" : "green";
+    return html(
+      ".meter",
+      html("span.muted", name),
+      gauge([{ name, value, colour }], memory, capacity),
+      html("span.figure", memory(value)),
+    );
+  };
+  return html(
+    ".option",
+    html(".summary", html("span", summary), fits && flags && flagsButton(flags)),
+    html(
+      ".meters",
+      meter(report.gpus ? "GPU" : "RAM", held + reserve, report.capacity_bytes),
+      inRam != null && meter("RAM", inRam, report.ram_bytes),
+    ),
+    fits && flags && html("code", flags),
+  );
+}
+
+function flagsButton(flags) {
+  return Object.assign(copyButton("Copy flags", () => flags), { title: flags });
+}
