@@ -1,4 +1,4 @@
-"""What `dequantize` and `quantize` share: their arguments, and writing a file or a folder."""
+"""What commands that rewrite weights share: their arguments, and writing a file or a folder."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ..convert.folder_writer import DEFAULT_SHARD_BYTES, save_folder
 from ..convert.ranks import Ranks
 from ..convert.safetensors_writer import SaveReport, save_checkpoint
 from ..core.errors import OutputError
+from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..loaders.checkpoint import Checkpoint
 from .bar import progress_bar
 from .sizes import size
@@ -41,7 +42,7 @@ class Conversion:
 def add_conversion_arguments(parser: ArgumentParser, ignored_layers: str) -> None:
     add = parser.add_argument
     add("source", metavar="SRC", type=Path, help="a weights file, an index or a model folder")
-    add("destination", metavar="DST", type=Path, help="NAME.safetensors, or else a model folder")
+    add_output_arguments(parser)
     add(
         "--ignore",
         metavar="LAYER",
@@ -50,7 +51,18 @@ def add_conversion_arguments(parser: ArgumentParser, ignored_layers: str) -> Non
         help=f"{ignored_layers}: its name, or re: and a pattern (repeatable)",
     )
     add("--device", default="auto", help="auto, cpu or cuda:N")
-    add("--max-memory", metavar="SIZE", type=size, default="256M", help="for work on the device")
+    add(
+        "--max-memory",
+        metavar="SIZE",
+        type=size,
+        default=DEFAULT_MEMORY_BYTES,
+        help="for work on the device; 256M by default",
+    )
+
+
+def add_output_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("destination", metavar="DST", type=Path, help="NAME.safetensors, or else a model folder")
     add(
         "--shard-size",
         metavar="SIZE",

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import torch
 
+from ..core.sizes import DEFAULT_MEMORY_BYTES as DEFAULT_MEMORY_BYTES
 from .devices import is_out_of_memory
 from .registry import logger
 
-DEFAULT_MEMORY_BYTES = 256 << 20
 BYTES_PER_VALUE = 32  # the most that any back end holds at once for each value of a piece
 MIN_PIECE_VALUES = 1 << 16  # a device without room for this many is not worth using
 

@@ -26,6 +26,7 @@ from typing import Any
 from ..core.errors import CheckpointError
 from ..core.text import printable, quoted
 from .checkpoint import Checkpoint
+from .folders import with_config
 from .json_files import read_object
 from .opening import open_checkpoint
 
@@ -81,7 +82,7 @@ class Adapter:
     replacements: Mapping[str, str]
     """By tensor."""
     frozen_copies: tuple[str, ...]
-    """The untrained originals that early PEFT saved beside modules that were trained whole."""
+    """What PEFT can save beside a module that was trained whole: its original, or a repeat."""
 
     def scale(self, module: str) -> float:
         """Return what a module's B·A is multiplied by."""
@@ -111,7 +112,8 @@ class Adapter:
 
     def is_trained_whole(self, name: str) -> bool:
         """Tell whether a replaced tensor belongs to one of the config's `modules_to_save`."""
-        return any(f"{module}." in name for module in self.config.get("modules_to_save") or ())
+        modules = self.config.get("modules_to_save")
+        return isinstance(modules, list) and any(f"{module}." in name for module in modules)
 
     def error(self, problem: str) -> CheckpointError:
         return CheckpointError(self.checkpoint.path, problem)
@@ -146,10 +148,15 @@ def open_adapter(path: str | os.PathLike[str]) -> Adapter:
 
 def read_adapter(checkpoint: Checkpoint) -> Adapter:
     """Account for every tensor of an opened adapter, or raise CheckpointError."""
-    checkpoint, config = _with_config(checkpoint)
+    checkpoint, config = _with_adapter_config(checkpoint)
     parts: dict[str, dict[str, str]] = {}
     replacements: dict[str, str] = {}
-    frozen = [name for name in checkpoint if ".original_module." in name]
+    frozen = [
+        name
+        for name in checkpoint
+        if ".original_module." in name
+        or (".modules_to_save." in name and name.replace(".modules_to_save.", ".") in checkpoint)
+    ]
     for name in checkpoint.without(set(frozen)):
         owner, role = _meaning(checkpoint, name)
         table, key = (parts.setdefault(owner, {}), role) if role else (replacements, owner)
@@ -170,7 +177,7 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
     return Adapter(checkpoint, config, layers, tokens, replacements, tuple(frozen))
 
 
-def _with_config(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
+def _with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
     folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
     path = folder / CONFIG_FILE
     if not path.is_file():
@@ -181,6 +188,13 @@ def _with_config(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
             checkpoint.path,
             f"this is a {printable(kind)} adapter, and only LoRA is served. Use PEFT for it.",
         )
+    if config.get("target_parameters"):
+        raise CheckpointError(
+            checkpoint.path,
+            "it has target_parameters (a LoRA on fused experts), which is not served. "
+            "Use PEFT for it.",
+        )
+    checkpoint = with_config(checkpoint, folder)  # for the tokenizer beside it
     return replace(checkpoint, files=(*checkpoint.files, path)), config
 
 

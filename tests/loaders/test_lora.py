@@ -44,6 +44,7 @@ def test_a_raw_state_dict_means_the_same(tmp_path):
     ("tensors", "config", "message"),
     [
         (PAIR, {"peft_type": "IA3"}, "IA3 adapter"),
+        (PAIR, {"target_parameters": ["experts.down_proj"]}, "fused experts"),
         (PAIR, {"r": 8}, "has rank 4, but adapter_config.json says 8"),
         (PAIR, {"lora_alpha": "6"}, "no valid lora_alpha"),
         (PAIR, {"alpha_pattern": {"(": 1}}, "no valid alpha_pattern"),
