@@ -17,6 +17,7 @@ from weightsmith.scripts import run_workflow as client
 from weightsmith.tests.support import ROOT, comfyui
 
 START_SECONDS = 180
+EXAMPLES = sorted(path.stem for path in (ROOT / "example_workflows/api").glob("*.json"))
 
 
 def node(class_type, **inputs):
@@ -24,7 +25,7 @@ def node(class_type, **inputs):
 
 
 def example(name):
-    return json.loads((ROOT / f"example_workflows/api/{name}.json").read_text())
+    return json.loads((ROOT / f"example_workflows/api/{name}.json").read_bytes())
 
 
 @dataclass

@@ -3,9 +3,12 @@
 import json
 import re
 import shutil
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from weightsmith.tests.nodes.server import running_comfyui
 from weightsmith.tests.support import unavailable
 
 RENDERERS = ("canvas", "vue")
@@ -141,7 +144,7 @@ class Comfy:
         return self.page.locator(f'.ws-panel[data-node="{node_id}"]')
 
     def queue(self):
-        """Press Run, wait for the end, and return the entry in /history."""
+        """Press Run, wait for the end, and return the outputs by node and the messages by kind."""
         prompt_id = self.page.evaluate(
             """(seconds) => new Promise((resolve, reject) => {
                 for (const end of ["execution_success", "execution_error"]) {
@@ -219,3 +222,14 @@ def open_comfy(browser, server, width=1400, height=1000, **options):
     comfy = Comfy(context.new_page(), server)
     comfy.open()
     return comfy
+
+
+@contextmanager
+def fresh_comfy(**options):
+    """For scripts: a tab on a new install of ComfyUI, which is removed afterwards."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running_chromium() as browser,
+        running_comfyui(Path(folder)) as server,
+    ):
+        yield open_comfy(browser, server, **options)

@@ -1,0 +1,113 @@
+"""Turn example_workflows/api/NAME.json into the template example_workflows/NAME.json.
+
+COMFYUI=path/to/ComfyUI python scripts/make_templates.py [NAME ...]
+
+ComfyUI's own page builds and saves each graph, so this needs Playwright and Chromium.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+from collections import defaultdict
+from graphlib import TopologicalSorter
+from typing import Any
+
+from weightsmith.tests.nodes.server import EXAMPLES, example
+from weightsmith.tests.support import ROOT
+from weightsmith.tests.web.browser import fresh_comfy
+
+Workflow = dict[str, Any]
+Pair = tuple[int, int]
+
+MIN_WIDTH, COLUMN_GAP, ROW_GAP = 320, 60, 70  # a row's gap holds the next node's title
+COLUMN_HEIGHT = 1100  # more than this makes the graph too small to read when it is fitted
+# What these show is not in them until a file or a result arrives.
+LEAST_HEIGHTS = {"LoadImage": 360, "LoadImageMask": 360, "SaveImage": 440, "PreviewImage": 400}
+LEAST_HEIGHTS |= {"PreviewAny": 260, "MaskPreview": 400}
+
+
+def sizes_of(comfy: Any, workflow: Workflow) -> dict[str, Pair]:
+    """Return for each node a size that holds it under both renderers."""
+    sizes = {
+        key: (MIN_WIDTH, LEAST_HEIGHTS.get(workflow[key]["class_type"], 0)) for key in workflow
+    }
+    for renderer in ("vue", "canvas"):
+        comfy.load()
+        comfy.use_renderer(renderer)
+        comfy.load(workflow)
+        for key, least in sizes.items():
+            width, height = map(max, least, comfy.on_node(key, "return [...node.size]"))
+            sizes[key] = round(width + 4, -1), round(height + 4, -1)
+    return sizes
+
+
+def columns_of(workflow: Workflow) -> list[list[str]]:
+    """Put each node right of all that feed it. Loaders then move up to their first reader."""
+    sources = {
+        key: [value[0] for value in node["inputs"].values() if isinstance(value, list)]
+        for key, node in workflow.items()
+    }
+    depths: dict[str, int] = {}
+    for key in TopologicalSorter(sources).static_order():
+        depths[key] = max((depths[source] + 1 for source in sources[key]), default=0)
+    columns = defaultdict(list)
+    for key in workflow:
+        readers = [depths[reader] for reader in workflow if key in sources[reader]]
+        columns[min(readers) - 1 if readers and not sources[key] else depths[key]].append(key)
+    return [columns[depth] for depth in sorted(columns)]
+
+
+def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
+    positions, left = {}, 0
+    for column in columns_of(workflow):
+        top, width = 0, 0
+        for key in column:
+            if top and top + sizes[key][1] > COLUMN_HEIGHT:
+                left, top, width = left + width + COLUMN_GAP, 0, 0
+            positions[key] = (left, top)
+            top, width = top + sizes[key][1] + ROW_GAP, max(width, sizes[key][0])
+        left += width + COLUMN_GAP
+    return positions
+
+
+def make_template(comfy: Any, workflow: Workflow) -> Workflow:
+    sizes = sizes_of(comfy, workflow)
+    positions = positions_of(workflow, sizes)
+    template: Workflow = comfy.saved_workflow()
+    for node in template["nodes"]:
+        key = str(node["id"])
+        node |= {"pos": positions[key], "size": sizes[key]}
+        file = workflow[key]["inputs"].get("image")
+        if isinstance(file, str) and (ROOT / "samples" / file).is_file():
+            node["properties"]["weightsmith_sample"] = file  # for web/samples.js
+    del template["id"]  # each copy gets its own
+    return template | {"extra": {}}
+
+
+def as_text(template: Workflow) -> str:
+    """Indent, but keep each list of numbers on its line."""
+    text = json.dumps(template, indent=2, ensure_ascii=False)
+    return re.sub(r"\[\n[^][{}]*\n *\]", lambda row: _on_one_line(row[0]), text) + "\n"
+
+
+def _on_one_line(text: str) -> str:
+    return json.dumps(json.loads(text), ensure_ascii=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default, every example")
+    names = parser.parse_args().names or EXAMPLES
+    if unknown := sorted(set(names) - set(EXAMPLES)):
+        parser.error(f"example_workflows/api has no {', '.join(unknown)}")
+    with fresh_comfy() as comfy:
+        for name in names:
+            path = ROOT / f"example_workflows/{name}.json"
+            path.write_text(as_text(make_template(comfy, example(name))), "utf-8", newline="\n")
+            print(f"Wrote {path.relative_to(ROOT)}.")
+
+
+if __name__ == "__main__":
+    main()
