@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 SIDE = 8
 
@@ -25,16 +26,19 @@ class Patches:
     halo: int
 
     def read(self, image: Tensor, step: float = 1) -> Tensor:
-        """Read from contiguous [H, W, C], which has `step` pixels for each of the patches'.
+        """Read from contiguous [H, W, C], which has `step` pixels for each of the patches'."""
+        return _gather(image, (self.rows * step).long(), (self.columns * step).long())
 
-        Beyond the image, its border is repeated.
-        """
-        height, width, channels = image.shape
-        rows = (self.rows * step).long().clamp_(0, height - 1)
-        columns = (self.columns * step).long().clamp_(0, width - 1)
-        places = rows * width + columns
-        values = image.view(-1, channels).T.gather(1, places.view(1, -1).expand(channels, -1))
-        return values.view(channels, *places.shape)
+    def read_enlarged(self, image: Tensor, height: int, width: int) -> Tensor:
+        """Read from contiguous [h, w, C] as if it had been resized bilinearly to this size."""
+        y = (self.rows + 0.5) * (image.shape[0] / height) - 0.5
+        x = (self.columns + 0.5) * (image.shape[1] / width) - 0.5
+        top, left = y.floor().long(), x.floor().long()
+        upper, lower = (
+            _gather(image, rows, left).lerp_(_gather(image, rows, left + 1), x - left)
+            for rows in (top, top + 1)
+        )
+        return upper.lerp_(lower, y - top)
 
     def write(self, image: Tensor, values: Tensor) -> None:
         """Write [C, SIDE, SIDE, patches], which has no halo, into contiguous [H, W, C]."""
@@ -48,6 +52,12 @@ class Patches:
         image.view(-1, channels).T.scatter_(1, places.expand(channels, -1), values)
 
 
+def mixed_patches(alpha: Tensor) -> Tensor:
+    """Mark the patches of [H, W] that, with the pixels around them, are not all 0 or all 1."""
+    mean = avg_pool2d(alpha[None], SIDE + 2, SIDE, 1, ceil_mode=True, count_include_pad=False)[0]
+    return (mean > 0) & (mean < 1)
+
+
 def batches(chosen: Tensor, halo: int) -> Iterator[Patches]:
     """Yield the patches marked in bool [⌈H/SIDE⌉, ⌈W/SIDE⌉], as many at once as suit the device."""
     offsets = torch.arange(-halo, SIDE + halo, device=chosen.device)
@@ -56,3 +66,11 @@ def batches(chosen: Tensor, halo: int) -> Iterator[Patches]:
     for start in range(0, len(corners), size):
         top, left = corners[start : start + size].T
         yield Patches(top + offsets[:, None, None], left + offsets[None, :, None], halo)
+
+
+def _gather(image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Beyond the image, its border is repeated."""
+    height, width, channels = image.shape
+    places = rows.clamp(0, height - 1) * width + columns.clamp(0, width - 1)
+    values = image.view(-1, channels).T.gather(1, places.view(1, -1).expand(channels, -1))
+    return values.view(channels, *places.shape)

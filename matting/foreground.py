@@ -13,10 +13,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
+from torch.nn.functional import interpolate, max_pool2d
 
 from ..core.progress import Progress, no_progress
-from ..kernels.patches import SIDE, batches
+from ..kernels.patches import batches, mixed_patches
 
 ROUNDS = 2  # of smoothing on each level
 SMOOTHNESS = 0.02  # how far a pixel may miss its own colour to stay near its neighbours'
@@ -31,7 +31,7 @@ def estimate_foreground(pixels: Tensor, alpha: Tensor, progress: Progress = no_p
     blurring or resizing the cut-out brings no background back.
     """
     pixels, alpha = pixels.contiguous(), alpha.contiguous()
-    mixed = [_mixed_patches(alpha)]  # for each level, from the finest
+    mixed = [mixed_patches(alpha)]  # for each level, from the finest
     while mixed[-1].numel() > 1:
         mixed.append(max_pool2d(mixed[-1][None].float(), 2, ceil_mode=True)[0] > 0)
     total, done = max(1, sum(int(chosen.sum()) for chosen in mixed)), 0
@@ -54,12 +54,6 @@ def estimate_foreground(pixels: Tensor, alpha: Tensor, progress: Progress = no_p
             progress(done / total)
     progress(1.0)
     return layers[0].clamp_(0, 1)
-
-
-def _mixed_patches(alpha: Tensor) -> Tensor:
-    """Mark the patches that, with the pixels around them, are neither all 0 nor all 1."""
-    mean = avg_pool2d(alpha[None], SIDE + 2, SIDE, 1, ceil_mode=True, count_include_pad=False)[0]
-    return (mean > 0) & (mean < 1)
 
 
 def _mean_colours(pixels: Tensor, alpha: Tensor) -> list[Tensor]:

@@ -32,3 +32,23 @@ def resize_bilinear(image: Tensor, height: int, width: int) -> Tensor:
             image.index_select(dim, (before + 1).clamp(max=last)), weights.to(image.device)
         )
     return image
+
+
+def shrink_area(image: Tensor, height: int, width: int) -> Tensor:
+    """Shrink float [H, W] or [H, W, C]: each new pixel is the mean of the area that it covers."""
+    for dim, size in enumerate((height, width)):
+        old_size = image.shape[dim]
+        if size == old_size:
+            continue
+        edges = torch.arange(size + 1, dtype=torch.float64) * old_size / size
+        first = edges[:-1].long()
+        # Summing differences from the first pixel keeps a flat area exactly as it is.
+        base = image.index_select(dim, first.to(image.device))
+        mean = base.clone()
+        for offset in range(1, int((edges[1:].ceil() - first).max())):
+            covered = (edges[1:] - first - offset).clamp(0, 1) * size / old_size
+            weights = covered.to(image).view(-1, *[1] * (image.ndim - dim - 1))
+            places = (first + offset).clamp(max=old_size - 1).to(image.device)
+            mean.addcmul_(image.index_select(dim, places).sub_(base), weights)
+        image = mean
+    return image
