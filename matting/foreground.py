@@ -2,9 +2,9 @@
 
 This is multi-level foreground estimation (Germer et al. 2020). From a tiny copy of the photo up to
 its full size, each pixel takes the foreground and background of its neighbours, and changes them as
-little as it must to mix to its own colour. It departs from the paper in two ways. A neighbour
-counts by how much of that layer it shows, which lowers the error. And only the patches where the
-layers meet are worked on.
+little as it must to mix to its own colour. It departs from the paper in two ways. A pixel
+counts for a layer by the square of its share in it, in place of weights from the alpha's gradient,
+which lowers the error. And only the patches where the layers meet are worked on.
 """
 
 from __future__ import annotations
@@ -13,15 +13,17 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d
+from torch.nn.functional import max_pool2d
 
 from ..core.progress import Progress, no_progress
-from ..kernels.patches import batches, mixed_patches
+from ..kernels.buffers import empty
+from ..kernels.patches import SIDE, batches, mixed_patches
 
-ROUNDS = 2  # of smoothing on each level
-SMOOTHNESS = 0.02  # how far a pixel may miss its own colour to stay near its neighbours'
-LEAST_WEIGHT = 0.02  # of a neighbour that shows nothing of a layer, so that colours still spread
+ROUNDS = (1, 2, 4, 6)  # of smoothing, from the full size down; the last holds for all smaller ones
+SMOOTHNESS = 0.005  # how far a pixel may miss its own colour to stay near its neighbours'
+LEAST_WEIGHT = 0.003  # of a neighbour that shows nothing of a layer, so that colours still spread
 MEAN_SAMPLES = 128  # along the longer side, for the mean colours that the coarsest level starts at
+STRIP_ROWS = 64  # enlarged at a time, to stay in cache
 
 
 def estimate_foreground(pixels: Tensor, alpha: Tensor, progress: Progress = no_progress) -> Tensor:
@@ -36,45 +38,66 @@ def estimate_foreground(pixels: Tensor, alpha: Tensor, progress: Progress = no_p
         mixed.append(max_pool2d(mixed[-1][None].float(), 2, ceil_mode=True)[0] > 0)
     total, done = max(1, sum(int(chosen.sum()) for chosen in mixed)), 0
 
-    layers = _mean_colours(pixels, alpha)  # foreground and background, each [h, w, 3]
+    size = alpha[:: 2 ** len(mixed), :: 2 ** len(mixed)].shape
+    layers = [colour.repeat(*size, 1) for colour in _mean_colours(pixels, alpha)]  # front, back
     for level, chosen in reversed(list(enumerate(mixed))):
-        step = 2**level
-        coarser = layers
-        layers = [_enlarge(layer, alpha[::step, ::step]) for layer in coarser[: 2 if level else 1]]
+        step, coarser = 2**level, layers
+        wanted = coarser if level else coarser[:1]  # the background is only a means
+        layers = [_double(layer, *alpha[::step, ::step].shape) for layer in wanted]
         if level == 0:
-            torch.where(alpha[..., None] > 0.5, pixels, layers[0], out=layers[0])
-        for patches in batches(chosen, halo=ROUNDS):
+            _copy_solid(pixels, alpha, layers[0])
+        for patches in batches(chosen, halo=ROUNDS[min(level, len(ROUNDS) - 1)]):
             guess = torch.stack([patches.read(layer, 1 / 2) for layer in coarser])
-            unmixed = _unmix(
-                patches.read(pixels, step), patches.read(alpha[..., None], step), guess
-            )
-            for layer, colours in zip(layers, unmixed, strict=False):
+            samples = patches.read(pixels, step), patches.read(alpha[..., None], step)
+            for layer, colours in zip(layers, _unmix(*samples, guess), strict=False):
                 patches.write(layer, colours)
             done += guess.shape[-1]
             progress(done / total)
     progress(1.0)
-    return layers[0].clamp_(0, 1)
+    return layers[0]
 
 
 def _mean_colours(pixels: Tensor, alpha: Tensor) -> list[Tensor]:
     step = math.ceil(max(alpha.shape) / MEAN_SAMPLES)
     pixels, alpha = pixels[::step, ::step], alpha[::step, ::step, None]
     weights = (share**4 + 1e-12 for share in (alpha, 1 - alpha))  # the purest pixels, if any
-    return [(pixels * weight).sum((0, 1), keepdim=True) / weight.sum() for weight in weights]
+    return [((pixels * weight).sum((0, 1)) / weight.sum()).clamp_(0, 1) for weight in weights]
 
 
-def _enlarge(layer: Tensor, like: Tensor) -> Tensor:
-    enlarged: Tensor = interpolate(layer[None].permute(0, 3, 1, 2), like.shape, mode="bilinear")
-    return enlarged[0].permute(1, 2, 0).contiguous()
+def _double(layer: Tensor, height: int, width: int) -> Tensor:
+    """Enlarge [h, w, 3] bilinearly onto its even rows and columns.
+
+    It works along whole rows: `interpolate` goes pixel by pixel, and takes several times as long.
+    """
+    columns = (torch.arange(width + 1, device=layer.device) // 2).clamp_(max=layer.shape[1] - 1)
+    places = columns[:, None] * 3 + torch.arange(3, device=layer.device)
+    shape = (height, width * 3)
+    doubled = empty(shape, layer.dtype) if layer.is_cpu else layer.new_empty(shape)
+    even, odd = doubled[::2], doubled[1::2]
+    for source, target in zip(layer.split(STRIP_ROWS), even.split(STRIP_ROWS), strict=True):
+        repeated = source.flatten(1).index_select(1, places.flatten())
+        torch.lerp(repeated[:, :-3], repeated[:, 3:], 0.5, out=target)
+    torch.lerp(even[:-1], even[1:], 0.5, out=odd[: len(even) - 1])
+    odd[len(even) - 1 :] = even[-1]
+    return doubled.view(height, width, 3)
+
+
+def _copy_solid(pixels: Tensor, alpha: Tensor, foreground: Tensor) -> None:
+    """Copy the photo into the opaque patches. One row tells for a patch that is not mixed."""
+    solid = alpha[::SIDE, :, None].round().repeat(1, 1, 3)
+    for row in range(SIDE):
+        rows = foreground[row::SIDE]
+        rows.lerp_(pixels[row::SIDE], solid[: len(rows)])
 
 
 def _unmix(pixels: Tensor, alpha: Tensor, layers: Tensor) -> Tensor:
     """Improve `layers` [2, 3, rows, columns, patches]. Each round uses up a pixel of the halo."""
     shares = torch.stack([alpha, 1 - alpha])  # [2, 1, rows, columns, patches]
-    gains = shares / (shares.square().sum(0) + SMOOTHNESS)
-    weights = shares + LEAST_WEIGHT
+    weights = shares.square()
+    gains = weights / (weights * shares).sum(0).add_(SMOOTHNESS)
+    weights += LEAST_WEIGHT
     _fit(layers, pixels, shares, gains)
-    for _ in range(ROUNDS):
+    while layers.shape[2] > SIDE:
         layers = _neighbour_sum(layers.mul_(weights)).div_(_neighbour_sum(weights))
         pixels, shares, gains, weights = (
             values[..., 1:-1, 1:-1, :] for values in (pixels, shares, gains, weights)

@@ -15,18 +15,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
-from ..core.progress import Progress, no_progress, nth_of, portion
+from ..core.progress import Progress, no_progress, portion
 from ..kernels.patches import Patches, batches, mixed_patches
 from .resize import resize_bilinear, shrink_area
 
 # An area that stays this near to 0 or 1 becomes exactly that, and one further than twice as much
-# is left alone. Networks give 0.99 for a solid; the clearest glass is at about 0.05.
-HAZE = 0.02
+# is left alone. Networks give 0.99 for a solid, and glass at 0.05 must stay.
+HAZE = 0.025
 SOFTNESS_COST = 4  # blurring also hides noise, so a softer lens must fit clearly better
 WINDOW_BLURS = 2  # each widens the window of the fit by a pixel on every side
 RIDGE = 3e-6  # colour detail of a smaller variance than this is rounding
 MAX_GAIN = 6  # over the bilinear alpha, so that nothing appears where the network saw nothing
-CORRECTIONS = 2
+CORRECTIONS = 2  # more would remove more noise, but bring back the network's own errors
 
 
 class Lens(NamedTuple):
@@ -55,19 +55,19 @@ def lift_alpha(alpha: Tensor, pixels: Tensor, progress: Progress = no_progress) 
         progress(1.0)
         return small
     pixels = pixels.to(alpha.device).contiguous()
-    planes, lens = _best_fit(small, pixels, portion(progress, 0, 0.3))
+    planes, lens = _best_fit(small, pixels, portion(progress, 0, 0.5))
 
     lifted = resize_bilinear(small, height, width)[..., None]
     band = list(batches(mixed_patches(lifted[..., 0]), halo=0))
     for done, patches in enumerate(band):
-        progress(0.3 + 0.4 * done / len(band))
+        progress(0.5 + 0.25 * done / len(band))
         plane, smooth = patches.read_enlarged(planes, height, width), patches.read(lifted)
         sharp = (plane[:3] * patches.read(pixels)).sum(0, keepdim=True).add_(plane[3])
         sharp.clamp_(1 - MAX_GAIN * (1 - smooth), MAX_GAIN * smooth)
         patches.write(lifted, sharp.clamp_(0, 1))
     for done in range(CORRECTIONS):
         _correct(lifted, small[..., None], lens, band)
-        nth_of(portion(progress, 0.7, 1), done, CORRECTIONS)(1.0)
+        progress(0.75 + 0.25 * (done + 1) / CORRECTIONS)
     return lifted[..., 0]
 
 
@@ -141,6 +141,8 @@ def _correct(lifted: Tensor, small: Tensor, lens: Lens, band: list[Patches]) -> 
 
 def _soften(image: Tensor, weight: float) -> Tensor:
     """Blur [h, w, C] and keep its size."""
+    if weight == 0:
+        return image
     padded = pad(image.permute(2, 0, 1), (1, 1, 1, 1), mode="replicate").permute(1, 2, 0)
     return _blur(padded, weight).contiguous()
 

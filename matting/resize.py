@@ -36,8 +36,9 @@ def resize_bilinear(image: Tensor, height: int, width: int) -> Tensor:
 
 def shrink_area(image: Tensor, height: int, width: int) -> Tensor:
     """Shrink float [H, W] or [H, W, C]: each new pixel is the mean of the area that it covers."""
-    for dim, size in enumerate((height, width)):
-        old_size = image.shape[dim]
+    # Rows first is faster, unless it leaves a copy of most of a panorama.
+    for dim in (0, 1) if 2 * height <= len(image) else (1, 0):
+        size, old_size = (height, width)[dim], image.shape[dim]
         if size == old_size:
             continue
         edges = torch.arange(size + 1, dtype=torch.float64) * old_size / size

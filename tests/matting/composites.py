@@ -3,6 +3,7 @@
 The scene is laid out in shares of the frame, so one seed gives much the same picture at any size.
 """
 
+import io
 import math
 from dataclasses import dataclass
 from itertools import product
@@ -59,6 +60,16 @@ def make_composite(height, width, subject="strands", seed=0, texture=1.0, clutte
     foreground = _layer(height, width, front, texture, 0, rng)
     pixels = _layer(height, width, back, texture, clutter, rng).lerp_(foreground, alpha[..., None])
     return Composite(pixels.mul_(255).round_().div_(255), alpha, foreground)
+
+
+def as_camera_jpeg(pixels: Tensor, noise: float = 0.02, quality: int = 80) -> Tensor:
+    """Return [H, W, 3] with sensor noise, after a trip through JPEG with halved chroma."""
+    grain = torch.randn(pixels.shape, generator=torch.Generator().manual_seed(0))
+    levels = grain.mul_(noise).add_(pixels).clamp_(0, 1).mul_(255).round_().byte()
+    file = io.BytesIO()
+    Image.fromarray(levels.numpy()).save(file, "JPEG", quality=quality)
+    with Image.open(file) as image:
+        return torch.from_numpy(np.array(image)).float().div_(255)
 
 
 def _alpha(height, width, subject, rng):
