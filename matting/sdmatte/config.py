@@ -12,6 +12,7 @@ from ...core.errors import CheckpointError
 from ...core.text import printable
 from ...loaders.json_files import read_object
 
+LEVELS = 4
 MAX_SIZE = 1 << 20
 MAX_LAYERS = 128  # a config is checked against the weights only after the model is built
 
@@ -26,6 +27,12 @@ FIXED_OPTIONS: Mapping[str, Any] = {
     "norm_eps": 1e-5,
     "scaling_factor": 0.18215,
 }
+FIXED_TINY_OPTIONS: Mapping[str, Any] = {
+    "act_fn": "relu",
+    "scaling_factor": 1,
+    "upsample_fn": "nearest",
+    "upsampling_scaling_factor": 2,
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,24 @@ class VAEConfig:
 
     def __post_init__(self) -> None:
         _check_widths(self.block_out_channels, self.layers_per_block, self.norm_num_groups)
+
+
+@dataclass(frozen=True)
+class TinyVAEConfig:
+    """LiteSDMatte's autoencoder."""
+
+    encoder_block_out_channels: tuple[int, ...] = (64, 64, 64, 64)
+    decoder_block_out_channels: tuple[int, ...] = (64, 64, 64, 64)
+    num_encoder_blocks: tuple[int, ...] = (1, 3, 3, 3)
+    num_decoder_blocks: tuple[int, ...] = (3, 3, 3, 1)
+    latent_channels: int = 4
+
+    def __post_init__(self) -> None:
+        if len({*self.encoder_block_out_channels, *self.decoder_block_out_channels}) != 1:
+            raise ValueError("it needs one width throughout")
+        for depths in (self.num_encoder_blocks, self.num_decoder_blocks):
+            if len(depths) != LEVELS or max(depths) > MAX_LAYERS:
+                raise ValueError(f"it needs four levels of at most {MAX_LAYERS} blocks")
 
 
 @dataclass(frozen=True)
@@ -77,15 +102,17 @@ class TextConfig:
 
 @dataclass(frozen=True)
 class SDMatteConfig:
-    vae: VAEConfig = field(default_factory=VAEConfig)
+    vae: VAEConfig | TinyVAEConfig = field(default_factory=VAEConfig)
     unet: UNetConfig = field(default_factory=UNetConfig)
     text: TextConfig = field(default_factory=TextConfig)
 
     @classmethod
     def from_folder(cls, folder: Path) -> SDMatteConfig:
         """Read vae.json, unet.json and text_encoder.json, or vae/config.json and so on."""
+        vae = config_file(folder, "vae")
+        is_tiny = "encoder_block_out_channels" in read_object(vae)
         return cls(
-            _read(VAEConfig, config_file(folder, "vae")),
+            _read(TinyVAEConfig, vae, FIXED_TINY_OPTIONS) if is_tiny else _read(VAEConfig, vae),
             _read(UNetConfig, config_file(folder, "unet")),
             _read(TextConfig, config_file(folder, "text_encoder")),
         )
@@ -98,19 +125,19 @@ def config_file(folder: Path, part: str) -> Path:
 
 
 def _check_widths(widths: tuple[int, ...], layers: int, groups: int) -> None:
-    if len(widths) != 4 or layers > MAX_LAYERS or any(width % groups for width in widths):
+    if len(widths) != LEVELS or layers > MAX_LAYERS or any(width % groups for width in widths):
         raise ValueError(
             f"it needs four widths in {groups} groups each, and at most {MAX_LAYERS} layers"
         )
 
 
-_Config = TypeVar("_Config", VAEConfig, UNetConfig, TextConfig)
+_Config = TypeVar("_Config", VAEConfig, TinyVAEConfig, UNetConfig, TextConfig)
 
 
-def _read(kind: type[_Config], path: Path) -> _Config:
+def _read(kind: type[_Config], path: Path, fixed: Mapping[str, Any] = FIXED_OPTIONS) -> _Config:
     content = read_object(path)
     try:
-        for name, value in FIXED_OPTIONS.items():
+        for name, value in fixed.items():
             if content.get(name, value) != value:
                 raise ValueError(f"{name} is {printable(repr(content[name]))}, not {value!r}")
         given = [option for option in fields(kind) if option.name in content]

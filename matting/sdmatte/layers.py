@@ -5,6 +5,7 @@ Shapes: B batch, C channels, H and W the sides of a feature map, N and M tokens.
 
 from __future__ import annotations
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -12,8 +13,18 @@ from ...kernels.attention import attention
 from ...kernels.convolution import conv3x3
 
 
+class Conv(nn.Conv2d):
+    """Most CPUs have no float16 convolution, and torch's stand-in is tens of times slower."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if input.dtype == torch.float16 and input.device.type == "cpu":
+            wide_bias = None if bias is None else bias.float()
+            return super()._conv_forward(input.float(), weight.float(), wide_bias).half()
+        return super()._conv_forward(input, weight, bias)
+
+
 def same_size_conv(in_channels: int, out_channels: int) -> nn.Conv2d:
-    return nn.Conv2d(in_channels, out_channels, 3, padding=1)
+    return Conv(in_channels, out_channels, 3, padding=1)
 
 
 def to_tokens(x: Tensor) -> Tensor:
@@ -40,7 +51,7 @@ class ResnetBlock(nn.Module):
         self.norm2 = nn.GroupNorm(groups, channels, eps)
         self.conv2 = same_size_conv(channels, channels)
         widens = in_channels != channels
-        self.conv_shortcut = nn.Conv2d(in_channels, channels, 1) if widens else nn.Identity()
+        self.conv_shortcut = Conv(in_channels, channels, 1) if widens else nn.Identity()
 
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
         h = conv3x3(x, self.conv1, self.norm1)
@@ -55,7 +66,7 @@ class Downsample(nn.Module):
 
     def __init__(self, channels: int, padding: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(channels, channels, 3, stride=2, padding=padding)
+        self.conv = Conv(channels, channels, 3, stride=2, padding=padding)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv.forward(x if any(self.conv.padding) else F.pad(x, (0, 1, 0, 1)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from ...core.errors import CheckpointError, WeightsMismatchError
+from ...core.errors import WeightsMismatchError
 from ...core.progress import Progress, no_progress
 from ...kernels.devices import resolve_device
 from ...loaders.adapt import adapt_keys
@@ -16,8 +16,10 @@ from ...loaders.modules import load_weights
 from ...loaders.opening import open_checkpoint
 from ..options import PRECISIONS, VARIANTS, check_choice
 from .config import SDMatteConfig, config_file
+from .lite import is_lite, lite_config
 from .model import SDMatte
 from .network import Network
+from .precision import OverflowGuard, choose_dtype
 from .text import CaptionEncoder, empty_text_encoder
 
 TEXT_PREFIX = "text_encoder."
@@ -31,13 +33,16 @@ def load_sdmatte(
     tokenizer: str | os.PathLike[str] | None = None,
     device: torch.device | str = "auto",
     dtype: torch.dtype | str = "auto",
+    runs_on: torch.device | str | None = None,
     progress: Progress = no_progress,
 ) -> SDMatte:
-    """Load SDMatte strictly, from its training pickle or any other checkpoint of it.
+    """Load SDMatte or LiteSDMatte strictly, from its training pickle or any other checkpoint of it.
 
     The released models need no `config`. For others it is a folder of JSON files, by default the
     one beside the weights with the same stem. `tokenizer` is a folder with CLIP's vocabulary, and
-    is needed only for captions.
+    is needed only for captions. `dtype` auto is float16 on a GPU and float32 on a CPU; a caller
+    that will move the network names where to in `runs_on`. A part that overflows half precision
+    goes on in float32.
     """
     check_choice("variant", variant, VARIANTS)
     precision = check_choice("precision", str(dtype).removeprefix("torch."), PRECISIONS)
@@ -62,12 +67,14 @@ def load_sdmatte(
     captions.encode("")
 
     del layout.text_encoder
-    layout.to(torch.float32 if precision == "auto" else getattr(torch, precision))
+    layout.to(choose_dtype(precision, torch.device(runs_on or device)))
     rest = adapted.without({name for name in adapted if name.startswith(TEXT_PREFIX)})
     load_weights(layout, rest, device=device, progress=progress)
-    if variant == "auto":  # nothing but the file's name tells the two apart
+    if is_lite(checkpoint.shapes):
+        variant = "LiteSDMatte"
+    elif variant == "auto":  # nothing but the file's name tells the two apart
         variant = "SDMatte_plus" if "plus" in checkpoint.path.stem.lower() else "SDMatte"
-    return SDMatte(layout, captions, variant, report, checkpoint.notes)
+    return SDMatte(layout, captions, variant, report, checkpoint.notes, OverflowGuard(layout, rest))
 
 
 def is_sdmatte(checkpoint: Checkpoint) -> bool:
@@ -76,14 +83,9 @@ def is_sdmatte(checkpoint: Checkpoint) -> bool:
 
 def find_config(checkpoint: Checkpoint, folder: Path | None = None) -> SDMatteConfig:
     """Return the config in `folder`, or beside the weights, or else the released one."""
-    if any("vae.decoder.layers." in name for name in checkpoint):
-        raise CheckpointError(
-            checkpoint.path,
-            "this is LiteSDMatte, which is not served. Use SDMatte or SDMatte_plus.",
-        )
     beside = _config_folder(checkpoint)
     if folder is None and not config_file(beside, "unet").is_file():
-        return SDMatteConfig()
+        return lite_config(checkpoint.shapes) if is_lite(checkpoint.shapes) else SDMatteConfig()
     return SDMatteConfig.from_folder(folder or beside)
 
 

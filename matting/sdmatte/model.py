@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, groupby, pairwise, starmap
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from ..resize import resize_bilinear
 from .chunks import in_chunks
 from .latents import LatentCache
 from .network import Network
+from .precision import OverflowGuard, dtype_name
 from .prompts import Prompt, draw_as_box, draw_prompt
 from .text import CaptionEncoder
 
@@ -44,15 +44,21 @@ class SDMatte:
     variant: str
     report: AdaptReport
     notes: tuple[str, ...]
+    guard: OverflowGuard
     _images: LatentCache = field(default_factory=LatentCache, init=False)
     _prompts: LatentCache = field(default_factory=LatentCache, init=False)
 
     @property
     def summary(self) -> str:
-        return "\n".join((f"Loaded {self.variant}: {self.report}", *self.notes))
+        return "\n".join((f"Loaded {self.variant}: {self.report}", *self.notes, *self.guard.notes))
 
     def to_json(self) -> dict[str, object]:
-        return {"variant": self.variant, **self.report.to_json(), "notes": list(self.notes)}
+        return {
+            "variant": self.variant,
+            **self.report.to_json(),
+            "precision": {name: dtype_name(part) for name, part in self.network.named_children()},
+            "notes": [*self.notes, *self.guard.notes],
+        }
 
     def draw_prompt(
         self, hint: Hint, kind: str, width: int, height: int, size: int, seed: int
@@ -63,8 +69,8 @@ class SDMatte:
 
     def working_bytes(self, size: int) -> int:
         """Estimate the memory that one prediction needs beside the weights."""
-        first = self.network.vae.encoder.conv_in
-        return PEAK_FEATURE_MAPS * first.out_channels * size**2 * first.weight.element_size()
+        vae = self.network.vae
+        return PEAK_FEATURE_MAPS * vae.width * size**2 * next(vae.parameters()).element_size()
 
     def predict(
         self,
@@ -119,28 +125,28 @@ class SDMatte:
         self, shots: Sequence[Shot], transparent: bool, caption: str, progress: Progress
     ) -> list[Tensor]:
         network, text = self.network, self.captions.encode(caption)
-        weight = next(network.parameters())
-        encoder = weight.device, weight.dtype
         on_images, on_prompts, on_unet, on_decoder = (
             portion(progress, start, end) for start, end in pairwise(STAGES)
         )
         images, prompts = [shot.image for shot in shots], [shot.prompt.image for shot in shots]
-        latents = network.predict(
-            self._images.latents(images, partial(network.encode, progress=on_images), encoder),
-            self._prompts.latents(prompts, partial(network.encode, progress=on_prompts), encoder),
+        inputs = (
+            self._encode(self._images, images, on_images),
+            self._encode(self._prompts, prompts, on_prompts),
             torch.stack(prompts),
             [shot.prompt.coordinates for shot in shots],
             0.0 if transparent else 1.0,
             text,
-            on_unet,
         )
-        alphas = network.decode(latents, on_decoder)
-        if alphas.isnan().any():
-            raise MattingError(
-                f"SDMatte gave values that are not numbers, in {weight.dtype}. "
-                "Use float32; if this was float32, the weights are damaged."
-            )
+        latents = self.guard.run("unet", network.predict, *inputs, on_unet)
+        alphas = self.guard.run("vae", network.decode, latents, on_decoder).clamp(0, 1)
         return [alpha.to(image.device) for alpha, image in zip(alphas, images, strict=True)]
+
+    def _encode(self, cache: LatentCache, pictures: list[Tensor], progress: Progress) -> Tensor:
+        def encode(batch: Tensor) -> Tensor:
+            return self.guard.run("vae", self.network.encode, batch, progress).float()
+
+        weight = next(self.network.vae.parameters())
+        return cache.latents(pictures, encode, (weight.device, weight.dtype))
 
 
 def _squashed(image: Tensor, prompt: Prompt) -> Shot:

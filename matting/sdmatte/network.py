@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from ...core.progress import Progress
-from .config import SDMatteConfig
+from .config import SDMatteConfig, TinyVAEConfig
 from .layers import ResnetBlock
+from .tiny_vae import TinyBlock, TinyVAE
 from .unet import Transformer, UNet
 from .vae import VAE
 
@@ -22,20 +23,25 @@ LATENT_STRIDE = 8
 
 
 class Network(nn.Module):
-    """The weights that stay in memory: all but the text encoder."""
+    """The weights that stay in memory: all but the text encoder.
+
+    The autoencoder and the U-Net may differ in precision. Each takes inputs from anywhere.
+    """
 
     def __init__(self, config: SDMatteConfig) -> None:
         super().__init__()
-        self.vae = VAE(config.vae)
-        self.unet = UNet(config.unet, config.vae.latent_channels)
+        vae = config.vae
+        self.vae = TinyVAE(vae) if isinstance(vae, TinyVAEConfig) else VAE(vae)
+        self.unet = UNet(config.unet, vae.latent_channels)
 
     def encode(self, pictures: Tensor, progress: Progress) -> Tensor:
         """Turn images [B, S, S, 3] or prompts [B, S, S] in 0..1 into latents [B, 4, S/8, S/8]."""
         if pictures.ndim == 3:
             pictures = pictures[..., None].expand(-1, -1, -1, 3)
-        signed = (pictures.to(self.unet.conv_in.weight.device) * 2 - 1).permute(0, 3, 1, 2)
+        weight = next(self.vae.parameters())
+        signed = (pictures.to(weight.device) * 2 - 1).permute(0, 3, 1, 2)
         with _reporting(self.vae.encoder, progress):
-            return self.vae.encode(signed.to(self.unet.conv_in.weight.dtype))
+            return self.vae.encode(signed.to(weight.dtype))
 
     def predict(
         self,
@@ -63,16 +69,15 @@ class Network(nn.Module):
             )
 
     def decode(self, latents: Tensor, progress: Progress) -> Tensor:
-        """Turn latents into float32 alphas [B, S, S] in 0..1."""
+        """Turn latents into float32 alphas [B, S, S], not yet clipped to 0..1."""
         with _reporting(self.vae.decoder, progress):
-            grey = self.vae.decode(latents).float().mean(dim=1)
-        return (grey.clamp(-1, 1) + 1) / 2
+            return (self.vae.decode(latents.to(next(self.vae.parameters()))) + 1) / 2
 
 
 @contextmanager
 def _reporting(part: nn.Module, progress: Progress) -> Iterator[None]:
     """Call `progress` after each block of one pass through `part`."""
-    blocks = [m for m in part.modules() if isinstance(m, (ResnetBlock, Transformer))]
+    blocks = [m for m in part.modules() if isinstance(m, (ResnetBlock, Transformer, TinyBlock))]
     done = count(1)
     with ExitStack() as hooks:
         for block in blocks:

@@ -9,7 +9,16 @@ from torch import Tensor, nn
 
 from ...kernels.convolution import conv3x3, group_norm
 from .config import VAEConfig
-from .layers import Attention, Downsample, ResnetBlock, Upsample, same_size_conv, to_map, to_tokens
+from .layers import (
+    Attention,
+    Conv,
+    Downsample,
+    ResnetBlock,
+    Upsample,
+    same_size_conv,
+    to_map,
+    to_tokens,
+)
 
 EPS = 1e-6
 LATENT_SCALE = 0.18215
@@ -18,11 +27,11 @@ LATENT_SCALE = 0.18215
 class VAE(nn.Module):
     def __init__(self, config: VAEConfig) -> None:
         super().__init__()
-        latent = config.latent_channels
+        latent, self.width = config.latent_channels, config.block_out_channels[0]
         self.encoder = Encoder(config)
         self.decoder = Decoder(config)
-        self.quant_conv = nn.Conv2d(2 * latent, 2 * latent, 1)
-        self.post_quant_conv = nn.Conv2d(latent, latent, 1)
+        self.quant_conv = Conv(2 * latent, 2 * latent, 1)
+        self.post_quant_conv = Conv(latent, latent, 1)
 
     def encode(self, image: Tensor) -> Tensor:
         """Turn image [B, 3, S, S] in −1..1 into the mean of its latent, [B, 4, S/8, S/8]."""
@@ -30,7 +39,8 @@ class VAE(nn.Module):
         return mean * LATENT_SCALE
 
     def decode(self, latent: Tensor) -> Tensor:
-        return self.decoder(self.post_quant_conv(latent / LATENT_SCALE))
+        """Return the mean of the picture's colours, float32 [B, S, S] around −1..1."""
+        return self.decoder(self.post_quant_conv(latent / LATENT_SCALE)).float().mean(dim=1)
 
 
 class Encoder(nn.Module):

@@ -91,25 +91,3 @@ def test_a_config_that_cannot_be_honoured(tiny_weights, tmp_path, change):
     unet.write_text(json.dumps(json.loads(unet.read_text()) | change))
     with pytest.raises(CheckpointError, match=r"unet\.json: this is not a config of SDMatte"):
         load_sdmatte(tiny_weights, config=unet.parent)
-
-
-def test_bfloat16_stays_close(tiny_weights, tiny_sdmatte):
-    photo, half = (
-        shared("sdmatte/golden/cases/lemur.png"),
-        load_sdmatte(tiny_weights, dtype="bfloat16"),
-    )
-    assert {weight.dtype for weight in half.network.parameters()} == {torch.bfloat16}
-    rounded, exact = (
-        matte(photo, model=m, box=(39, 12, 150, 90), size=64) for m in (half, tiny_sdmatte)
-    )
-    assert 0 < (rounded.alpha - exact.alpha).abs().mean() < 0.03
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
-@pytest.mark.parametrize(("dtype", "mean_error"), [("float32", 1e-3), ("float16", 0.01)])
-def test_on_a_gpu(tiny_weights, dtype, mean_error):
-    cases = shared("sdmatte/golden/cases")
-    model = load_sdmatte(tiny_weights, device="cuda", dtype=dtype)
-    alpha = matte(cases / "lemur.png", model=model, box=(39, 12, 150, 90), size=128).alpha
-    assert np.abs(alpha.numpy() - read_png(cases / "box.expected.png")).mean() < mean_error

@@ -1,17 +1,20 @@
 import json
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from weightsmith import MattingError, load_sdmatte
+from weightsmith.matting.hints import Hint
 from weightsmith.matting.images import load_mask, load_photo
 from weightsmith.matting.resize import resize_bilinear
 from weightsmith.matting.sdmatte.prompts import box_prompt, mask_prompt, points_prompt
 from weightsmith.tests.support import read_png, shared
 
 BOX = box_prompt((9, 9, 50, 40), 64, 64, 64)
+SQUARE = torch.nn.functional.pad(torch.ones(32, 32), [16] * 4)
 
 
 @pytest.fixture
@@ -111,3 +114,21 @@ def test_progress_is_the_share_of_each_chunk(model):
 def test_a_chunk_of_nothing_is_refused(tiny_sdmatte):
     with pytest.raises(MattingError, match="1 or more"):
         tiny_sdmatte.predict_each([], chunk=0)
+
+
+@pytest.mark.parametrize(
+    ("hint", "kind", "box", "is_noted"),
+    [
+        (Hint(mask=SQUARE), "mask", (16, 16, 47, 47), True),
+        (Hint(mask=SQUARE), "points", (16, 16, 47, 47), True),
+        (Hint(trimap=SQUARE), "mask", (16, 16, 47, 47), True),
+        (Hint(points=((20, 30), (40, 62))), "mask", (14, 24, 46, 64), True),
+        (Hint(mask=SQUARE), "box", (16, 16, 47, 47), False),
+        (Hint(box=(1, 2, 30, 40)), "mask", (1, 2, 30, 40), False),
+    ],
+)
+def test_plus_gets_a_box_and_says_so(tiny_sdmatte, hint, kind, box, is_noted):
+    drawn = replace(tiny_sdmatte, variant="SDMatte_plus").draw_prompt(hint, kind, 64, 64, 64, 0)
+    assert (drawn.coordinates * 64).tolist() == list(box)
+    assert drawn.image.sum() == (box[2] - box[0]) * (box[3] - box[1])
+    assert any("boxes only" in note for note in drawn.notes) == is_noted
