@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .convert.dequantize import DequantizeReport as DequantizeReport
     from .convert.dequantize import dequantize as dequantize
     from .convert.folder_writer import save_folder as save_folder
+    from .convert.merge_lora import merge_lora as merge_lora
     from .convert.quantize import Quantizer as Quantizer
     from .convert.quantize import QuantizeReport as QuantizeReport
     from .convert.quantize import quantize as quantize
@@ -38,9 +39,13 @@ if TYPE_CHECKING:
     from .loaders.modules import load_weights as load_weights
     from .loaders.opening import open_checkpoint as open_checkpoint
     from .matting.cutout import Cutout as Cutout
+    from .matting.download import DownloadReport as DownloadReport
+    from .matting.download import download_weights as download_weights
     from .matting.pipeline import matte as matte
+    from .matting.pipeline import matte_batch as matte_batch
     from .matting.sdmatte.loading import load_sdmatte as load_sdmatte
     from .matting.sdmatte.model import SDMatte as SDMatte
+    from .matting.solver import make_trimap as make_trimap
 
 __version__ = "0.1.0"
 WEB_DIRECTORY = "./web"
@@ -50,6 +55,7 @@ _PUBLIC = {
     ".analysis.inspection": ("ModelReport", "inspect_model"),
     ".convert.dequantize": ("DequantizeReport", "dequantize"),
     ".convert.folder_writer": ("save_folder",),
+    ".convert.merge_lora": ("merge_lora",),
     ".convert.quantize": ("QuantizeReport", "Quantizer", "quantize"),
     ".convert.safetensors_writer": ("SaveReport", "save_checkpoint"),
     ".core.errors": (
@@ -69,9 +75,11 @@ _PUBLIC = {
     ".loaders.modules": ("load_weights",),
     ".loaders.opening": ("open_checkpoint",),
     ".matting.cutout": ("Cutout",),
-    ".matting.pipeline": ("matte",),
+    ".matting.download": ("DownloadReport", "download_weights"),
+    ".matting.pipeline": ("matte", "matte_batch"),
     ".matting.sdmatte.loading": ("load_sdmatte",),
     ".matting.sdmatte.model": ("SDMatte",),
+    ".matting.solver": ("make_trimap",),
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = list(_MODULE_OF)

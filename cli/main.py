@@ -9,11 +9,22 @@ import json
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from .. import __version__
-from ..core.errors import WeightsmithError
+from ..core.errors import PartlyDoneError, WeightsmithError
 
-COMMANDS = ("matte", "convert", "dequantize", "quantize", "inspect", "fit", "kernels")
+COMMANDS = (
+    "matte",
+    "convert",
+    "dequantize",
+    "quantize",
+    "merge-lora",
+    "inspect",
+    "fit",
+    "download",
+    "kernels",
+)
 INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -46,11 +57,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         report = arguments.run(arguments)
     except WeightsmithError as error:
+        if isinstance(error, PartlyDoneError):
+            _show(error.report, arguments.json)
         print(f"weightsmith: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("weightsmith: interrupted.", file=sys.stderr)
         return INTERRUPTED
     if report is not None:  # under torchrun, only the first rank has one
-        print(json.dumps(report.to_json(), indent=2) if arguments.json else report)
+        _show(report, arguments.json)
     return 0
+
+
+def _show(report: Any, as_json: bool) -> None:
+    print(json.dumps(report.to_json(), indent=2) if as_json else report, flush=True)

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import os
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import MattingError
-from ..matting.options import DEFAULT_SIZE, PRECISIONS, PROMPT_KINDS, VARIANTS
+from ..core.progress import Progress
+from ..matting.options import DEFAULT_SIZE, PRECISIONS, PROMPT_KINDS, VARIANTS, Settings
 from .bar import progress_bar
 
 if TYPE_CHECKING:
-    from ..matting.jobs import MatteReport
+    from ..matting.images import Photo
+    from ..matting.jobs import Job
+    from ..matting.pipeline import Matter
+    from ..matting.runs import MatteReport
     from ..matting.sdmatte.model import SDMatte
-
-PASSED_TO_MATTE = "mask trimap box points prompt size transparent caption refine seed device"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("images", metavar="IMAGE", type=Path, nargs="+", help="the photos")
+    add("images", metavar="IMAGE", type=Path, nargs="+", help="photos, or folders of them")
     add(
         "-o",
         "--output",
@@ -30,9 +36,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--alpha", metavar="FILE", help="also write the alpha as a 16-bit PNG (or into a folder)")
     add("--force", action="store_true", help="replace outputs that exist")
+    add("--skip-done", action="store_true", help="leave out the photos whose outputs exist")
     add("--device", default="auto", help="auto, cpu, cuda:N or mps")
 
-    add = parser.add_argument_group("the prompt").add_mutually_exclusive_group().add_argument
+    group = parser.add_argument_group(
+        "the prompt",
+        "With none, SDMatte takes the whole frame, and the solver the photo's own alpha or its "
+        "plain backdrop. A folder of masks or trimaps is paired with the photos by name.",
+    )
+    group.add_argument("--invert", action="store_true", help="black is the subject, not white")
+    add = group.add_mutually_exclusive_group().add_argument
     add("--mask", metavar="FILE", type=Path, help="a rough mask; white is the subject")
     add("--trimap", metavar="FILE", type=Path, help="white subject, black background, grey unknown")
     add("--box", metavar="X0,Y0,X1,Y1", type=_numbers(4), help="in pixels; needs --model")
@@ -45,6 +58,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="in pixels, up to ten times; needs --model",
     )
 
+    add = parser.add_argument_group("the picture").add_argument
+    add("--background", metavar="COLOUR|FILE", help="put it over this; .jpg can then be written")
+    add("--crop", action="store_true", help="crop to the subject")
+    add("--canvas", metavar="WxH", type=_canvas, help="crop, scale to fit this size, and centre")
+    add("--margin", metavar="N", type=int, help="crop, and leave N pixels around the subject")
+    add(
+        "--no-decontaminate",
+        action="store_false",
+        dest="decontaminate",
+        help="keep the photo's own colours in soft edges",
+    )
+
     add = parser.add_argument_group("SDMatte").add_argument
     add("--model", metavar="FILE", type=Path, help="its weights; without them the solver runs")
     add("--prompt", choices=PROMPT_KINDS, default="mask", help="what a mask or trimap becomes")
@@ -54,7 +79,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--tokenizer", metavar="DIR", type=Path, help="CLIP's vocab.json and merges.txt")
     add("--config", metavar="DIR", type=Path, help="configs, for other than the released sizes")
     add("--variant", choices=VARIANTS, default="auto", help="auto goes by the file's name")
-    add("--dtype", choices=PRECISIONS, default="auto", help="auto is float32")
+    add("--dtype", choices=PRECISIONS, default="auto", help="auto is float16 on a GPU")
     add("--seed", metavar="N", type=int, default=0, help="for the points drawn from a mask")
     add(
         "--no-refine", action="store_false", dest="refine", help="give the network's alpha as it is"
@@ -62,17 +87,52 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> MatteReport:
-    from ..matting.jobs import plan_jobs, run_jobs
+    from ..kernels.devices import resolve_device
+    from ..matting.backgrounds import load_background
+    from ..matting.framing import check_canvas
+    from ..matting.jobs import plan_jobs
+    from ..matting.pipeline import Matter
+    from ..matting.runs import run_jobs
 
     if arguments.model is None and (arguments.config or arguments.tokenizer):
         raise MattingError("--config and --tokenizer are for SDMatte. Give --model too.")
-    options = {name: getattr(arguments, name) for name in PASSED_TO_MATTE.split()}
-    jobs = plan_jobs(
-        arguments.images, arguments.output, arguments.alpha, options, overwrite=arguments.force
+    if arguments.invert and not (arguments.mask or arguments.trimap):
+        raise MattingError("--invert turns a mask or a trimap over. Give one too.")
+    settings = Settings(
+        **{field.name: getattr(arguments, field.name) for field in fields(Settings)}
     )
-    model = _load_model(arguments) if arguments.model else None
+    check_canvas(arguments.canvas, arguments.margin or 0)
+    device, behind = resolve_device(arguments.device), arguments.background
+    background = None if behind is None else load_background(behind)
+    jobs = plan_jobs(
+        arguments.images,
+        arguments.output,
+        arguments.alpha,
+        prompts=arguments.mask or arguments.trimap,
+        background=Path(behind) if behind and os.path.isfile(behind) else None,  # noqa: PTH113
+        opaque=background is not None,
+        overwrite=arguments.force,
+        skip_done=arguments.skip_done,
+    )
+    needs_model = arguments.model and not all(job.is_done for job in jobs)
+    model = _load_model(arguments) if needs_model else None
+    work = partial(_write, arguments, Matter(model, settings, device), background)
     with progress_bar("Matting") as progress:
-        return run_jobs(jobs, model, options, progress)
+        return run_jobs(jobs, work, model, progress)
+
+
+def _write(
+    arguments: Namespace, matter: Matter, background: Photo | None, job: Job, progress: Progress
+) -> tuple[str, ...]:
+    from ..matting.frames import Frame
+
+    mask, trimap = (None, job.prompt) if arguments.trimap else (job.prompt, None)
+    frame = Frame(job.image, mask, trimap, arguments.box, arguments.points)
+    (cutout,) = matter.cut_out([frame], 1, progress)
+    if arguments.crop or arguments.canvas or arguments.margin is not None:
+        cutout = cutout.cropped(arguments.canvas, arguments.margin or 0)
+    cutout.save(job.output, alpha=job.alpha, background=background, overwrite=True)
+    return cutout.notes
 
 
 def _load_model(arguments: Namespace) -> SDMatte:
@@ -88,6 +148,13 @@ def _load_model(arguments: Namespace) -> SDMatte:
             dtype=arguments.dtype,
             progress=progress,
         )
+
+
+def _canvas(text: str) -> tuple[int, int]:
+    sides = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[x×,*]\s*([0-9]{1,9})\s*)?", text, re.IGNORECASE)
+    if sides is None:
+        raise ArgumentTypeError(f"{text!r} is not a size in pixels, such as 2000x1500")
+    return int(sides[1]), int(sides[2] or sides[1])
 
 
 def _numbers(count: int) -> Callable[[str], tuple[float, ...]]:

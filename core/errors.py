@@ -47,3 +47,11 @@ class DeviceError(WeightsmithError):
 
 class SchemeError(CheckpointError):
     """A checkpoint's quantization is not served, or its parts do not add up."""
+
+
+class PartlyDoneError(WeightsmithError):
+    """Some of several inputs failed. `report` tells what became of the others."""
+
+    def __init__(self, message: str, report: object) -> None:
+        super().__init__(message)
+        self.report = report

@@ -20,3 +20,15 @@ def portion(progress: Progress, start: float, end: float) -> Progress:
 def nth_of(progress: Progress, index: int, count: int) -> Progress:
     """Return a callback for one of `count` equal steps."""
     return portion(progress, index / count, (index + 1) / count)
+
+
+def never_back(progress: Progress) -> Progress:
+    """Return a callback for steps that may overlap, which reports the furthest share so far."""
+    furthest = 0.0
+
+    def report(done: float) -> None:
+        nonlocal furthest
+        furthest = max(furthest, done)
+        progress(furthest)
+
+    return report

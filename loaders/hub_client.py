@@ -27,6 +27,7 @@ from .source import MalformedError, RefusedError
 DEFAULT_ENDPOINT = "https://huggingface.co"
 TIMEOUT_SECONDS = 20.0  # of silence; a storage host can take several to find a cold file
 RETRY_PAUSES_SECONDS = (0.5, 2.0)  # outlasts a hiccup, and still fails soon without a network
+STREAM_BYTES = 1 << 20
 MAX_REDIRECTS = 5  # a renamed repository behind a mirror takes three
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -69,7 +70,7 @@ class HubClient:
             )
         self.repository = repository
         self.revision = revision
-        self._commit: str | None = None
+        self.commit: str | None = None
         self._endpoint = _endpoint()
         self._host = urlsplit(self._endpoint).netloc
         self._token = _token()
@@ -102,15 +103,23 @@ class HubClient:
         read = partial(_read_part, start=start, count=count, may_skip=may_skip)
         return self._get(self._url_of(name), headers, read)
 
+    def stream(self, name: str, start: int, store: Callable[[int, bytes], None]) -> None:
+        """Hand `store` a file's bytes and their places, until it or the connection ends.
+
+        They begin at `start`, or at 0 if the server ignores the range.
+        """
+        read = partial(_stream, start=start, store=store)
+        self._get(self._url_of(name), {"Range": f"bytes={start}-"}, read)
+
     def _url_of(self, name: str) -> str:
         return f"{self._endpoint}/{self.repository}/resolve/{self._quoted_revision()}/{quote(name)}"
 
     def _quoted_revision(self) -> str:
-        return self._commit or quote(self.revision, safe="")
+        return self.commit or quote(self.revision, safe="")
 
     def _pin(self, commit: object) -> None:
-        if self._commit is None and isinstance(commit, str) and _COMMIT.fullmatch(commit):
-            self._commit = commit
+        if self.commit is None and isinstance(commit, str) and _COMMIT.fullmatch(commit):
+            self.commit = commit
 
     def _get(
         self, url: str, headers: dict[str, str], read: Callable[[HTTPResponse], _Result]
@@ -197,10 +206,7 @@ def _read_part(response: HTTPResponse, start: int, count: int, may_skip: bool) -
     if response.status == 416:  # the file ends before the range starts
         return Part(b"", 0)
     if response.status == 206:
-        sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-        if sent is None or int(sent[1]) != start:
-            raise AnswerError("the server sends another range than was asked. Check HF_ENDPOINT.")
-        file_bytes = int(sent[2])
+        file_bytes = _check_range(response, start)
         return Part(_read_exactly(response, min(count, max(0, file_bytes - start))), file_bytes)
     if response.length is None or (start and not may_skip):
         raise AnswerError(
@@ -209,6 +215,29 @@ def _read_part(response: HTTPResponse, start: int, count: int, may_skip: bool) -
         )
     file_bytes = response.length
     return Part(_read_exactly(response, min(start + count, file_bytes))[start:], file_bytes)
+
+
+def _stream(response: HTTPResponse, start: int, store: Callable[[int, bytes], None]) -> None:
+    if response.status == 416:
+        return
+    if response.status == 206:
+        _check_range(response, start)
+    position = start if response.status == 206 else 0
+    try:
+        while data := response.read(STREAM_BYTES):
+            store(position, data)
+            position += len(data)
+    except (OSError, HTTPException):
+        if position <= start:  # or else asking again from `start` would throw away what came
+            raise
+
+
+def _check_range(response: HTTPResponse, start: int) -> int:
+    """Return the size of the whole file."""
+    sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    if sent is None or int(sent[1]) != start:
+        raise AnswerError("the server sends another range than was asked. Check HF_ENDPOINT.")
+    return int(sent[2])
 
 
 def _read_exactly(response: HTTPResponse, count: int) -> bytes:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +15,19 @@ from torch import Tensor
 
 from ..core.errors import OutputError
 from ..core.files import atomic_write, check_output
+from .backgrounds import Background, covering, load_background
+from .framing import centred, check_canvas, scaled_to_fit, subject_extent
 
 # The formats that hold transparency without loss, by suffix.
 CUTOUT_FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP"}
 ALPHA_FORMATS = {".png": "PNG"}
-MAX_WEBP_SIDE = 16_383
+OPAQUE_FORMATS = CUTOUT_FORMATS | {".jpg": "JPEG", ".jpeg": "JPEG"}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "WEBP": {"lossless": True},
+    "JPEG": {"quality": 95, "subsampling": 0},
+}
+MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
+STRIP_PIXELS = 1 << 20  # rounded at a time, so that saving holds no second copy in floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,47 +45,84 @@ class Cutout:
         """[H, W, 4], not premultiplied."""
         return torch.cat([self.foreground, self.alpha[..., None]], dim=2)
 
+    def cropped(self, canvas: tuple[int, int] | None = None, margin: int = 0) -> Cutout:
+        """Crop to the subject, and leave `margin` clear pixels around it.
+
+        With a `canvas` (width, height), it is scaled to fit inside the margin, and centred.
+        """
+        check_canvas(canvas, margin)
+        extent = subject_extent(self.alpha)
+        colours, alpha = self.foreground[extent], self.alpha[extent]
+        width, height = canvas or (alpha.shape[1] + 2 * margin, alpha.shape[0] + 2 * margin)
+        colours, alpha = scaled_to_fit(colours, alpha, height - 2 * margin, width - 2 * margin)
+        return replace(self, alpha=alpha, foreground=colours).padded(width, height)
+
+    def padded(self, width: int, height: int) -> Cutout:
+        """Centre the cut-out, unscaled, on a clear canvas that is at least as large."""
+        alpha, colours = (centred(plane, height, width) for plane in (self.alpha, self.foreground))
+        return replace(self, alpha=alpha, foreground=colours)
+
+    def over(self, background: Background) -> Tensor:
+        """Return [H, W, 3]: the cut-out over a colour or an image, in its own colour profile."""
+        height, width = self.alpha.shape
+        behind = covering(load_background(background), height, width, self.icc_profile)
+        return torch.lerp(behind.to(self.foreground), self.foreground, self.alpha[..., None])
+
     def save(
         self,
         path: str | os.PathLike[str],
         *,
         alpha: str | os.PathLike[str] | None = None,
+        background: Background | None = None,
         overwrite: bool = False,
     ) -> None:
-        """Write the cut-out as 8-bit RGBA and, if `alpha` is given, the alpha as a 16-bit PNG."""
+        """Write 8-bit RGBA, or RGB over a `background`, and any `alpha` as a 16-bit PNG."""
         path, alpha_path = Path(path), None if alpha is None else Path(alpha)
-        check_cutout_paths(path, alpha_path, overwrite=overwrite)
-        format = CUTOUT_FORMATS[path.suffix.lower()]
-        if format == "WEBP" and max(self.alpha.shape) > MAX_WEBP_SIDE:
-            raise OutputError(path, f"WebP holds sides of {MAX_WEBP_SIDE:,} at most. Write a PNG.")
+        check_cutout_paths(path, alpha_path, overwrite=overwrite, opaque=background is not None)
+        format = OPAQUE_FORMATS[path.suffix.lower()]
+        if format in MAX_SIDES and max(self.alpha.shape) > MAX_SIDES[format]:
+            problem = f"this format holds sides of {MAX_SIDES[format]:,} at most. Write a PNG."
+            raise OutputError(path, problem)
+        planes = (self.foreground, self.alpha) if background is None else (self.over(background),)
         with ExitStack() as files:  # if either fails, neither appears
-            _to_image(self.rgba, np.uint8).save(
+            _to_image(planes, np.uint8).save(
                 files.enter_context(atomic_write(path)),
                 format,
                 icc_profile=self.icc_profile,
-                lossless=True,
+                **OPTIONS.get(format, {}),
             )
             if alpha_path is not None:
                 file = files.enter_context(atomic_write(alpha_path))
-                _to_image(self.alpha, np.uint16).save(file, "PNG")
+                _to_image((self.alpha,), np.uint16).save(file, "PNG")
 
 
 def check_cutout_paths(
-    path: Path, alpha: Path | None, *, overwrite: bool, inputs: tuple[Path, ...] = ()
+    path: Path,
+    alpha: Path | None,
+    *,
+    overwrite: bool,
+    inputs: tuple[Path, ...] = (),
+    opaque: bool = False,
 ) -> None:
     """Refuse names that `Cutout.save` would, so that a caller can ask before the work."""
     if alpha is not None and os.path.realpath(path) == os.path.realpath(alpha):
         raise OutputError(path, "the cut-out and the alpha cannot share a file. Rename one.")
-    for output, formats in ((path, CUTOUT_FORMATS), (alpha, ALPHA_FORMATS)):
+    for output, formats in (
+        (path, OPAQUE_FORMATS if opaque else CUTOUT_FORMATS),
+        (alpha, ALPHA_FORMATS),
+    ):
         if output is None:
             continue
         check_output(output, overwrite=overwrite, inputs=inputs)
         if output.suffix.lower() not in formats:
-            raise OutputError(
-                output, f"this format cannot hold the alpha. End the name in {', '.join(formats)}."
-            )
+            cause = "is not written" if formats is OPAQUE_FORMATS else "cannot hold the alpha"
+            raise OutputError(output, f"this format {cause}. End the name in {', '.join(formats)}.")
 
 
-def _to_image(values: Tensor, dtype: type[np.uint8 | np.uint16]) -> Image.Image:
-    levels = values.mul(np.iinfo(dtype).max).round_()
-    return Image.fromarray(levels.cpu().numpy().astype(dtype))
+def _to_image(planes: tuple[Tensor, ...], dtype: type[np.uint8 | np.uint16]) -> Image.Image:
+    """Join planes [H, W] or [H, W, C] in 0..1 into one image."""
+    rows = max(1, STRIP_PIXELS // planes[0].shape[1])
+    strips = zip(*(plane.split(rows) for plane in planes), strict=True)
+    rounded = (torch.dstack(strip).mul_(np.iinfo(dtype).max).round_().cpu() for strip in strips)
+    levels = np.concatenate([strip.numpy().astype(dtype) for strip in rounded])
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

@@ -34,6 +34,18 @@ class Hint:
         """Where the subject may be: the mask, or all of a trimap that is not background."""
         return self.mask if self.trimap is None else (self.trimap > 0).float()
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether a mask or a trimap was given that marks nothing."""
+        return any(plane is not None and not plane.any() for plane in (self.mask, self.trimap))
+
+    def keep_known(self, alpha: Tensor) -> Tensor:
+        """Put a trimap's pure black and pure white into an alpha [H, W]."""
+        if self.trimap is None:
+            return alpha
+        trimap = self.trimap.to(alpha.device)
+        return trimap.where((trimap == 0) | (trimap == 1), alpha)
+
 
 def check_hint(
     height: int,
@@ -42,28 +54,33 @@ def check_hint(
     trimap: ImageLike | None,
     box: Sequence[float] | None,
     points: Sequence[Sequence[float]] | None,
+    invert: bool = False,
 ) -> Hint:
-    """Load and check the prompt for an image of the given size."""
+    """Load and check the prompt for an image of the given size. `invert` is for masks."""
     prompts = {"mask": mask, "trimap": trimap, "box": box, "points": points}
     given = [name for name, value in prompts.items() if value is not None]
     if len(given) > 1:
         raise MattingError(f"Give one prompt, not {' and '.join(given)} together.")
     if mask is not None:
-        fitted, notes = _fit(load_mask(mask), "mask", height, width)
+        fitted, notes = fit_plane(mask, "mask", height, width, invert)
         if 0 < (brightest := float(fitted.max())) < 0.5:
             raise MattingError(
                 f"The mask's brightest value is {brightest * 255:.0f} of 255. Make it white."
             )
         return Hint(mask=fitted, notes=notes)
     if trimap is not None:
-        fitted, notes = _fit(load_mask(trimap, "trimap"), "trimap", height, width)
+        fitted, notes = fit_plane(trimap, "trimap", height, width, invert)
         return Hint(trimap=fitted, notes=notes)
     if box is not None:
         return Hint(box=_clip_box(box, height, width))
     return Hint() if points is None else Hint(points=_check_points(points, height, width))
 
 
-def _fit(plane: Tensor, what: str, height: int, width: int) -> tuple[Tensor, tuple[str, ...]]:
+def fit_plane(
+    source: ImageLike, what: str, height: int, width: int, invert: bool = False
+) -> tuple[Tensor, tuple[str, ...]]:
+    """Load a mask, trimap or alpha at an image's size, with a note if it was resized."""
+    plane = 1 - load_mask(source, what) if invert else load_mask(source, what)
     rows, columns = plane.shape
     if (rows, columns) == (height, width):
         return plane, ()

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from ..core.errors import ImageError, MattingError
+from .profiles import describes, grey_to_srgb, srgb_profile, to_rgb
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Tensor
 
@@ -34,18 +35,23 @@ TURNS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Photo:
     pixels: Tensor  # float32 [H, W, 3] in 0..1
     icc_profile: bytes | None = None
+    alpha: Tensor | None = None  # [H, W], if the image has any transparency of its own
 
 
 def load_photo(source: ImageLike) -> Photo:
-    """Return an upright RGB photo. An alpha channel is dropped."""
+    """Return an upright RGB photo. CMYK and grey with a profile become sRGB."""
     channels, profile = _load(source, "image")
-    colours = channels[..., :3] if channels.shape[2] >= 3 else channels[..., :1].expand(-1, -1, 3)
-    describes_rgb = profile is not None and profile[16:20] == b"RGB "
-    return Photo(colours.contiguous(), profile if describes_rgb else None)
+    has_alpha = channels.shape[2] in (2, 4) and bool(channels[..., -1].min() < 1)
+    alpha = channels[..., -1].contiguous() if has_alpha else None
+    colours = channels[..., :3] if channels.shape[2] >= 3 else channels[..., :1]
+    if profile and describes(profile, "L"):
+        colours, profile = grey_to_srgb(colours[..., :1], profile), srgb_profile()
+    pixels = colours.expand(-1, -1, 3).contiguous()
+    return Photo(pixels, profile if describes(profile, "RGB") else None, alpha)
 
 
 def load_mask(source: ImageLike, what: str = "mask") -> Tensor:
@@ -74,9 +80,12 @@ def _load(source: ImageLike, what: str) -> tuple[Tensor, bytes | None]:
     """Return float32 [H, W, C] and the colour profile."""
     if isinstance(source, (str, os.PathLike)):
         source = _read_file(Path(source))
-    if isinstance(source, Image.Image):
-        return _to_channels(_to_array(_upright(source)), what), source.info.get("icc_profile")
-    return _to_channels(source, what), None
+    if not isinstance(source, Image.Image):
+        return _to_channels(source, what), None
+    image, profile = _upright(source), source.info.get("icc_profile")
+    if what == "image" and image.mode == "CMYK" and describes(profile, "CMYK"):
+        image, profile = to_rgb(image, profile), srgb_profile()
+    return _to_channels(_to_array(image), what), profile
 
 
 def _read_file(path: Path) -> Image.Image:
@@ -124,6 +133,10 @@ def _to_array(image: Image.Image) -> NDArray[Any]:
 
 
 def _to_channels(values: NDArray[Any] | Tensor, what: str) -> Tensor:
+    if not isinstance(values, (np.ndarray, Tensor)):
+        raise MattingError(
+            f"The {what} is a {type(values).__name__}. Give a path, a PIL image or an array."
+        )
     if isinstance(values, np.ndarray):
         values = torch.from_numpy(np.array(values, values.dtype.newbyteorder("="), order="C"))
     channels = values.detach()[..., None] if values.ndim == 2 else values.detach()

@@ -1,27 +1,39 @@
-"""`matte`: a photo and a prompt to a cut-out, with SDMatte or with the built-in solver."""
+"""`matte`: photos and prompts to cut-outs, with SDMatte or with the built-in solver."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from ..core.errors import MattingError
-from ..core.progress import Progress, no_progress
+from ..core.progress import Progress, never_back, no_progress, nth_of, portion
 from ..kernels.devices import enough_memory, resolve_device
-from .closed_form import solve_alpha
 from .cutout import Cutout
+from .foreground import estimate_foreground
+from .frames import Frame, pair
 from .hints import Hint, check_hint
-from .images import ImageLike, load_photo
-from .options import DEFAULT_SIZE, PROMPT_KINDS, check_choice, check_seed, check_size
+from .images import ImageLike, Photo, load_photo
+from .lift import lift_alpha
+from .options import DEFAULT_SIZE, Settings
 from .resize import resize_bilinear
-from .trimap import trimap_from_mask
+from .solver import hint_for_solver, is_cut_out, solve
 
 if TYPE_CHECKING:
     from .sdmatte.model import SDMatte
+    from .sdmatte.prompts import Prompt
+
+# Where the network or the solver ends, and where the alpha does, as shares of an image's work.
+NETWORK_DONE, ALPHA_DONE = 0.8, 0.85
+EMPTY = "The alpha is empty: nothing was marked as the subject. White is the subject."
+UNUSED = "Caption, transparent and prompt are for SDMatte, and were not used."
+KEPT = "The image is a cut-out already, and was kept as it is."
 
 
 def matte(
@@ -38,6 +50,8 @@ def matte(
     caption: str = "",
     refine: bool = True,
     seed: int = 0,
+    invert: bool = False,
+    decontaminate: bool = True,
     device: torch.device | str | None = None,
     progress: Progress = no_progress,
 ) -> Cutout:
@@ -45,68 +59,148 @@ def matte(
 
     Images and masks are paths, PIL images, or arrays or tensors [H, W] or [H, W, C] (floats in
     0..1, or uint8). Give one prompt: a rough `mask`, a `trimap` in which any grey is unknown, a
-    `box` (x0, y0, x1, y1) or `points` [(x, y), ...] in pixels.
+    `box` (x0, y0, x1, y1) or `points` [(x, y), ...] in pixels. `invert` makes black the subject.
 
-    Without a `model`, the solver needs a mask or a trimap, and runs on `device` (by default the
-    image's). With one, no prompt means the whole frame, and a mask or a trimap is turned into the
+    Without a `model` the solver runs, and with no prompt looks for the image's own alpha or a plain
+    backdrop. With one, no prompt means the whole frame, and a mask or a trimap is turned into the
     kind that `prompt` names; `seed` then places the points. `refine=False` gives the network's own
-    alpha, which does not keep a trimap's known regions.
+    alpha over the photo's own colours. `decontaminate` takes the background's colour out of soft
+    edges. All but the network runs on `device`, by default the image's.
     """
-    if isinstance(model, (str, os.PathLike)):
-        raise MattingError("The model is a path. Give what load_sdmatte returns for it.")
-    check_choice("prompt", prompt, PROMPT_KINDS)
-    check_size(size)
-    check_seed(seed)
-    photo = load_photo(image)
-    height, width, _ = photo.pixels.shape
-    hint = check_hint(height, width, mask, trimap, box, points)
-    notes = list(hint.notes)
+    settings = Settings(prompt, size, transparent, caption, refine, seed, invert, decontaminate)
+    frame = Frame(image, mask, trimap, box, points)
+    (cutout,) = Matter(model, settings, device).cut_out([frame], 1, progress)
+    return cutout
 
-    if refine and hint.region is not None and not hint.region.any():
-        alpha = torch.zeros(height, width)
-    elif model is None:
-        if caption or transparent or prompt != "mask":
-            notes.append("Caption, transparent and prompt are for SDMatte, and were not used.")
-        with enough_memory("Make the image smaller, or the unknown region narrower."):
-            alpha = _solve(photo.pixels, hint, device, progress)
-    else:
-        drawn = model.draw_prompt(hint, prompt, width, height, size, seed)
-        notes += drawn.notes
+
+def matte_batch(
+    images: Sequence[ImageLike] | Tensor,
+    *,
+    model: SDMatte | None = None,
+    masks: Sequence[ImageLike] | Tensor | None = None,
+    trimaps: Sequence[ImageLike] | Tensor | None = None,
+    boxes: Sequence[Sequence[float]] | None = None,
+    points: Sequence[Sequence[Sequence[float]]] | None = None,
+    device: torch.device | str | None = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> Iterator[Cutout]:
+    """Yield a cut-out for each image and prompt: N with N, N with one, or one with N.
+
+    The other keywords are those of `matte`. Only the images in work are held in memory.
+    """
+    pairs = pair(image=images, mask=masks, trimap=trimaps, box=boxes, points=points)
+    frames = (Frame(**given) for given in pairs)
+    return Matter(model, Settings(**settings), device).cut_out(frames, len(pairs), progress)
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """A frame that is loaded and checked."""
+
+    photo: Photo
+    hint: Hint
+    notes: tuple[str, ...]
+    progress: Progress
+    drawn: Prompt | None = None
+    """The network's prompt, if the network has to run."""
+    alpha: Tensor | None = None
+    """The alpha, if it is known with no work."""
+
+
+@dataclass(frozen=True)
+class Matter:
+    """Cuts out frames, all with one model and the same settings."""
+
+    model: SDMatte | None
+    settings: Settings
+    device: torch.device | str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, (str, os.PathLike)):
+            raise MattingError("The model is a path. Give what load_sdmatte returns for it.")
+
+    def cut_out(self, frames: Iterable[Frame], count: int, progress: Progress) -> Iterator[Cutout]:
+        """Yield the cut-outs of `count` frames in order, reading no further ahead than a chunk."""
+        tasks = self._prepare_all(frames, count, never_back(progress))
+        for needs_network, run in groupby(tasks, key=lambda task: task.drawn is not None):
+            if needs_network:
+                yield from (self._finish(task, square) for task, square in self._predict(run))
+            else:
+                yield from map(self._finish, run)
+
+    def _prepare_all(
+        self, frames: Iterable[Frame], count: int, progress: Progress
+    ) -> Iterator[_Task]:
+        for index, frame in enumerate(frames):
+            try:
+                task = self._prepare(frame, nth_of(progress, index, count))
+            except MattingError as error:
+                if count == 1:
+                    raise
+                raise MattingError(f"Image {index + 1}: {error}") from error
+            yield task
+
+    def _prepare(self, frame: Frame, progress: Progress) -> _Task:
+        settings, photo = self.settings, load_photo(frame.image)
+        height, width, _ = photo.pixels.shape
+        prompts = frame.mask, frame.trimap, frame.box, frame.points
+        hint = check_hint(height, width, *prompts, invert=settings.invert)
+        if self.model is None and all(given is None for given in prompts) and is_cut_out(photo):
+            return _Task(photo, hint, (KEPT,), progress, alpha=photo.alpha)
+        if self.model is None:
+            hint = hint_for_solver(photo, hint)
+        if settings.refine and hint.is_empty:
+            return _Task(photo, hint, hint.notes, progress, alpha=torch.zeros(height, width))
+        if self.model is None:
+            has_unused = settings.caption or settings.transparent or settings.prompt != "mask"
+            return _Task(photo, hint, (*hint.notes, UNUSED) if has_unused else hint.notes, progress)
+        kind, size = settings.prompt, settings.size
+        drawn = self.model.draw_prompt(hint, kind, width, height, size, settings.seed)
+        return _Task(photo, hint, hint.notes + drawn.notes, progress, drawn)
+
+    def _predict(self, tasks: Iterable[_Task]) -> Iterator[tuple[_Task, Tensor]]:
+        """Run the network, which takes several tasks before it answers the first."""
+        waiting: deque[_Task] = deque()
+
+        def shots() -> Iterator[tuple[Tensor, Prompt]]:
+            for task in tasks:
+                assert task.drawn is not None
+                waiting.append(task)
+                yield task.photo.pixels, task.drawn
+
+        assert self.model is not None
         with enough_memory("Use a smaller size, or float16 on a GPU."):
-            alpha = model.predict(
-                photo.pixels, drawn, transparent=transparent, caption=caption, progress=progress
-            )
-        alpha = resize_bilinear(alpha, height, width)
-        if refine and hint.trimap is not None:
-            known = hint.trimap.to(alpha.device)
-            alpha = torch.where((known == 0) | (known == 1), known, alpha)
+            for square in self.model.predict_each(
+                shots(),
+                transparent=self.settings.transparent,
+                caption=self.settings.caption,
+                progress=lambda done: waiting[0].progress(done * NETWORK_DONE),
+            ):
+                yield waiting.popleft(), square
 
-    if not alpha.any():
-        notes.append("The alpha is empty: nothing was marked as the subject. White is the subject.")
-    return Cutout(alpha.to(photo.pixels.device), photo.pixels, tuple(notes), photo.icc_profile)
+    def _finish(self, task: _Task, square: Tensor | None = None) -> Cutout:
+        """Make a task's cut-out, from the network's `square` alpha if it has one."""
+        colours, alpha = task.photo.pixels, task.alpha
+        if alpha is None:
+            with enough_memory("Make the image smaller, or the unknown region narrower."):
+                alpha, colours = self._alpha_and_colours(task, square)
+        task.progress(1)
+        notes = task.notes if alpha.any() else (*task.notes, EMPTY)
+        home = task.photo.pixels.device
+        return Cutout(alpha.to(home), colours.to(home), notes, task.photo.icc_profile)
 
-
-def _solve(
-    pixels: Tensor, hint: Hint, device: torch.device | str | None, progress: Progress
-) -> Tensor:
-    if device is not None:
-        pixels = pixels.to(resolve_device(device))
-    if hint.trimap is not None:
-        _check_both_known(hint.trimap)
-        return solve_alpha(pixels, hint.trimap, progress)
-    if hint.mask is not None:
-        return solve_alpha(pixels, trimap_from_mask(hint.mask.to(pixels.device)), progress)
-    raise MattingError(
-        "Without a model, matting needs a mask or a trimap. Give one, or give an SDMatte model, "
-        "which also takes a box or points."
-    )
-
-
-def _check_both_known(trimap: Tensor) -> None:
-    """The solver spreads what is known. With only one side known, all would become that."""
-    darkest, brightest = map(float, trimap.aminmax())
-    if (darkest > 0 or brightest < 1) and ((trimap > 0) & (trimap < 1)).any():
-        raise MattingError(
-            f"The trimap runs from {darkest * 255:.4g} to {brightest * 255:.4g}, and any grey is "
-            "unknown. Paint some background pure black (0) and some subject pure white (255)."
-        )
+    def _alpha_and_colours(self, task: _Task, square: Tensor | None) -> tuple[Tensor, Tensor]:
+        pixels = task.photo.pixels
+        if square is not None and not self.settings.refine:
+            return resize_bilinear(square, *pixels.shape[:2]), pixels
+        if self.device is not None:
+            pixels = pixels.to(resolve_device(self.device))
+        if square is None:
+            alpha = solve(pixels, task.hint, portion(task.progress, 0, ALPHA_DONE))
+        else:
+            lifting = portion(task.progress, NETWORK_DONE, ALPHA_DONE)
+            alpha = task.hint.keep_known(lift_alpha(square.to(pixels.device), pixels, lifting))
+        if not self.settings.decontaminate:
+            return alpha, pixels
+        return alpha, estimate_foreground(pixels, alpha, portion(task.progress, ALPHA_DONE, 1))

@@ -5,23 +5,35 @@ from __future__ import annotations
 from comfy_api.latest import ComfyExtension, io
 
 from .checkpoints import AdaptKeys, OpenCheckpoint, SaveCheckpoint
+from .compositing import Composite, Trimap
 from .folders import register_matting_folders
 from .inspection import Fit, Inspect, MemoryReport
+from .lora import MergeLora
 from .matting import LoadMattingModel, Matte
 from .models import ToClip, ToModel
+from .prompt_editor import PromptEditor
 from .quantization import Dequantize, Quantize
+from .replacements import register_replacements
+from .samples import serve_samples
+from .stand_ins import STAND_INS
 
 
 class WeightsmithExtension(ComfyExtension):
     async def on_load(self) -> None:
         register_matting_folders()
+        serve_samples()
+        await register_replacements()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [
             LoadMattingModel,
             Matte,
+            PromptEditor,
+            Trimap,
+            Composite,
             OpenCheckpoint,
             AdaptKeys,
+            MergeLora,
             SaveCheckpoint,
             Dequantize,
             Quantize,
@@ -30,4 +42,5 @@ class WeightsmithExtension(ComfyExtension):
             Inspect,
             Fit,
             MemoryReport,
+            *STAND_INS,
         ]

@@ -14,19 +14,20 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..core.errors import WeightsmithError
-from ..core.progress import nth_of
 from ..core.text import counted, quoted
 from ..matting import options
 from .feedback import history, node_progress
 from .folders import find_weights, fingerprint, list_weights, matting_roots
+from .preview import matte_preview
 from .prompt_inputs import frames
+from .schema import advanced, schema
 
 if TYPE_CHECKING:
     from ..matting.sdmatte.model import SDMatte
 
 CATEGORY = "weightsmith/matting"
 CLIP_VOCABULARY = Path(memory.__file__).with_name("sd1_tokenizer")
-SOLVER_BYTES_PER_PIXEL = 200  # when a third of the image is unknown
+WORKING_BYTES_PER_PIXEL = 200  # the solver's, when a third of the image is unknown
 NO_MODEL = "SDMatte.safetensors (not downloaded)"
 MattingModelType = io.Custom("WEIGHTSMITH_MATTING_MODEL")
 
@@ -48,30 +49,44 @@ class ManagedModel:
 class LoadMattingModel(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithLoadMattingModel",
             display_name="Load Matting Model (Weightsmith)",
             category=CATEGORY,
             description="Load SDMatte from one .pth or .safetensors file, strictly.",
+            search_aliases=["SDMatte loader", "LiteSDMatte", "matting model"],
             inputs=[
                 io.Combo.Input(
                     "file",
                     options=list_weights(matting_roots()) or [NO_MODEL],
                     tooltip="Weights in models/SDMatte or models/RMBG/SDMatte.",
                 ),
-                io.Combo.Input(
-                    "precision",
-                    options=list(options.PRECISIONS),
-                    default="auto",
-                    optional=True,
-                    tooltip="auto is float32, which matches the official code.",
+                advanced(
+                    io.Combo.Input(
+                        "precision",
+                        options=list(options.PRECISIONS),
+                        default="auto",
+                        optional=True,
+                        tooltip="auto is float16 on a GPU, and float32 where that overflows.",
+                    )
                 ),
-                io.Combo.Input(
-                    "variant",
-                    options=list(options.VARIANTS),
-                    default="auto",
-                    optional=True,
-                    tooltip="SDMatte_plus takes boxes only. auto goes by the file's name.",
+                advanced(
+                    io.Combo.Input(
+                        "variant",
+                        options=list(options.VARIANTS),
+                        default="auto",
+                        optional=True,
+                        tooltip="SDMatte_plus takes boxes only. auto goes by the file's name.",
+                    )
+                ),
+                advanced(
+                    io.Combo.Input(
+                        "device",
+                        options=["auto", "cpu"],
+                        default="auto",
+                        optional=True,
+                        tooltip="cpu is slow, but needs no room on the GPU.",
+                    )
                 ),
             ],
             outputs=[MattingModelType.Output("model", tooltip="For the Matte node.")],
@@ -87,35 +102,50 @@ class LoadMattingModel(io.ComfyNode):
         return fingerprint(path, path and path.with_suffix(""))
 
     @classmethod
-    def execute(cls, file: str, precision: str = "auto", variant: str = "auto") -> io.NodeOutput:
+    def execute(
+        cls, file: str, precision: str = "auto", variant: str = "auto", device: str = "auto"
+    ) -> io.NodeOutput:
         from ..matting.sdmatte.loading import load_sdmatte
 
         path = find_weights(matting_roots(), file)
         if path is None:
             raise WeightsmithError(_absent(file))
-        resting = memory.unet_offload_device()
+        resting, working = memory.unet_offload_device(), memory.get_torch_device()
+        if device == "cpu":
+            resting = working = torch.device("cpu")
         model = load_sdmatte(
             path,
             variant=variant,
             tokenizer=CLIP_VOCABULARY,
             device=resting,
+            runs_on=working,
             dtype=precision,
             progress=node_progress(),
         )
-        patcher = ModelPatcher(model.network, memory.get_torch_device(), resting)
+        patcher = ModelPatcher(model.network, working, resting)
         return io.NodeOutput(
             ManagedModel(model, patcher), ui=history(model.summary, model.to_json())
         )
 
 
+def invert_input() -> io.Boolean.Input:
+    return io.Boolean.Input(
+        "invert_mask",
+        default=False,
+        optional=True,
+        tooltip="Make 0 the subject, as in the mask that Load Image takes from a file's alpha.",
+    )
+
+
 class Matte(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithMatte",
             display_name="Matte (Weightsmith)",
             category=CATEGORY,
             description="Cut out the subject. Connect one of mask, trimap, box and points.",
+            search_aliases=["SDMatte", "alpha matting", "remove background", "refine mask", "hair"],
             inputs=[
                 io.Image.Input("image", tooltip="The photos."),
                 MattingModelType.Input(
@@ -141,21 +171,25 @@ class Matte(io.ComfyNode):
                     force_input=True,
                     tooltip='Up to ten points, as [{"x": 10, "y": 20}]. Needs a model.',
                 ),
-                io.Combo.Input(
-                    "prompt",
-                    options=list(options.PROMPT_KINDS),
-                    default="mask",
-                    optional=True,
-                    tooltip="What a mask or trimap is turned into for SDMatte.",
+                advanced(
+                    io.Combo.Input(
+                        "prompt",
+                        options=list(options.PROMPT_KINDS),
+                        default="mask",
+                        optional=True,
+                        tooltip="What a mask or trimap is turned into for SDMatte.",
+                    )
                 ),
-                io.Int.Input(
-                    "size",
-                    default=options.DEFAULT_SIZE,
-                    min=options.MIN_SIZE,
-                    max=options.MAX_SIZE,
-                    step=options.SIZE_STEP,
-                    optional=True,
-                    tooltip="The side of the square that SDMatte works at.",
+                advanced(
+                    io.Int.Input(
+                        "size",
+                        default=options.DEFAULT_SIZE,
+                        min=options.MIN_SIZE,
+                        max=options.MAX_SIZE,
+                        step=options.SIZE_STEP,
+                        optional=True,
+                        tooltip="The side of the square that SDMatte works at.",
+                    )
                 ),
                 io.Boolean.Input(
                     "transparent",
@@ -163,22 +197,40 @@ class Matte(io.ComfyNode):
                     optional=True,
                     tooltip="Tell SDMatte that the subject is glass, smoke or the like.",
                 ),
-                io.String.Input(
-                    "caption", default="", optional=True, tooltip="Words for SDMatte's subject."
+                advanced(
+                    io.String.Input(
+                        "caption",
+                        default="",
+                        optional=True,
+                        tooltip="Words for SDMatte's subject.",
+                    )
                 ),
-                io.Boolean.Input(
-                    "refine",
-                    default=True,
-                    optional=True,
-                    tooltip="Keep a trimap's known regions. Off gives SDMatte's alpha as it is.",
+                advanced(
+                    io.Boolean.Input(
+                        "refine",
+                        default=True,
+                        optional=True,
+                        tooltip="Lift SDMatte's alpha to full resolution. Off only resizes it.",
+                    )
                 ),
-                io.Int.Input(
-                    "points_seed",  # the browser would change an input named "seed" on every run
-                    default=0,
-                    min=0,
-                    max=options.MAX_SEED,
-                    optional=True,
-                    tooltip="Places the points that are drawn from a mask.",
+                advanced(
+                    io.Int.Input(
+                        "points_seed",  # the browser would change one named "seed" on every run
+                        default=0,
+                        min=0,
+                        max=options.MAX_SEED,
+                        optional=True,
+                        tooltip="Places the points that are drawn from a mask.",
+                    )
+                ),
+                invert_input(),
+                advanced(
+                    io.Boolean.Input(
+                        "decontaminate",
+                        default=True,
+                        optional=True,
+                        tooltip="Take the old background's colour out of hair and soft edges.",
+                    )
                 ),
             ],
             outputs=[
@@ -198,34 +250,31 @@ class Matte(io.ComfyNode):
         trimap: Tensor | None = None,
         box: Any = None,
         points: str | None = None,
-        size: int = options.DEFAULT_SIZE,
         points_seed: int = 0,
-        **settings: Any,
+        invert_mask: bool = False,
+        **others: Any,
     ) -> io.NodeOutput:
-        from ..matting.pipeline import matte
+        from ..matting.pipeline import Matter
 
-        batch, progress = frames(image, mask, trimap, box, points), node_progress()
-        sdmatte = model.load(size) if model else None
-        if model is None:
-            memory.free_memory(
-                SOLVER_BYTES_PER_PIXEL * image[0, ..., 0].numel(), memory.get_torch_device()
-            )
-        settings |= {"size": size, "seed": points_seed, "device": memory.get_torch_device()}
-        cutouts = [
-            matte(**frame, **settings, model=sdmatte, progress=nth_of(progress, index, len(batch)))
-            for index, frame in enumerate(batch)
-        ]
-        alpha = torch.stack([cutout.alpha for cutout in cutouts]).to(memory.intermediate_device())
-        foreground = torch.stack([cutout.foreground for cutout in cutouts]).to(alpha.device)
-        rgba = torch.cat([foreground, alpha[..., None]], dim=3)
+        settings = options.Settings(seed=points_seed, invert=invert_mask, **others)
+        count, batch = frames(image, mask, trimap, box, points)
+        device = memory.get_torch_device()
+        memory.free_memory(WORKING_BYTES_PER_PIXEL * image[0, ..., 0].numel(), device)
+        sdmatte = model.load(settings.size) if model else None
+        cutouts = Matter(sdmatte, settings, device).cut_out(batch, count, node_progress())
 
-        notes = [
-            f"Image {n}: {note}" for n, cutout in enumerate(cutouts, 1) for note in cutout.notes
-        ]
+        rgba = torch.empty(count, *image.shape[1:3], 4, device=memory.intermediate_device())
+        notes = []
+        for index, cutout in enumerate(cutouts):
+            rgba[index, ..., :3], rgba[index, ..., 3] = cutout.foreground, cutout.alpha
+            notes += [f"Image {index + 1}: {note}" for note in cutout.notes]
+        notes += sdmatte.guard.notes if sdmatte else ()
+
         method = sdmatte.variant if sdmatte else "the built-in solver"
-        text = "\n".join((f"Cut out {counted(len(cutouts), 'image')} with {method}.", *notes))
-        report = {"model": sdmatte and sdmatte.to_json(), "images": len(cutouts), "notes": notes}
-        return io.NodeOutput(alpha, rgba, foreground, ui=history(text, report))
+        text = "\n".join((f"Cut out {counted(count, 'image')} with {method}.", *notes))
+        report = {"model": sdmatte and sdmatte.to_json(), "images": count, "notes": notes}
+        ui = history(text, report) | matte_preview(image, rgba)
+        return io.NodeOutput(rgba[..., 3].contiguous(), rgba, rgba[..., :3].contiguous(), ui=ui)
 
 
 def _absent(file: object) -> str:

@@ -11,13 +11,14 @@ from torch import Tensor
 from ..core.errors import MattingError
 from ..core.text import printable
 from .preview import image_preview
-from .prompt_inputs import _points
+from .prompt_inputs import read_points
+from .schema import schema
 
 
 class PromptEditor(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithPromptEditor",
             display_name="Prompt Editor (Weightsmith)",
             category="weightsmith/matting",
@@ -49,7 +50,9 @@ class PromptEditor(io.ComfyNode):
 
     @classmethod
     def execute(cls, image: Tensor, box: str = "", points: str = "") -> io.NodeOutput:
-        drawn = [{"x": _plain(x), "y": _plain(y)} for frame in _points(points) for x, y in frame]
+        drawn = [
+            {"x": _plain(x), "y": _plain(y)} for frame in read_points(points) for x, y in frame
+        ]
         text = json.dumps(drawn) if drawn else ""
         return io.NodeOutput(_bounding_box(box), text, ui=image_preview(image[0]))
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
 
 from ..core.errors import MattingError
 from ..core.text import printable
+from ..matting.frames import Frame, pair
 
 BLANK_MASK_SHAPE = (64, 64)
 # Load Image widens an 8-bit grey file by shifting, so its white arrives as this and not as 1.
@@ -18,44 +20,41 @@ ROUNDING = 5e-6  # less than the step of a 16-bit file
 
 def frames(
     images: Tensor, mask: Tensor | None, trimap: Tensor | None, box: Any, points: str | None
-) -> list[dict[str, Any]]:
-    """Return the arguments of `matte` for each result. A batch of one pairs with any other."""
-    batches = {
-        "image": list(images),
-        "mask": _planes(mask, images),
-        "trimap": _planes(trimap, images),
-        "box": _boxes(box),
-        "points": _points(points),
-    }
-    sizes = {name: len(batch) for name, batch in batches.items() if batch}
-    count = max(sizes.values())
-    if not set(sizes.values()) <= {1, count}:
-        found = ", ".join(f"{size} for {name}" for name, size in sizes.items())
-        raise MattingError(f"The batch sizes differ: {found}. Give equally many, or one.")
-    paired = ({name: batches[name][i % size] for name, size in sizes.items()} for i in range(count))
-    return [_without_empty_prompts(frame) for frame in paired]
+) -> tuple[int, Iterator[Frame]]:
+    """Return how many results there will be, and what each is made from."""
+    pairs = pair(
+        image=images,
+        mask=planes(mask, images),
+        trimap=planes(trimap, images),
+        box=_boxes(box) or None,
+        points=read_points(points) or None,
+    )
+    return len(pairs), map(_frame, pairs)
 
 
-def _without_empty_prompts(frame: dict[str, Any]) -> dict[str, Any]:
-    """A detector that found nothing means an empty mask, not the whole frame."""
-    given = {name: value for name, value in frame.items() if len(value)}
-    if len(given) == 1 < len(frame):
-        given["mask"] = frame["image"].new_zeros(frame["image"].shape[:2])
-    return given
+def _frame(given: dict[str, Any]) -> Frame:
+    found = {name: value for name, value in given.items() if len(value)}
+    if len(found) == 1 < len(given):  # a detector that found nothing does not mean the whole frame
+        found["mask"] = given["image"].new_zeros(given["image"].shape[:2])
+    for name in found.keys() & {"mask", "trimap"}:
+        found[name] = with_pure_ends(found[name])
+    return Frame(**found)
 
 
-def _planes(masks: Tensor | None, images: Tensor) -> list[Tensor]:
+def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
+    """Return a MASK as [B, H, W, 1], unless it is Load Image's stand-in for no mask."""
     if masks is None:
-        return []
-    if masks.shape[-2:] == BLANK_MASK_SHAPE != images.shape[1:3] and not masks.any():
+        return None
+    image_shape = None if images is None else images.shape[1:3]
+    if masks.shape[-2:] == BLANK_MASK_SHAPE != image_shape and not masks.any():
         raise MattingError(
             "The mask is the blank 64x64 that Load Image gives for a file without transparency. "
             "Paint one in the mask editor, or load one with Load Image (as Mask)."
         )
-    return [_with_pure_ends(mask) for mask in masks.reshape(-1, *masks.shape[-2:])]
+    return masks.reshape(-1, *masks.shape[-2:], 1)
 
 
-def _with_pure_ends(mask: Tensor) -> Tensor:
+def with_pure_ends(mask: Tensor) -> Tensor:
     """Make white 1 and black 0, inverted or not. A trimap would otherwise be all unknown."""
     grey_white = mask.new_tensor(GREY_FILE_WHITE)  # rounded as the mask was, which may be float16
     exact = mask.float()
@@ -84,7 +83,7 @@ def _enclosing(boxes: list[dict[str, Any]]) -> tuple[float, ...]:
     return min(x0), min(y0), max(x1), max(y1)
 
 
-def _points(text: str | None) -> list[list[tuple[float, float]]]:
+def read_points(text: str | None) -> list[list[tuple[float, float]]]:
     if text is None or not text.strip():
         return []
     try:

@@ -144,9 +144,9 @@ class _Handler(BaseHTTPRequestHandler):
     def send_file(self, path, headers):
         size = path.stat().st_size
         status, start, end = 200, 0, size
-        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if asked and self.hub.serves_ranges:
-            status, start, end = 206, int(asked[1]), min(int(asked[2]) + 1, size)
+            status, start, end = 206, int(asked[1]), min(int(asked[2] or size) + 1, size)
             if start >= size:
                 self.answer(416)
                 return

@@ -17,7 +17,7 @@ LAYERS = (
     ("core",),
 )
 DEPTH = {layer: depth for depth, row in enumerate(LAYERS) for layer in row}
-COMFYUI_MODULES = {"comfy", "comfy_api", "folder_paths", "nodes", "server"}
+COMFYUI_MODULES = {"comfy", "comfy_api", "comfy_execution", "folder_paths", "nodes", "server"}
 
 
 def imports(layer):

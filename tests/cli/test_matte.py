@@ -1,8 +1,11 @@
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from weightsmith.cli.main import main
 from weightsmith.tests.support import ROOT, comfyui, read_png, shared
@@ -79,3 +82,64 @@ def test_refuses_and_writes_nothing(tmp_path, capsys, arguments, cause):
 def test_usage_errors_exit_with_2(arguments):
     with pytest.raises(SystemExit, match="2"):
         matte(PHOTO, "-o", "out.png", *arguments)
+
+
+@pytest.fixture
+def shoot(tmp_path):
+    """Folders of photos and masks, as a camera and a file manager leave them."""
+    for folder in ("photos", "masks"):
+        (tmp_path / folder).mkdir()
+    for index, name in enumerate(["a 1.JPG", "b.v2.png", "商品.webp"]):
+        alpha = np.zeros((24, 32), np.uint8)
+        alpha[6:18, 4 + 4 * index : 16 + 4 * index] = 255
+        Image.fromarray(alpha).convert("RGB").save(f"photos/{name}", quality=100)
+        Image.fromarray(alpha).save(f"masks/{Path(name).stem.upper()}.png")
+    for litter in ("Thumbs.db", "._a 1.JPG", "notes.txt"):
+        (tmp_path / "photos" / litter).write_bytes(b"\0")
+    return ["a 1.png", "b.v2.png", "商品.png"]
+
+
+def test_a_folder_is_paired_with_its_masks_by_name(shoot):
+    assert matte("photos", "--mask", "masks", "-o", "out", "--alpha", "alphas") == 0
+    assert sorted(os.listdir("out")) == sorted(os.listdir("alphas")) == shoot  # noqa: PTH208
+    for name in shoot:
+        mask = read_png(f"masks/{Path(name).stem.upper()}.png")
+        np.testing.assert_allclose(read_png(f"out/{name}")[..., 3], mask, atol=0.05)
+
+
+def test_bad_files_are_listed_at_the_end_and_a_second_run_does_only_them(shoot, capsys):
+    Path("photos/b.v2.png").rename("good.png")
+    Path("photos/b.v2.png").write_bytes(b"<html>")
+    Path("masks/A 1.png").rename("mask.png")
+    command = ["photos", "--mask", "masks", "-o", "out", "--skip-done", "--json"]
+    assert matte(*command) == 1
+    printed, errors = capsys.readouterr()
+    assert [Path(job["image"]).name for job in json.loads(printed)["failed"]] == [
+        "a 1.JPG",
+        "b.v2.png",
+    ]
+    assert "2 of 3 photos failed" in errors
+    assert "masks has no image with its name" in errors
+    assert "b.v2.png: this is not an image" in errors
+    assert [path.name for path in Path("out").iterdir()] == shoot[2:]
+
+    Path("good.png").replace("photos/b.v2.png")
+    Path("mask.png").rename("masks/a 1.png")
+    Path("out", shoot[2]).write_bytes(b"kept")
+    assert matte(*command) == 0
+    assert len(json.loads(capsys.readouterr().out)["results"]) == 2
+    assert Path("out", shoot[2]).read_bytes() == b"kept"
+
+
+@pytest.mark.parametrize("output", ["photos", "masks"])
+def test_a_folder_of_inputs_is_never_written_over(shoot, capsys, output):
+    assert matte("photos", "--mask", "masks", "-o", output, "--force") == 1
+    assert "also an input" in capsys.readouterr().err
+
+
+def test_product_shots_go_on_a_canvas_with_no_prompt(shoot):
+    options = ["--canvas", "60x40", "--margin", "5", "--background", "#ff0000"]
+    assert matte("photos/b.v2.png", "-o", "out.png", *options) == 0
+    expected = np.tile([1.0, 0, 0], (40, 60, 1))
+    expected[5:35, 15:45] = 1
+    np.testing.assert_allclose(read_png("out.png"), expected, atol=0.02)

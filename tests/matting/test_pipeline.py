@@ -1,9 +1,13 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageCms
 
-from weightsmith import DeviceError, MattingError, OutputError, matte
+from weightsmith import DeviceError, MattingError, OutputError, matte, matte_batch
+from weightsmith.matting import pipeline
+from weightsmith.matting.images import load_photo
 from weightsmith.tests.support import read_png
 
 RAMP = ((torch.arange(60.0) - 28) / 4).clamp(0, 1).expand(40, 60)
@@ -62,12 +66,79 @@ def test_running_out_of_memory_is_explained():
 
 def test_sdmatte_keeps_what_a_trimap_knows(tiny_sdmatte):
     raw, refined = (
-        matte(PHOTO, model=tiny_sdmatte, trimap=TRIMAP, size=72, refine=refine).alpha
+        matte(PHOTO, model=tiny_sdmatte, trimap=TRIMAP, size=72, refine=refine)
         for refine in (False, True)
     )
-    unknown = TRIMAP == 0.4
-    assert torch.equal(refined, torch.where(unknown, raw, TRIMAP))
-    assert not torch.equal(raw, refined)
+    known = TRIMAP != 0.4
+    assert torch.equal(refined.alpha[known], TRIMAP[known])
+    assert not torch.equal(raw.alpha[known], TRIMAP[known])
+    assert torch.equal(raw.foreground, PHOTO)
+
+
+def test_the_backgrounds_colour_is_taken_out_of_the_edge():
+    soft = (RAMP > 0) & (RAMP < 1)
+    cleaned, plain = (matte(PHOTO, trimap=TRIMAP, decontaminate=on) for on in (True, False))
+    assert (cleaned.foreground[soft] - PHOTO[0, -1]).abs().max() < 0.06
+    assert torch.equal(plain.foreground, PHOTO)
+
+
+@pytest.mark.parametrize("kind", ["mask", "trimap"])
+def test_a_prompt_can_be_inverted(kind):
+    cutout = matte(PHOTO, **{kind: 1 - (TRIMAP if kind == "trimap" else RAMP)}, invert=True)
+    torch.testing.assert_close(cutout.alpha, RAMP, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (7, 1), (2, 2), (37, 53)])
+def test_any_size(shape, tiny_sdmatte):
+    photo = torch.rand(*shape, 3, generator=torch.Generator().manual_seed(0))
+    solved = matte(photo, mask=torch.ones(shape))
+    assert torch.equal(solved.rgba, torch.dstack([photo, torch.ones(shape)]))
+    predicted = matte(photo, model=tiny_sdmatte, size=64).rgba
+    assert predicted.shape == (*shape, 4)
+    assert 0 <= predicted.min() <= predicted.max() <= 1
+
+
+@pytest.mark.parametrize(("images", "masks"), [(3, 3), (3, 1), (1, 3)])
+@pytest.mark.parametrize("with_model", [False, True])
+def test_a_batch_equals_its_frames_one_by_one(images, masks, with_model, tiny_sdmatte):
+    photos = torch.stack([PHOTO.roll(shift, 2) for shift in range(images)])
+    prompts = torch.stack([RAMP, torch.zeros_like(RAMP), 1 - RAMP][:masks])
+    options = {"model": tiny_sdmatte, "size": 64, "prompt": "points"} if with_model else {}
+    batch = list(matte_batch(photos, masks=prompts, **options))
+    assert len(batch) == 3
+    for index, cutout in enumerate(batch):
+        alone = matte(photos[index % images], mask=prompts[index % masks], **options)
+        assert torch.equal(cutout.rgba, alone.rgba)
+        assert cutout.notes == alone.notes
+    assert batch[1].alpha.any() == (masks == 1)
+
+
+@pytest.mark.parametrize("with_model", [False, True])
+def test_a_long_batch_holds_only_the_frames_in_work(with_model, tiny_sdmatte, monkeypatch):
+    alive = weakref.WeakSet()
+
+    def load(image):
+        alive.add(photo := load_photo(image))
+        return photo
+
+    monkeypatch.setattr(pipeline, "load_photo", load)
+    masks = [RAMP] * 6 + [torch.zeros_like(RAMP)] * 6
+    options = {"model": tiny_sdmatte, "size": 64} if with_model else {}
+    assert max(len(alive) for _ in matte_batch([PHOTO], masks=masks, **options)) <= 3
+
+
+@pytest.mark.parametrize(
+    ("batches", "cause"),
+    [
+        ({"images": [PHOTO] * 2, "masks": [RAMP] * 3}, "2 for image, 3 for mask"),
+        ({"images": [PHOTO], "masks": []}, "1 for image, 0 for mask"),
+        ({"images": "photo.png"}, "is a str. Give a list"),
+        ({"images": [PHOTO], "masks": [RAMP, torch.ones(9, 9)]}, "Image 2: The mask is 9x9"),
+    ],
+)
+def test_refuses_a_batch(batches, cause):
+    with pytest.raises(MattingError, match=cause):
+        list(matte_batch(**batches))
 
 
 def test_progress_rises_to_one_and_can_cancel(tiny_sdmatte):
@@ -78,8 +149,8 @@ def test_progress_rises_to_one_and_can_cancel(tiny_sdmatte):
         matte(PHOTO, model=tiny_sdmatte, size=64, progress=cancel)
     seen = []
     matte(PHOTO, model=tiny_sdmatte, size=64, progress=seen.append)
-    assert seen == sorted(set(seen))
-    assert len(seen) > 50
+    assert seen == sorted(seen)
+    assert len(set(seen)) > 50
     assert seen[-1] == 1
 
 

@@ -11,7 +11,8 @@ from weightsmith.tests.support import ROOT
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("comfyui")
     (folder / "custom_nodes").mkdir()
-    shutil.copy(Path(__file__).with_name("memory_probe.py"), folder / "custom_nodes")
+    for pack in ("memory_probe.py", "other_packs.py"):
+        shutil.copy(Path(__file__).with_name(pack), folder / "custom_nodes")
     shutil.copytree(ROOT / "samples", folder / "input")
     paths = folder / "extra_model_paths.yaml"
     paths.write_text("other:\n  base_path: elsewhere\n  sdmatte: matting\n  loras: styles\n")

@@ -6,7 +6,7 @@ from weightsmith.tests.nodes.server import example
 from weightsmith.tests.support import ROOT
 
 NODES = """LoadMattingModel Matte OpenCheckpoint AdaptKeys SaveCheckpoint Dequantize Quantize
-ToModel ToClip Inspect Fit MemoryReport"""
+ToModel ToClip Inspect Fit MemoryReport Trimap Composite MergeLora PromptEditor"""
 EXAMPLES = sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
 
 

@@ -25,7 +25,7 @@ def lemur(server, install):
     workflow = example("cutout_sdmatte")
     workflow["1"]["inputs"]["image"] = "lemur.png"
     workflow["2"]["inputs"]["image"] = "lemur-mask.png"
-    workflow["3"]["inputs"]["size"] = 128
+    workflow["3"]["inputs"] |= {"size": 128, "refine": False}
     return workflow
 
 

@@ -1,0 +1,34 @@
+"""Fetch released SDMatte weights from Hugging Face. An interrupted download is resumed."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from ..matting.options import RELEASED
+from .bar import progress_bar
+
+if TYPE_CHECKING:
+    from ..matting.download import DownloadReport
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help=f"one of {', '.join(RELEASED)}; the suffix may be left out")
+    add(
+        "-o",
+        "--output",
+        metavar="DIR",
+        default=".",
+        help="where to put it; for the nodes, ComfyUI's models/SDMatte",
+    )
+    add("--force", action="store_true", help="replace the file if it exists")
+
+
+def run(arguments: Namespace) -> DownloadReport:
+    from ..matting.download import download_weights
+
+    with progress_bar(arguments.name) as progress:
+        return download_weights(
+            arguments.name, arguments.output, overwrite=arguments.force, progress=progress
+        )

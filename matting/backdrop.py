@@ -1,0 +1,129 @@
+"""A trimap for a product shot, whose subject is all that is not its plain backdrop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
+
+from ..core.errors import MattingError
+from ..core.text import counted
+from .resize import resize_nearest
+from .trimap import UNKNOWN
+
+Array = NDArray[Any]
+
+WORKING_SIDE = 1024  # a trimap needs no more
+RIM = 0.02  # of the shorter side: where the backdrop is sampled
+PLAIN_SHARE = 0.65  # of the rim must be backdrop; a bust or a hand covers the rest
+MAX_NOISE = 0.025  # the rim's median distance from a smooth surface, above which it is a scene
+NOISE_TO_TOLERANCE, MIN_TOLERANCE = 3, 0.03  # the least is above JPEG's ringing on white
+SPECK = 0.002  # of the subject's area: smaller parts are dust, and smaller holes are highlights
+GAP = 0.5  # of the strongest colour nearby: what is closer to the backdrop may be a gap in hair
+EVEN = 0.25  # how much stronger a neighbour may be in an area of one colour
+SHADOW_DEPTH = 0.45  # the most that a shadow darkens the backdrop
+SHADOW_SLOPE = 0.012  # per pixel at the working size; an object's outline is steeper
+SHADOW_NOTED = 0.05  # of the subject's area
+
+
+def trimap_from_backdrop(pixels: Tensor) -> tuple[Tensor, tuple[str, ...]]:
+    """Return a trimap [H, W] for pixels [H, W, 3], and notes. Refuse a photo of a scene."""
+    height, width, _ = pixels.shape
+    scale = min(1, WORKING_SIDE / max(height, width))
+    size = max(1, round(height * scale)), max(1, round(width * scale))
+    small = adaptive_avg_pool2d(pixels.permute(2, 0, 1), size).permute(1, 2, 0).cpu().numpy()
+
+    backdrop, tolerance = _fit_backdrop(small)
+    distance = np.abs(small - backdrop).max(axis=2)
+    differs = ndimage.median_filter(distance, 3) > tolerance
+    outside = _elected(~differs, _rim(size, 1))
+    shadows = _shadows(small, backdrop, tolerance, outside)
+    inside = ~(outside | shadows)
+    subject = _without_specks(inside, inside.sum())
+    holes = _without_specks(subject & ~differs, subject.sum())
+    holes = _elected(holes, np.sign(tolerance / 2 - distance))
+
+    notes = ["The mask was found from the plain backdrop."]
+    if shadows.sum() > SHADOW_NOTED * subject.sum():
+        notes.append("A soft shadow was left out. If that is part of the subject, give a mask.")
+    if count := ndimage.label(holes)[1]:
+        notes.append(
+            f"The backdrop's colour shows in {counted(count, 'area')} inside the subject, now "
+            "clear. If that is part of the subject, give a mask."
+        )
+    trimap = _trimap(subject & ~holes, distance, tolerance)
+    return resize_nearest(torch.from_numpy(trimap), height, width), tuple(notes)
+
+
+def _trimap(subject: Array, distance: Array, tolerance: float) -> Array:
+    """Leave unknown the outline, and the fringe in which the backdrop shows between hairs."""
+    clear = ~ndimage.maximum_filter(subject, 5)
+    nearby, around = (ndimage.maximum_filter(distance, side) for side in (5, 21))
+    is_even = nearby - distance < EVEN * distance + tolerance  # as a pale part beside a dark one is
+    gaps = ~subject | (distance < tolerance) | ((distance < GAP * around) & ~is_even)
+    fringe = _elected(ndimage.maximum_filter(gaps, 7), ~subject)
+    solid = _without_specks(subject & ~fringe, subject.sum())
+
+    parts, count = ndimage.label(subject, np.ones((3, 3)))
+    if count:  # a part that is thin all over is solid where it stands out most
+        peaks = ndimage.maximum(np.where(solid, np.inf, distance), parts, np.arange(count + 1))
+        solid |= subject & (distance >= 0.9 * peaks[parts])
+    return np.where(solid, 1, np.where(clear, 0, UNKNOWN)).astype(np.float32)
+
+
+def _fit_backdrop(pixels: Array) -> tuple[Array, float]:
+    """Fit a quadratic surface (a gradient, a vignette) to the rim, ignoring what crosses it."""
+    height, width, _ = pixels.shape
+    y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
+    terms = np.stack([np.ones_like(x), x, y, x * y, x * x, y * y], axis=2).astype(np.float32)
+    rim = _rim((height, width), max(1, round(RIM * min(height, width))))
+
+    samples, at = pixels[rim], terms[rim]
+    errors = np.abs(samples - np.median(samples, axis=0)).max(axis=1)
+    for _ in range(6):
+        best = errors <= np.quantile(errors, PLAIN_SHARE)
+        weights = np.linalg.lstsq(at[best], samples[best], rcond=1e-2)[0]
+        errors = np.abs(samples - at @ weights).max(axis=1)
+    noise = float(np.quantile(errors, PLAIN_SHARE))
+    if noise > MAX_NOISE:
+        raise MattingError(
+            "The image has no transparency and no plain backdrop, so matting needs a mask or a "
+            "trimap. Give one, or give an SDMatte model."
+        )
+    return terms @ weights, max(MIN_TOLERANCE, NOISE_TO_TOLERANCE * noise)
+
+
+def _shadows(pixels: Array, backdrop: Array, tolerance: float, outside: Array) -> Array:
+    """Mark what is the backdrop's colour but darker, and fades into it with no edge."""
+    light = (pixels * backdrop).sum(axis=2) / np.maximum(np.square(backdrop).sum(axis=2), 1e-6)
+    tint = np.abs(pixels - light[..., None] * backdrop).max(axis=2)
+    is_steep = ndimage.gaussian_gradient_magnitude(light, 1) > SHADOW_SLOPE
+    is_dimmed = (light < 1) & (light > 1 - SHADOW_DEPTH) & (tint < tolerance)
+    # A pale product looks the same within, and may run into its shadow. But it has an outline.
+    outline = ndimage.maximum_filter(is_steep & ndimage.maximum_filter(outside, 3), 7)
+    fading = ndimage.maximum_filter(outside, 7) & ~outline
+    return _elected(is_dimmed & ~is_steep & ~outside, fading - 2.0 * outline)
+
+
+def _rim(shape: tuple[int, ...], depth: int) -> Array:
+    rim = np.ones(shape, bool)
+    rim[depth:-depth, depth:-depth] = False
+    return rim
+
+
+def _without_specks(region: Array, whole_area: int) -> Array:
+    parts, _ = ndimage.label(region, np.ones((3, 3)))
+    kept: Array = region & (np.bincount(parts.ravel()) >= SPECK * whole_area)[parts]
+    return kept
+
+
+def _elected(region: Array, votes: Array) -> Array:
+    """Keep the parts of a region whose pixels' votes add up to more than 0."""
+    parts, _ = ndimage.label(region)
+    kept: Array = region & (np.bincount(parts.ravel(), votes.ravel()) > 0)[parts]
+    return kept

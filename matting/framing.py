@@ -1,0 +1,65 @@
+"""Cropping to the subject and centring it on a canvas, as catalogues want."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from ..core.errors import MattingError
+from .images import MAX_PIXELS
+
+VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
+
+
+def check_canvas(canvas: tuple[int, int] | None, margin: int) -> None:
+    if margin < 0:
+        raise MattingError(f"The margin is {margin} pixels. Give 0 or more.")
+    width, height = canvas or (2 * margin + 1,) * 2
+    if min(width, height) <= 2 * margin:
+        raise MattingError(
+            f"A canvas of {width}x{height} with a margin of {margin} leaves no room for the "
+            "subject. Make the canvas larger or the margin smaller."
+        )
+    if width * height > MAX_PIXELS:
+        raise MattingError(
+            f"A canvas of {width}x{height} is over the limit of {MAX_PIXELS:,} pixels. "
+            "Make it or the margin smaller."
+        )
+
+
+def subject_extent(alpha: Tensor) -> tuple[slice, slice]:
+    """Return the rows and columns that hold the subject, or all if there is none."""
+    visible = alpha > VISIBLE
+    if not visible.any():
+        return slice(0, alpha.shape[0]), slice(0, alpha.shape[1])
+    rows, columns = (visible.any(dim).nonzero() for dim in (1, 0))
+    return slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
+
+
+def scaled_to_fit(colours: Tensor, alpha: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """Make colours [H, W, 3] and alpha [H, W] as large as fits, keeping their shape."""
+    scale = min(height / alpha.shape[0], width / alpha.shape[1])
+    rows, columns = (max(1, round(side * scale)) for side in alpha.shape)
+    if (rows, columns) == alpha.shape:
+        return colours, alpha
+    # Weighted by alpha, so that hidden colours do not bleed into the edge. Taking the clear share
+    # along keeps a solid exactly 1.
+    weight = alpha[..., None]
+    scaled = resize_smoothly(torch.cat([colours * weight, weight, 1 - weight], 2), rows, columns)
+    weighted, solid, clear = scaled.split([3, 1, 1], dim=2)
+    return (weighted / solid.clamp(min=1e-12)).clamp_(max=1), (solid / (solid + clear))[..., 0]
+
+
+def centred(values: Tensor, height: int, width: int) -> Tensor:
+    """Put [H, W] or [H, W, C] in the middle of zeros that are at least as large."""
+    rows, columns = height - values.shape[0], width - values.shape[1]
+    sides = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
+    return pad(values, (0, 0) * (values.ndim - 2) + sides)
+
+
+def resize_smoothly(image: Tensor, height: int, width: int) -> Tensor:
+    """Resize [H, W, C] in 0..1 with antialiasing and no ringing."""
+    planes = image.permute(2, 0, 1)[None]
+    resized = interpolate(planes, (height, width), mode="bilinear", antialias=True)
+    return resized[0].permute(1, 2, 0).clamp_(0, 1)

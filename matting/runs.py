@@ -1,0 +1,78 @@
+"""Doing matting jobs one by one, past any that fail, and the report of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ..core.errors import FileError, MattingError, PartlyDoneError, WeightsmithError
+from ..core.progress import Progress, no_progress, nth_of
+from ..core.text import counted
+from .jobs import Job
+
+if TYPE_CHECKING:
+    from .sdmatte.model import SDMatte
+
+Work = Callable[[Job, Progress], tuple[str, ...]]
+"""Writes a job's files and returns its warnings."""
+
+
+@dataclass(frozen=True)
+class MatteReport:
+    model: SDMatte | None
+    written: tuple[tuple[Job, tuple[str, ...]], ...]
+    skipped: tuple[Job, ...]
+    failed: tuple[Job, ...]
+
+    def __str__(self) -> str:
+        lines = [] if self.model is None else [self.model.summary]
+        for job, notes in self.written:
+            lines.append(f"Wrote {job.output}" + (f" and {job.alpha}." if job.alpha else "."))
+            lines += notes
+        if self.skipped:
+            lines.append(f"Skipped {counted(len(self.skipped), 'photo')}, done before.")
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "model": None if self.model is None else self.model.to_json(),
+            "results": [
+                {
+                    "image": str(job.image),
+                    "output": str(job.output),
+                    "alpha": None if job.alpha is None else str(job.alpha),
+                    "notes": list(notes),
+                }
+                for job, notes in self.written
+            ],
+            "skipped": [str(job.image) for job in self.skipped],
+            "failed": [{"image": str(job.image), "error": job.problem} for job in self.failed],
+        }
+
+
+def run_jobs(
+    jobs: Sequence[Job], work: Work, model: SDMatte | None, progress: Progress = no_progress
+) -> MatteReport:
+    """Do the jobs that are not done. If any fail, raise at the end, with the report of the rest."""
+    written, failed = [], [job for job in jobs if job.problem and not job.is_done]
+    due = [job for job in jobs if not (job.problem or job.is_done)]
+    for index, job in enumerate(due):
+        try:
+            written.append((job, work(job, nth_of(progress, index, len(due)))))
+        except WeightsmithError as error:
+            failed.append(replace(job, problem=_naming_its_files(error, job)))
+    failed.sort(key=lambda job: job.image)
+    report = MatteReport(model, tuple(written), tuple(j for j in jobs if j.is_done), tuple(failed))
+    if failed and len(jobs) == 1:
+        raise MattingError(failed[0].problem)
+    if failed:
+        problems = "".join(f"\n  {job.problem}" for job in failed)
+        raise PartlyDoneError(f"{len(failed):,} of {len(jobs):,} photos failed:{problems}", report)
+    return report
+
+
+def _naming_its_files(error: WeightsmithError, job: Job) -> str:
+    if isinstance(error, FileError):
+        return str(error)
+    return f"{job.image}{f' with {job.prompt}' if job.prompt else ''}: {error}"

@@ -1,0 +1,105 @@
+import io
+
+import pytest
+import torch
+from PIL import Image, ImageDraw, ImageFilter
+
+from weightsmith import MattingError, make_trimap, matte
+from weightsmith.matting.images import load_mask, load_photo
+from weightsmith.tests.matting.composites import make_composite
+from weightsmith.tests.support import shared
+
+FUR = make_composite(160, 200, "fur", seed=3)
+Y, X = torch.meshgrid(torch.linspace(-1, 1, 160), torch.linspace(-1, 1, 200), indexing="ij")
+BACKDROPS = {
+    "white": torch.ones(3),
+    "black": torch.zeros(3),
+    "green": torch.tensor([0.05, 0.9, 0.1]),
+    "vignette": (0.98 - 0.1 * (X**2 + Y**2) - 0.05 * Y)[..., None].clamp(max=1).expand(-1, -1, 3),
+}
+
+
+def as_jpeg(pixels):
+    file = io.BytesIO()
+    Image.fromarray((pixels * 255).round().byte().numpy()).save(file, "JPEG", quality=85)
+    return Image.open(file)
+
+
+def drawn(*shapes, blur=0):
+    """Return [160, 200, 1]: ellipses, each a box and a level."""
+    canvas = Image.new("L", (800, 640))
+    for box, level in shapes:
+        ImageDraw.Draw(canvas).ellipse([4 * side for side in box], level)
+    return load_mask(canvas.reduce(4).filter(ImageFilter.GaussianBlur(blur)))[..., None]
+
+
+@pytest.mark.parametrize("backdrop", BACKDROPS)
+def test_a_plain_backdrop_needs_no_prompt(backdrop):
+    photo = torch.lerp(BACKDROPS[backdrop], FUR.foreground, FUR.alpha[..., None])
+    cutout = matte(as_jpeg(photo))
+    assert (cutout.alpha - FUR.alpha).abs().mean() < 0.012
+    assert cutout.notes == ("The mask was found from the plain backdrop.",)
+
+
+@pytest.mark.parametrize("colour", [(0.7, 0.1, 0.1), (0.75, 0.75, 0.75)])
+def test_a_product_keeps_its_highlight_and_loses_its_hole_and_shadow(colour):
+    ring = drawn(((50, 20, 150, 120), 255), ((85, 55, 115, 85), 0))
+    product = torch.lerp(torch.tensor(colour), torch.ones(3), drawn(((68, 58, 70, 60), 255)))
+    table = 1 - 0.15 * drawn(((50, 125, 150, 140), 255), blur=7).expand(-1, -1, 3)
+    cutout = matte(torch.lerp(table, product, ring))
+    assert ((cutout.alpha - ring[..., 0]).abs() > 0.5).float().mean() < 0.004
+    assert cutout.alpha[59, 69] == 1
+    assert cutout.alpha[70, 100] == cutout.alpha[135, 100] == 0
+    assert "1 area inside the subject" in cutout.notes[-1]
+
+
+def test_a_pale_product_is_not_taken_for_its_shadow():
+    plate = drawn(((50, 20, 150, 120), 255))
+    table = 1 - 0.15 * drawn(((50, 115, 150, 135), 255), blur=7).expand(-1, -1, 3)
+    assert matte(torch.lerp(table, torch.tensor(0.93), plate)).alpha[30:100, 80:120].min() == 1
+
+
+def test_a_subject_may_leave_the_frame():
+    bust = drawn(((40, 40, 160, 260), 255))
+    cutout = matte(torch.lerp(BACKDROPS["vignette"], FUR.foreground, bust))
+    assert (cutout.alpha - bust[..., 0]).abs().mean() < 0.003
+
+
+@pytest.mark.parametrize("name", ["lemur_photo", "fur_on_clutter", "strands_on_sky"])
+def test_a_scene_needs_a_mask(name):
+    with pytest.raises(MattingError, match="no plain backdrop, so matting needs a mask"):
+        matte(shared(f"images/{name}/image.png"))
+
+
+def test_a_selection_in_the_alpha_channel_is_refined():
+    cutout = matte(torch.dstack([FUR.pixels, FUR.rough_mask()]))
+    assert torch.equal(cutout.rgba, matte(FUR.pixels, mask=FUR.rough_mask()).rgba)
+    assert "own alpha" in cutout.notes[0]
+
+
+@pytest.mark.parametrize(
+    "rgba",
+    [
+        torch.dstack([FUR.foreground, FUR.alpha]),
+        torch.dstack([FUR.pixels * FUR.rough_mask()[..., None], FUR.rough_mask()]),
+    ],
+    ids=["a matte", "cleared"],
+)
+def test_a_finished_cutout_is_kept(rgba):
+    cutout = matte(rgba)
+    assert torch.equal(cutout.rgba, rgba)
+    assert "already" in cutout.notes[0]
+
+
+def test_a_trimap_is_what_the_solver_would_make_itself():
+    mask = FUR.rough_mask()
+    trimap = make_trimap(1 - mask, FUR.pixels, invert=True)
+    assert trimap.unique().tolist() == [0, 0.5, 1]
+    assert torch.equal(matte(FUR.pixels, trimap=trimap).alpha, matte(FUR.pixels, mask=mask).alpha)
+
+
+def test_a_trimap_takes_the_images_size():
+    assert make_trimap(FUR.rough_mask()[::2, ::2], load_photo(FUR.pixels).pixels).shape == (
+        160,
+        200,
+    )

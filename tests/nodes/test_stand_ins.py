@@ -1,0 +1,94 @@
+"""Workflows in the shape that other packs' SDMatte nodes are posted in."""
+
+import shutil
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from weightsmith.tests.nodes.server import example, node
+from weightsmith.tests.support import read_png, shared
+
+IMAGE, MASK = ["1", 0], ["2", 0]
+APPLY = {"ckpt_name": "SDMatte.safetensors", "image": IMAGE, "trimap": MASK, "inference_size": 128}
+APPLY |= {"is_transparent": False, "mask_refine": False, "trimap_constraint": 0.8}
+AILAB = {"image": IMAGE, "model": "SDMatte", "device": "CPU", "process_res": 128}
+AILAB |= {"transparent_object": False, "mask_refine": False}
+
+
+@pytest.fixture
+def run(server, install):
+    """Run some nodes on the goldens' image and mask, and return an output of node 3 as saved."""
+    install("models/SDMatte/SDMatte.safetensors")
+    workflow = example("cutout")
+    for key, name in (("1", "lemur.png"), ("2", "lemur-mask.png")):
+        shutil.copyfile(shared(f"sdmatte/golden/cases/{name}"), server.folder / "input" / name)
+        workflow[key]["inputs"]["image"] = name
+
+    def run(old, output, **others):
+        workflow["4"]["inputs"]["images"] = ["3", output]
+        outputs = server.run(workflow | {"3": old} | others)
+        return read_png(server.saved(outputs["4"]["images"][0]))
+
+    return run
+
+
+def golden(name):
+    return read_png(shared(f"sdmatte/golden/cases/{name}.png"))
+
+
+@pytest.mark.parametrize("mode", ["matted_rgba", "matted_rgb"])
+def test_sdmatte_apply(run, mode):
+    picture = run(node("SDMatteApply", **APPLY, output_mode=mode), 1)
+    photo, alpha = golden("lemur"), golden("mask.expected")[..., None]
+    expected = np.dstack([photo, alpha]) if mode == "matted_rgba" else photo * alpha
+    np.testing.assert_allclose(picture, expected, atol=0.005)
+
+
+def test_ailab_sdmatte(run):
+    picture = run(node("AILab_SDMatte", **AILAB, mask=MASK, background="Alpha"), 0)
+    np.testing.assert_allclose(picture[..., 3], golden("mask.expected"), atol=0.005)
+
+
+def test_ailabs_edits_of_the_alpha(run):
+    edits = {"invert_output": True, "mask_blur": 2, "mask_offset": -2}
+    grey = run(node("AILab_SDMatte", **AILAB, mask=MASK, **edits), 2)[..., 0]
+    expected = ndimage.minimum_filter(ndimage.gaussian_filter(1 - golden("mask.expected"), 2), 9)
+    np.testing.assert_allclose(grey[10:-10, 10:-10], expected[10:-10, 10:-10], atol=0.01)
+
+
+def test_ailab_with_no_mask_over_a_colour(run):
+    old = node("AILab_SDMatte", **AILAB, background="Color", background_color="#00ff00")
+    alpha = run(old, 2)
+    expected = golden("lemur") * alpha + (1 - alpha) * [0, 1, 0]
+    np.testing.assert_allclose(run(old, 0), expected, atol=0.01)
+
+
+def test_rui_sdmatte_equals_our_own_nodes(run):
+    loader = node("RuiSDMatteLoader", ckpt_name=APPLY["ckpt_name"], precision="fp32", device="auto")
+    inputs = {"image": IMAGE, "mask": MASK}
+    old = node("RuiSDMatte", **inputs, sdmatte_model=["5", 0], prompt_type="point_mask", seed=7)
+    old["inputs"] |= {"inference_size": 64, "is_transparent": True}
+    ours = node("WeightsmithMatte", **inputs, model=["5", 0], prompt="points", points_seed=7)
+    ours["inputs"] |= {"size": 64, "transparent": True}
+    rgba = run(ours, 1, **{"5": example("cutout_sdmatte")["5"]})
+    np.testing.assert_allclose(
+        run(old, 1, **{"5": loader}), rgba[..., :3] * rgba[..., 3:], atol=0.01
+    )
+
+
+def test_the_old_ids_stay_free(server):
+    offered = server.get("/node_replacements")
+    for old_id in ("SDMatteApply", "AILab_SDMatte", "RuiSDMatteLoader", "RuiSDMatte"):
+        assert offered[old_id][0]["new_node_id"] == f"WeightsmithFor{old_id}"
+        assert not server.get(f"/object_info/{old_id}")
+
+
+def test_an_installed_pack_keeps_its_node(server):
+    workflow = {"1": node("InstallOtherPack", node_id="SDMatteApply", installed=True)}
+    server.run(workflow)
+    try:
+        assert server.run({"1": node("SDMatteApply")})["1"]["text"] == ["the other pack"]
+    finally:
+        workflow["1"]["inputs"]["installed"] = False
+        server.run(workflow)
