@@ -31,6 +31,10 @@ class MoeLayer:
             return None
         return self.routed_params * max(0, self.experts - self.experts_per_token) // self.experts
 
+    def to_json(self) -> dict[str, object]:
+        counts = {"experts": self.experts, "experts_per_token": self.experts_per_token}
+        return {"name": self.name, "index": self.index, **counts, "bytes": self.routed_bytes}
+
 
 @dataclass(frozen=True)
 class Moe:

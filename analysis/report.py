@@ -143,6 +143,7 @@ class ModelReport:
             "experts_per_token": self.moe.experts_per_token,
             **{f"{name}_bytes": nbytes for name, nbytes in sizes.items()},
             "percent_of_total": {name: self.percent(nbytes) for name, nbytes in sizes.items()},
+            "expert_layers": [layer.to_json() for layer in self.moe.layers],
             **self._ktransformers_json(),
         }
         if self.moe.is_unrecognized:
