@@ -23,8 +23,15 @@ from .zip_records import ZipRecord, list_records
 
 def open_zip(source: SourceFile, section: str | None) -> Checkpoint:
     """Open what torch.save writes today."""
+    return _checkpoint("torch zip", *load_zip(source), section)
+
+
+def load_zip(
+    source: SourceFile, records: dict[str, ZipRecord] | None = None
+) -> tuple[Unpickled, TensorReader]:
+    """Return an archive's pickle. `records` are those of an archive that is only part of a file."""
     with source.open() as file:
-        records = _torch_records(list_records(source, file))
+        records = _torch_records(list_records(source, file) if records is None else records)
         for record in records.values():
             record.check_readable()
         storages: dict[str, Blob] = {
@@ -33,8 +40,7 @@ def open_zip(source: SourceFile, section: str | None) -> Checkpoint:
             if name.startswith("data/")
         }
         saved, pickle = _unpickle_record(records["data.pkl"])
-        reader = TensorReader(source.path, pickle, storages, _is_big_endian(records))
-        return _checkpoint("torch zip", saved, reader, section)
+        return saved, TensorReader(source.path, pickle, storages, _is_big_endian(records))
 
 
 def open_pickle(source: SourceFile, section: str | None) -> Checkpoint:
