@@ -53,11 +53,13 @@ class ResnetBlock(nn.Module):
         widens = in_channels != channels
         self.conv_shortcut = Conv(in_channels, channels, 1) if widens else nn.Identity()
 
-    def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
-        h = conv3x3(x, self.conv1, self.norm1)
+    def forward(
+        self, x: Tensor, embedding: Tensor | None = None, counts: Tensor | None = None
+    ) -> Tensor:
+        h = conv3x3(x, self.conv1, self.norm1, counts)
         if embedding is not None:
             h += self.time_emb_proj(F.silu(embedding))[:, :, None, None]
-        h = conv3x3(h, self.conv2, self.norm2)
+        h = conv3x3(h, self.conv2, self.norm2, counts)
         return h.add_(self.conv_shortcut(x))
 
 
@@ -79,7 +81,9 @@ class Upsample(nn.Module):
 
     def forward(self, x: Tensor, side: int | None = None) -> Tensor:
         """Double the sides, or return to the odd `side` that they were halved from."""
-        return conv3x3(F.interpolate(x, side or 2 * x.shape[-1], mode="nearest"), self.conv)
+        if side in (None, 2 * x.shape[-1]):
+            return conv3x3(x, self.conv, doubled=True)
+        return conv3x3(F.interpolate(x, side, mode="nearest"), self.conv)
 
 
 class Attention(nn.Module):

@@ -7,7 +7,8 @@ from itertools import chain
 
 from torch import Tensor, nn
 
-from ...kernels.convolution import conv3x3, group_norm
+from ...kernels.convolution import conv3x3
+from ...kernels.group_norm import group_norm
 from .config import VAEConfig
 from .layers import (
     Attention,
@@ -19,6 +20,7 @@ from .layers import (
     to_map,
     to_tokens,
 )
+from .repeats import Repeats
 
 EPS = 1e-6
 LATENT_SCALE = 0.18215
@@ -56,10 +58,17 @@ class Encoder(nn.Module):
         self.conv_out = same_size_conv(widths[-1], 2 * config.latent_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv_in(x)
-        for layer in _layers(self.down_blocks):
-            x = layer(x)
-        return conv3x3(self.mid_block(x), self.conv_out, self.conv_norm_out)
+        repeats = Repeats(x)
+        x = self.conv_in(repeats.trim(x)[0])
+        for layer in chain(_layers(self.down_blocks), self.mid_block.layers()):
+            x, counts = repeats.trim(x)
+            if isinstance(layer, Downsample):
+                x = layer(x)
+                repeats.halve()
+            else:
+                x = layer(x, counts=counts)
+        x, counts = repeats.trim(x)
+        return repeats.restore(conv3x3(x, self.conv_out, self.conv_norm_out, counts))
 
 
 class Decoder(nn.Module):
@@ -75,8 +84,8 @@ class Decoder(nn.Module):
         self.conv_out = same_size_conv(widths[-1], 3)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.mid_block(self.conv_in(x))
-        for layer in _layers(self.up_blocks):
+        x = self.conv_in(x)
+        for layer in chain(self.mid_block.layers(), _layers(self.up_blocks)):
             x = layer(x)
         return conv3x3(x, self.conv_out, self.conv_norm_out)
 
@@ -87,8 +96,8 @@ class Middle(nn.Module):
         self.attentions = nn.ModuleList([PixelAttention(width, groups)])
         self.resnets = nn.ModuleList(ResnetBlock(width, width, groups, EPS) for _ in range(2))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.resnets[1](self.attentions[0](self.resnets[0](x)))
+    def layers(self) -> tuple[nn.Module, ...]:
+        return self.resnets[0], self.attentions[0], self.resnets[1]
 
 
 class PixelAttention(Attention):
@@ -98,9 +107,10 @@ class PixelAttention(Attention):
         super().__init__(width, width, heads=1, biased=True)
         self.group_norm = nn.GroupNorm(groups, width, EPS)
 
-    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        tokens = to_tokens(group_norm(x, self.group_norm))
-        return x + to_map(super().forward(tokens, tokens), like=x)
+    def forward(self, x: Tensor, counts: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        tokens = to_tokens(group_norm(x, self.group_norm, counts))
+        key_bias = None if counts is None else counts.flatten().log()
+        return x + to_map(super().forward(tokens, tokens, key_bias), like=x)
 
 
 def _levels(widths: Sequence[int], depth: int, groups: int) -> nn.ModuleList:
