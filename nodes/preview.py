@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import math
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,23 +35,19 @@ def matte_preview(originals: Tensor, rgba: Tensor) -> dict[str, list[Any]]:
     """
     count = min(len(rgba), MAX_FRAMES)
     pixels = min(FRAME_PIXELS, BATCH_PIXELS // count)
-    with _temp_folder():
-        frames = [
-            {"index": index, "of": len(rgba)}
-            | _frame(originals[index % len(originals)], rgba[index], pixels)
-            for index in np.linspace(0, len(rgba) - 1, count).round().astype(int).tolist()
-        ]
-        return {"matte_preview": frames}
-    return {}
+    frames = (
+        {"index": index, "of": len(rgba)}
+        | _frame(originals[index % len(originals)], rgba[index], pixels)
+        for index in np.linspace(0, len(rgba) - 1, count).round().astype(int).tolist()
+    )
+    return _written("matte_preview", lambda: list(frames))
 
 
 def image_preview(image: Tensor) -> dict[str, list[Any]]:
     """Return the `ui` that shows an image [H, W, C], with its true size."""
-    height, width = image.shape[:2]
-    with _temp_folder():
-        file = _save(_picture(image[..., :3], FRAME_PIXELS))
-        return {"image_preview": [{"file": file, "width": width, "height": height}]}
-    return {}
+    size = {"width": image.shape[1], "height": image.shape[0]}
+    picture = _picture(image[..., :3], FRAME_PIXELS)
+    return _written("image_preview", lambda: [{"file": _save(picture), **size}])
 
 
 def _frame(original: Tensor, rgba: Tensor, pixels: int) -> dict[str, Any]:
@@ -119,18 +115,22 @@ def _save(picture: Image.Image) -> dict[str, str]:
     return {"filename": name, "subfolder": SUBFOLDER, "type": "temp"}
 
 
-@contextmanager
-def _temp_folder() -> Iterator[None]:
-    """Make room for new pictures. A preview that cannot be written does not cost the result."""
+def _written(key: str, write: Callable[[], list[Any]]) -> dict[str, list[Any]]:
+    """A preview that cannot be written does not cost the result."""
     try:
-        _folder().mkdir(parents=True, exist_ok=True)
-        files = [(path.stat(), path) for path in _folder().iterdir()]
-        kept_bytes = 0
-        for count, (status, path) in enumerate(sorted(files, key=lambda file: -file[0].st_mtime)):
-            kept_bytes += status.st_size
-            if kept_bytes > KEPT_BYTES or count >= KEPT_FILES:
-                with suppress(OSError):  # Windows keeps a file that is being served
-                    path.unlink()
-        yield
+        _make_room()
+        return {key: write()}
     except OSError as error:
         logging.warning("Weightsmith could not write a preview to %s: %s", _folder(), error)
+        return {}
+
+
+def _make_room() -> None:
+    _folder().mkdir(parents=True, exist_ok=True)
+    files = [(path.stat(), path) for path in _folder().iterdir()]
+    kept_bytes = 0
+    for count, (status, path) in enumerate(sorted(files, key=lambda file: -file[0].st_mtime)):
+        kept_bytes += status.st_size
+        if kept_bytes > KEPT_BYTES or count >= KEPT_FILES:
+            with suppress(OSError):  # Windows keeps a file that is being served
+                path.unlink()

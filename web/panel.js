@@ -24,7 +24,8 @@ export function element(tag, properties = {}, ...children) {
  */
 export function addPanel(node, name, { minHeight = 240, width = 340 } = {}) {
   const content = element("div", { className: "ws-content" });
-  const panel = element("div", { className: "ws-panel" }, content);
+  const column = element("div", { className: "ws-column" }, content);
+  const panel = element("div", { className: "ws-panel" }, column);
   panel.style.minHeight = `${minHeight}px`;
   const widget = node.addDOMWidget(name, "weightsmith", panel, {
     serialize: false,
@@ -62,7 +63,7 @@ export function after(owner, handler, listener) {
   };
 }
 
-/** Call `listener` with the node's `ui` after each run, and when its tab or an undo brings it back. */
+/** Call `listener` with the node's `ui` after each run, and when a tab or an undo brings it back. */
 export function followOutput(node, listener) {
   let shown;
   const update = (output) => {

@@ -1,5 +1,6 @@
 """ComfyUI's own page in Chromium, and the things a user does there."""
 
+import io
 import json
 import re
 import shutil
@@ -8,11 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
+from PIL import Image
+
 from weightsmith.tests.nodes.server import running_comfyui
 from weightsmith.tests.support import unavailable
 
 RENDERERS = ("canvas", "vue")
-WAIT_SECONDS = 120  # only a failing test waits this long
+WAIT_SECONDS = 60  # only a failing test waits this long
 QUIET_FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -42,7 +46,8 @@ class Comfy:
         page.on("console", self._on_console)
 
     def _on_console(self, message):
-        if message.type == "error":
+        is_refusal = message.text.startswith("PromptExecutionError")  # ComfyUI logs each one
+        if message.type == "error" and not is_refusal:
             self._note(f"{message.text} at {message.location['url']}")
 
     def _note(self, text):
@@ -83,6 +88,7 @@ class Comfy:
         self.page.evaluate(
             """async (workflow) => {
                 const tab = app.extensionManager.workflow.activeWorkflow;
+                app.nodeOutputs = {}; // or the tab gives them to the next nodes of the same ids
                 const empty = { nodes: [], links: [], version: 0.4 };
                 await app.loadGraphData(workflow.nodes ? workflow : empty, true, true, tab);
                 if (workflow.nodes) return;
@@ -107,6 +113,7 @@ class Comfy:
                     }
                 }
                 app.graph.arrange(60);
+                tab.changeTracker.captureCanvasState();
             }""",
             workflow or {},
         )
@@ -128,9 +135,11 @@ class Comfy:
         self.settle()
 
     def show(self, node_id, zoom=1, size=None):
-        """Put a node in the middle of the screen, above the others, at a zoom and a size."""
-        script = """if (value.size) node.setSize(value.size);
-            app.canvas.bringToFront(node);
+        """Put a node in the middle of the screen, at a zoom and a size."""
+        script = """if (value.size) {
+                node.setSize(value.size);
+                app.graph.arrange(60);
+            }
             const { ds } = app.canvas;
             ds.scale = value.zoom;
             ds.offset[0] = innerWidth / 2 / value.zoom - node.pos[0] - node.size[0] / 2;
@@ -142,6 +151,13 @@ class Comfy:
         """Return a locator for the element that `addPanel` gave the node."""
         self.on_node(node_id, "node.widgets.find(w => w.isPanel).element.dataset.node = node.id")
         return self.page.locator(f'.ws-panel[data-node="{node_id}"]')
+
+    def drag(self, start, end):
+        """Drag between two places on the screen."""
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=2)
+        self.page.mouse.up()
 
     def queue(self):
         """Press Run, wait for the end, and return the outputs by node and the messages by kind."""
@@ -168,6 +184,13 @@ class Comfy:
         outputs, messages = self.queue()
         assert "execution_success" in messages, messages
         return outputs
+
+    def pixels(self, locator):
+        """Return an element as the screen shows it, uint8 [H, W, 3], and its top left corner."""
+        self.settle()
+        area = {side: round(length) for side, length in locator.bounding_box().items()}
+        with Image.open(io.BytesIO(self.page.screenshot(clip=area))) as picture:
+            return np.array(picture.convert("RGB")), (area["x"], area["y"])
 
     def saved_workflow(self):
         return json.loads(self.page.evaluate("JSON.stringify(app.graph.serialize())"))

@@ -1,0 +1,173 @@
+"""Places are found by their colour in a screenshot, so the editor's own geometry is not trusted."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from weightsmith.tests.nodes.server import node
+
+SIZE = (240, 160)
+SPOTS = {(255, 0, 0): (40, 30), (0, 255, 0): (200, 130), (255, 0, 255): (120, 70)}
+RED, GREEN, PINK = SPOTS
+EDITOR = 2
+
+
+def spotted():
+    image = Image.new("RGB", SIZE, "grey")
+    for colour, (x, y) in SPOTS.items():
+        image.paste(colour, (x - 6, y - 6, x + 6, y + 6))
+    return image
+
+
+def workflow(file="spots.png", **values):
+    return {
+        "1": node("LoadImage", image=file),
+        "2": node("WeightsmithPromptEditor", image=["1", 0], **values),
+        "3": node("PreviewAny", source=["2", 0]),
+        "4": node("PreviewAny", source=["2", 1]),
+    }
+
+
+@pytest.fixture(autouse=True)
+def _spots(tab):
+    spotted().save(tab.server.folder / "input/spots.png")
+
+
+def find_spots(comfy, zoom=1, size=(420, 460)):
+    """Show the editor, and return where on the screen each spot is."""
+    comfy.show(EDITOR, zoom, size)
+    stage = comfy.panel(EDITOR).locator(".ws-filled")
+    stage.wait_for()
+    pixels, corner = comfy.pixels(stage)
+    found = {}
+    for colour in SPOTS:
+        rows, columns = np.nonzero((np.abs(pixels - np.array(colour)) < 70).all(axis=2))
+        found[colour] = np.array([columns.mean(), rows.mean()]) + 0.5 + corner
+    return found
+
+
+def box(comfy):
+    return json.loads(f"[{comfy.value(EDITOR, 'box')}]")
+
+
+def points(comfy):
+    return [(p["x"], p["y"]) for p in json.loads(comfy.value(EDITOR, "points") or "[]")]
+
+
+def press(comfy, label):
+    comfy.panel(EDITOR).get_by_role("button", name=label).click()
+
+
+def assert_near(found, expected, pixels=1):
+    assert np.shape(found) == np.shape(expected)
+    np.testing.assert_allclose(found, expected, atol=pixels)
+
+
+def test_coordinates_are_the_images_at_any_zoom_and_node_size(comfy):
+    comfy.load(workflow())
+    for zoom, size in ((0.5, (900, 600)), (1.8, (300, 440))):
+        at = find_spots(comfy, zoom, size)
+        comfy.drag(at[GREEN], at[RED])
+        comfy.page.mouse.click(*at[PINK])
+        assert_near(box(comfy), [40, 30, 200, 130])
+        assert_near(points(comfy), [(120, 70)])
+        press(comfy, "Clear")
+    assert (comfy.value(EDITOR, "box"), comfy.value(EDITOR, "points")) == ("", "")
+
+
+def test_moving_resizing_deleting_and_undoing(comfy):
+    comfy.load(workflow())
+    at, mouse, keyboard = find_spots(comfy), comfy.page.mouse, comfy.page.keyboard
+    pixel = (at[GREEN] - at[RED]) / (160, 100)
+    comfy.drag(at[RED], at[PINK])
+    comfy.drag(at[PINK], at[GREEN])  # a corner
+    assert_near(box(comfy), [40, 30, 200, 130], 2)
+    comfy.drag(at[PINK], at[PINK] + pixel * (100, -10))  # the inside, as far as the border
+    assert_near(box(comfy), [80, 20, 240, 120], 2)
+    mouse.click(*at[PINK], button="right")
+    assert box(comfy) == []
+
+    mouse.click(*at[RED])
+    mouse.click(*at[PINK])
+    comfy.drag(at[RED], at[GREEN])
+    keyboard.press("Shift+ArrowLeft")
+    assert_near(points(comfy), [(190, 130), (120, 70)], 2)
+    keyboard.press("Delete")  # the point, not the node
+    assert_near(points(comfy), [(120, 70)])
+    press(comfy, "Undo")
+    assert len(points(comfy)) == 2
+
+
+def test_comfyuis_own_undo_takes_back_one_change(comfy):
+    comfy.load(workflow())
+    at = find_spots(comfy)
+    comfy.drag(at[RED], at[GREEN])
+    comfy.page.mouse.click(*at[PINK])
+    comfy.on_node(EDITOR, "window.before = node")
+    comfy.page.keyboard.press("Control+z")
+    comfy.page.wait_for_function("![undefined, null, before].includes(app.graph.getNodeById(2))")
+    assert (len(box(comfy)), points(comfy)) == (4, [])
+    comfy.panel(EDITOR).locator(".ws-box").wait_for()
+
+
+def test_a_drawing_is_run_and_outlives_a_reload(classic):
+    classic.load(workflow())
+    at = find_spots(classic)
+    classic.drag(at[RED], at[GREEN])
+    classic.page.mouse.click(*at[PINK])
+    x0, y0, x1, y1 = box(classic)
+    first = classic.run()
+    assert json.loads(first["3"]["text"][0]) == {
+        "x": x0,
+        "y": y0,
+        "width": x1 - x0,
+        "height": y1 - y0,
+    }
+    classic.page.wait_for_function(
+        "text => Object.values(localStorage).some((draft) => draft.includes(text))",
+        arg=classic.value(EDITOR, "box"),
+    )
+    classic.open()
+    classic.panel(EDITOR).locator(".ws-point").wait_for()
+    second = classic.run()
+    assert (second["3"], second["4"]) == (first["3"], first["4"])
+
+
+def test_another_nodes_image_shows_after_a_run_in_its_true_size(comfy):
+    enlarge = node("ImageScale", image=["1", 0], width=240 * 12, height=160 * 12)
+    graph = workflow() | {"5": enlarge}
+    graph["2"]["inputs"]["image"] = ["5", 0]
+    comfy.load(graph)
+    comfy.show(EDITOR)
+    comfy.panel(EDITOR).get_by_text("Run once").wait_for()
+    comfy.run()
+    at = find_spots(comfy)
+    comfy.page.mouse.click(*at[PINK])
+    assert_near(points(comfy), [(120 * 12, 70 * 12)], 12)
+
+
+@pytest.mark.parametrize(("orientation", "kind"), [(6, "jpg"), (2, "jpg"), (6, "webp")])
+def test_a_phone_photo_is_turned_as_load_image_turns_it(classic, orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    name = f"фото #{orientation} & 1.{kind}"
+    spotted().save(classic.server.folder / "input" / name, exif=exif, quality=95)
+    graph = workflow(name) | {"5": node("SaveImage", images=["1", 0])}
+    classic.load(graph)
+    with Image.open(classic.server.saved(classic.run()["5"]["images"][0])) as loaded:
+        classic.page.mouse.click(*find_spots(classic)[RED])
+        assert_near(loaded.getpixel(points(classic)[0]), RED, 40)
+
+
+def test_it_follows_the_chosen_file_and_warns_of_what_cannot_work(classic):
+    ImageOps.crop(spotted(), 40).save(classic.server.folder / "input/small.png")
+    matte = node("WeightsmithMatte", image=["1", 0], box=["2", 0], points=["2", 1])
+    classic.load(workflow(box="10,10,200,100", points='[{"x": 5, "y": 5}]') | {"5": matte})
+    classic.show(EDITOR)
+    classic.panel(EDITOR).get_by_text("a box or points, not both").wait_for()
+    classic.set_value(1, "image", "small.png")
+    classic.panel(EDITOR).get_by_text("outside the image").wait_for()
+    classic.on_node(EDITOR, "node.disconnectInput(0)")
+    classic.panel(EDITOR).get_by_text("Connect an image").wait_for()
