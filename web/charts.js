@@ -6,6 +6,7 @@ import { html } from "./charts/dom.js";
 import fit from "./charts/fit.js";
 import inspect from "./charts/inspect.js";
 import memory from "./charts/memory.js";
+import plan from "./charts/plan.js";
 import quantize from "./charts/quantize.js";
 import { tabbedView } from "./charts/view.js";
 import { addPanel, addStyles, followOutput } from "./panel.js";
@@ -15,6 +16,7 @@ const CHARTS = {
   WeightsmithInspect: { chart: inspect, minHeight: 400 },
   WeightsmithFit: { chart: fit, minHeight: 360 },
   WeightsmithMemoryReport: { chart: memory, minHeight: 150 },
+  WeightsmithPlanTraining: { chart: plan, minHeight: 360 },
   WeightsmithQuantize: { chart: quantize, minHeight: 300 },
   WeightsmithAdaptKeys: { chart: adapt, minHeight: 170 },
 };

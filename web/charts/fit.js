@@ -53,7 +53,7 @@ function option({ summary, fits, flags, device_bytes: held, ram_bytes: inRam }, 
   };
   return html(
     ".option",
-    html(".summary", html("span", summary), fits && flags && flagsButton(flags)),
+    html(".summary", html("span", summary), fits && flags && copyButton("Copy flags", () => flags, flags)),
     html(
       ".meters",
       meter(report.gpus ? "GPU" : "RAM", held + reserve, report.capacity_bytes),
@@ -61,8 +61,4 @@ function option({ summary, fits, flags, device_bytes: held, ram_bytes: inRam }, 
     ),
     fits && flags && html("code", flags),
   );
-}
-
-function flagsButton(flags) {
-  return Object.assign(copyButton("Copy flags", () => flags), { title: flags });
 }

@@ -55,7 +55,7 @@ function row({ node, label, repeats, depth }, total, toggle) {
     html("i.twisty", { style: { marginLeft: `${depth * INDENT}px` } }),
     html(
       "span.name.module",
-      html("span.name", label, repeats > 1 && html("span.repeats", `×${whole(repeats)}`)),
+      html("span.name", label || "(itself)", repeats > 1 && html("span.repeats", `×${whole(repeats)}`)),
       kind && html("span.kind", kind),
     ),
     html("span.figure.params.muted", node.params == null ? "?" : count(node.params)),

@@ -10,7 +10,7 @@ const STEPS = [1, 2, 5, 10];
  * `draw(width, height)` returns SVG elements for the area inside the axes. `describe(x, y)` gets
  * a place in that area, each from 0 to 1, and returns its text, or nothing for `hint`.
  */
-export function plot({ label, hint, draw, describe }) {
+export function plot({ label, hint, draw, describe, maxHeight }) {
   const layer = svg("g", { transform: `translate(${MARGIN.left} ${MARGIN.top})` });
   const readout = html(".readout", hint);
   const say = (text) => (readout.textContent = printable(text || hint));
@@ -24,7 +24,9 @@ export function plot({ label, hint, draw, describe }) {
     },
   });
   onResize(area, (width, height) => layer.replaceChildren(...draw(width, height).flat()));
-  return [html(".plot", svg("svg", { role: "img", "aria-label": label }, layer), area), readout];
+  const frame = html(".plot", svg("svg", { role: "img", "aria-label": label }, layer), area);
+  if (maxHeight) frame.style.maxHeight = `${MARGIN.top + maxHeight + MARGIN.bottom}px`;
+  return [frame, readout];
 }
 
 /** Any number of [x, y, width, height] as one element. */

@@ -4,8 +4,9 @@
 import { sum } from "./format.js";
 
 const NUMBERED = /^(.*?)(\d+(?:[-,]\d+)*)$/;
+const NONE = [];
 const FIRST_ROWS = 14; // a node's worth
-const MAX_OPENED_ROWS = 200_000; // browsers cap an element's height
+const MAX_OPENED_ROWS = 800_000; // Firefox caps an element at 17.9 million pixels
 
 export class ModuleTree {
   #roots;
@@ -21,10 +22,12 @@ export class ModuleTree {
   rows() {
     const rows = [];
     const visit = (first, depth) => {
-      let [node, label, repeats] = [first, first.name, first.repeats];
+      let node = first;
+      let { name: label, repeats } = first;
       while (node.children.length === 1 && Math.min(repeats, node.children[0].repeats) === 1) {
         node = node.children[0];
-        [label, repeats] = [`${label}.${node.name}`, repeats * node.repeats];
+        label += `.${node.name}`;
+        repeats *= node.repeats;
       }
       rows.push({ node, label, repeats, depth });
       if (!node.isOpen) return;
@@ -38,7 +41,9 @@ export class ModuleTree {
   filter(text) {
     const words = text.toLowerCase().split(/\s+/).filter(Boolean);
     const found = { tensors: 0, bytes: 0 };
-    const patterns = words.map((word) => ({ word, levels: word.replace(/(.)\.$/, "$1").split(".") }));
+    const patterns = words.map((word) => {
+      return { word, levels: word.replace(/(.)\.$/, "$1").split("."), endsLevel: word.endsWith(".") };
+    });
     for (const root of this.#roots) search(root, patterns, [], found);
     this.found = words.length ? found : null;
     if (!words.length) this.#openHeaviest();
@@ -60,7 +65,10 @@ export class ModuleTree {
 function branch(module, parent) {
   const { name, repeats, params, bytes, dtype, shape } = module;
   const copies = repeats * (parent?.copies ?? 1);
-  const node = { name, key: name.toLowerCase(), repeats, copies, params, bytes, dtype, shape, parent };
+  const node = {
+    name, repeats, copies, params, bytes, dtype, shape, parent,
+    key: name.toLowerCase(), dtypeKey: dtype?.toLowerCase(), isShown: true, isOpen: false,
+  };
   node.children = (module.children ?? []).map((child) => branch(child, node));
   node.tensors = module.children ? sum(node.children.map((x) => x.tensors * x.repeats)) : 1;
   return node;
@@ -68,19 +76,24 @@ function branch(module, parent) {
 
 /** `named` are the folded modules above, of which the filter names just one. */
 function search(node, patterns, named, found) {
-  patterns = patterns.filter(({ word, levels }) => {
-    const more = node.dtype?.toLowerCase() === word ? [] : matchEnd(node, levels, word);
-    if (more?.length) named = [...new Set([...named, ...more])];
-    return !more;
-  });
+  for (const pattern of patterns) {
+    const more = node.dtypeKey === pattern.word ? NONE : matchEnd(node, pattern);
+    if (!more) continue;
+    if (more.length) named = [...new Set([...named, ...more])];
+    patterns = patterns.length > 1 ? patterns.filter((other) => other !== pattern) : NONE;
+  }
   if (!patterns.length) {
     const copies = named.reduce((count, folded) => count / folded.repeats, node.copies);
     found.tensors += copies * node.tensors;
     found.bytes += copies * node.bytes;
     return showFolded(node);
   }
-  for (const child of node.children) search(child, patterns, named, found);
-  node.isShown = node.isOpen = node.children.some((child) => child.isShown);
+  node.isShown = false;
+  for (const child of node.children) {
+    search(child, patterns, named, found);
+    node.isShown ||= child.isShown;
+  }
+  node.isOpen = node.isShown;
 }
 
 function showFolded(node) {
@@ -90,19 +103,18 @@ function showFolded(node) {
 }
 
 /** If the path to `node` ends in `levels`, return the folded modules that their numbers pick from. */
-function matchEnd(node, levels, word) {
-  const named = [];
+function matchEnd(node, { levels, endsLevel }) {
+  let named = NONE;
   for (let at = levels.length - 1; at >= 0; at--, node = node.parent) {
     if (!node) return null;
-    const [level, isFirst, isLast] = [levels[at], at === 0, at === levels.length - 1];
-    if (node.repeats > 1 && holds(node.key, level)) named.push(node);
-    else if (!fits(node.key, level, isFirst, isLast && !word.endsWith("."))) return null;
+    if (node.repeats > 1 && holds(node.key, levels[at])) named = [...named, node];
+    else if (!fits(node.key, levels[at], at === 0, at === levels.length - 1 && !endsLevel)) return null;
   }
   return named;
 }
 
 function fits(key, level, mayStartLate, mayEndEarly) {
-  if (isDigit(level[0]) && isDigit(key[0])) return key === level; // layer 1 is not layer 17
+  if (isDigit(level.at(-1)) && isDigit(key[0])) return key === level; // layer 1 is not layer 17
   if (mayStartLate) return mayEndEarly ? key.includes(level) : key.endsWith(level);
   return mayEndEarly ? key.startsWith(level) : key === level;
 }

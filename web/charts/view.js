@@ -53,8 +53,9 @@ function heading({ title, subtitle, verdict, figures = [] }, report) {
   ];
 }
 
-export function copyButton(label, text) {
+export function copyButton(label, text, title) {
   const button = html("button.copy", label, {
+    title,
     click: async () => {
       button.style.minWidth = `${button.offsetWidth}px`;
       button.textContent = (await copy(text())) ? "Copied" : "Refused";
