@@ -7,6 +7,7 @@ patches last so that every operation runs along long rows.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 SIDE = 8
+SAMPLE_PATCHES = 256
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,14 @@ class Patches:
     columns: Tensor  # int64 [1, SIDE + 2 * halo, patches]
     halo: int
 
-    def read(self, image: Tensor, step: float = 1) -> Tensor:
-        """Read from contiguous [H, W, C], which has `step` pixels for each of the patches'."""
-        return _gather(image, (self.rows * step).long(), (self.columns * step).long())
+    def read(self, image: Tensor, step: float = 1, down: int = 0, right: int = 0) -> Tensor:
+        """Read from contiguous [H, W, C], which has `step` pixels for each of the patches'.
+
+        `down` and `right` shift the places, in the image's pixels.
+        """
+        return _gather(
+            image, (self.rows * step).long() + down, (self.columns * step).long() + right
+        )
 
     def read_enlarged(self, image: Tensor, height: int, width: int) -> Tensor:
         """Read from contiguous [h, w, C] as if it had been resized bilinearly to this size."""
@@ -60,12 +67,22 @@ def mixed_patches(alpha: Tensor) -> Tensor:
 
 def batches(chosen: Tensor, halo: int) -> Iterator[Patches]:
     """Yield the patches marked in bool [⌈H/SIDE⌉, ⌈W/SIDE⌉], as many at once as suit the device."""
-    offsets = torch.arange(-halo, SIDE + halo, device=chosen.device)
-    corners = chosen.nonzero() * SIDE
-    size = 512 if chosen.device.type == "cpu" else 16384
-    for start in range(0, len(corners), size):
-        top, left = corners[start : start + size].T
-        yield Patches(top + offsets[:, None, None], left + offsets[None, :, None], halo)
+    marked = chosen.nonzero()
+    size = 512 if chosen.is_cpu else 16384
+    for start in range(0, len(marked), size):
+        yield _patches_at(marked[start : start + size], halo)
+
+
+def spread_sample(chosen: Tensor, halo: int) -> Patches:
+    """Return up to `SAMPLE_PATCHES` of the marked patches, from all over. One must be marked."""
+    marked = chosen.nonzero()
+    return _patches_at(marked[:: math.ceil(len(marked) / SAMPLE_PATCHES)], halo)
+
+
+def _patches_at(marked: Tensor, halo: int) -> Patches:
+    offsets = torch.arange(-halo, SIDE + halo, device=marked.device)
+    top, left = marked.T * SIDE
+    return Patches(top + offsets[:, None, None], left + offsets[None, :, None], halo)
 
 
 def _gather(image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -2,14 +2,15 @@
 
 This is multi-level foreground estimation (Germer et al. 2020). From a tiny copy of the photo up to
 its full size, each pixel takes the foreground and background of its neighbours, and changes them as
-little as it must to mix to its own colour. It departs from the paper in two ways. A pixel
-counts for a layer by the square of its share in it, in place of weights from the alpha's gradient,
-which lowers the error. And only the patches where the layers meet are worked on.
+little as it must to mix to its own colour. It departs from the paper in three ways:
+
+- A pixel counts for a layer by the square of its share in it.
+- Cameras, JPEG and video store hue at a lower resolution, so at a sharp edge the background's
+  bleeds in. As far as the photo shows signs of that, hue is trusted less there than brightness.
+- Only the patches where the layers meet are worked on.
 """
 
 from __future__ import annotations
-
-import math
 
 import torch
 from torch import Tensor
@@ -17,12 +18,15 @@ from torch.nn.functional import max_pool2d
 
 from ..core.progress import Progress, no_progress
 from ..kernels.buffers import empty
-from ..kernels.patches import SIDE, batches, mixed_patches
+from ..kernels.patches import SIDE, Patches, batches, mixed_patches, spread_sample
 
-ROUNDS = (1, 2, 4, 6)  # of smoothing, from the full size down; the last holds for all smaller ones
-SMOOTHNESS = 0.005  # how far a pixel may miss its own colour to stay near its neighbours'
-LEAST_WEIGHT = 0.003  # of a neighbour that shows nothing of a layer, so that colours still spread
-MEAN_SAMPLES = 128  # along the longer side, for the mean colours that the coarsest level starts at
+ROUNDS = (1, 2, 4, 8)  # of smoothing, from the full size down; the last holds for all smaller ones
+SMOOTHNESS = 0.05  # how far a pixel may miss its own colour to stay near its neighbours'
+EDGE_DOUBT_OF_BRIGHTNESS, EDGE_DOUBT_OF_HUE = 0.4, 15.0  # added to that, per unit of sharpness
+CRISP_HUE, BLED_HUE = 0.9, 0.6  # share of its contrast in fine detail: lossless 1, JPEG 0.3 to 0.5
+LEAST_BLEED = 0.15  # of that doubt is kept for a crisp photo, against noise
+LEAST_WEIGHT = 0.001  # of a neighbour that shows nothing of a layer, so that colours still spread
+COARSEST_PATCHES = 16  # with fewer, a level can miss the rim of a glass and take a wrong colour
 STRIP_ROWS = 64  # enlarged at a time, to stay in cache
 
 
@@ -34,12 +38,18 @@ def estimate_foreground(pixels: Tensor, alpha: Tensor, progress: Progress = no_p
     """
     pixels, alpha = pixels.contiguous(), alpha.contiguous()
     mixed = [mixed_patches(alpha)]  # for each level, from the finest
-    while mixed[-1].numel() > 1:
+    if not mixed[0].any():  # all 0 or all 1
+        progress(1.0)
+        return pixels.clone()
+    while mixed[-1].sum() > COARSEST_PATCHES:
         mixed.append(max_pool2d(mixed[-1][None].float(), 2, ceil_mode=True)[0] > 0)
-    total, done = max(1, sum(int(chosen.sum()) for chosen in mixed)), 0
+    total, done = sum(int(chosen.sum()) for chosen in mixed), 0
 
+    sample = spread_sample(mixed[0], halo=2)
+    sampled = sample.read(pixels), sample.read(alpha[..., None])
+    bleed = _bleed(*sampled)
     size = alpha[:: 2 ** len(mixed), :: 2 ** len(mixed)].shape
-    layers = [colour.repeat(*size, 1) for colour in _mean_colours(pixels, alpha)]  # front, back
+    layers: list[Tensor] = [colour.repeat(*size, 1) for colour in _flat_colours(*sampled)]
     for level, chosen in reversed(list(enumerate(mixed))):
         step, coarser = 2**level, layers
         wanted = coarser if level else coarser[:1]  # the background is only a means
@@ -48,20 +58,40 @@ def estimate_foreground(pixels: Tensor, alpha: Tensor, progress: Progress = no_p
             _copy_solid(pixels, alpha, layers[0])
         for patches in batches(chosen, halo=ROUNDS[min(level, len(ROUNDS) - 1)]):
             guess = torch.stack([patches.read(layer, 1 / 2) for layer in coarser])
-            samples = patches.read(pixels, step), patches.read(alpha[..., None], step)
-            for layer, colours in zip(layers, _unmix(*samples, guess), strict=False):
+            opacity, sharpness = _read_alpha(patches, alpha[..., None], step)
+            unmixed = _unmix(patches.read(pixels, step), opacity, sharpness.mul_(bleed), guess)
+            for layer, colours in zip(layers, unmixed, strict=False):
                 patches.write(layer, colours)
             done += guess.shape[-1]
             progress(done / total)
-    progress(1.0)
     return layers[0]
 
 
-def _mean_colours(pixels: Tensor, alpha: Tensor) -> list[Tensor]:
-    step = math.ceil(max(alpha.shape) / MEAN_SAMPLES)
-    pixels, alpha = pixels[::step, ::step], alpha[::step, ::step, None]
-    weights = (share**4 + 1e-12 for share in (alpha, 1 - alpha))  # the purest pixels, if any
-    return [((pixels * weight).sum((0, 1)) / weight.sum()).clamp_(0, 1) for weight in weights]
+def _bleed(pixels: Tensor, alpha: Tensor) -> float:
+    """Tell from some patches whether hue is softer than the alpha: from `LEAST_BLEED` to 1."""
+
+    def contrast(spacing: int) -> float:
+        """Return how much the hue's detail of this width changes with the alpha's."""
+        spaced = both[:, ::spacing, ::spacing]
+        detail = _neighbour_sum(spaced) - 4 * spaced[:, 1:-1, 1:-1]
+        moments = (detail * detail[3]).sum((1, 2))  # [4, patches]
+        return float(moments[:3].abs().sum() / (moments[3].sum() + 1e-12))
+
+    both = torch.cat([pixels - _luma(pixels), alpha])
+    kept = contrast(1) / (contrast(2) + 1e-12)
+    return min(1.0, max(LEAST_BLEED, (CRISP_HUE - kept) / (CRISP_HUE - BLED_HUE)))
+
+
+def _flat_colours(pixels: Tensor, alpha: Tensor) -> Tensor:
+    """Return [2, 3] from some patches: one foreground and one background colour to start from."""
+    colours, alpha = pixels.flatten(1), alpha.flatten(1)
+    weights = torch.cat([alpha, 1 - alpha]) ** 4 + 1e-12  # the purest pixels of each
+    weights /= weights.sum(1, keepdim=True)
+    means, opacity = ((weights[:, None] * values).sum(2) for values in (colours, alpha))
+    # Even those may be mixtures, so follow the line through their means to alpha 1 and 0.
+    span = opacity[0] - opacity[1]
+    slope = (means[0] - means[1]) * span / (span.square() + 0.01)
+    return (means + torch.stack([1 - opacity[0], -opacity[1]]) * slope).clamp_(0, 1)
 
 
 def _double(layer: Tensor, height: int, width: int) -> Tensor:
@@ -90,29 +120,46 @@ def _copy_solid(pixels: Tensor, alpha: Tensor, foreground: Tensor) -> None:
         rows.lerp_(pixels[row::SIDE], solid[: len(rows)])
 
 
-def _unmix(pixels: Tensor, alpha: Tensor, layers: Tensor) -> Tensor:
+def _read_alpha(patches: Patches, alpha: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    """Return the alpha, and its sharpness at full size: squared steps to the four neighbours."""
+    centre = patches.read(alpha, step)
+    sharpness = torch.zeros_like(centre)
+    for down, right in ((-1, 0), (1, 0), (0, -1), (0, 1)):
+        difference = patches.read(alpha, step, down, right).sub_(centre)
+        sharpness.addcmul_(difference, difference)
+    return centre, sharpness
+
+
+def _unmix(pixels: Tensor, alpha: Tensor, sharpness: Tensor, layers: Tensor) -> Tensor:
     """Improve `layers` [2, 3, rows, columns, patches]. Each round uses up a pixel of the halo."""
     shares = torch.stack([alpha, 1 - alpha])  # [2, 1, rows, columns, patches]
     weights = shares.square()
-    gains = weights / (weights * shares).sum(0).add_(SMOOTHNESS)
+    stiffness = (weights * shares).sum(0).add_(SMOOTHNESS)
+    gains = weights / stiffness.add(sharpness, alpha=EDGE_DOUBT_OF_HUE)
+    luma_gains = (weights / stiffness.add(sharpness, alpha=EDGE_DOUBT_OF_BRIGHTNESS)).sub_(gains)
     weights += LEAST_WEIGHT
-    _fit(layers, pixels, shares, gains)
+    terms = [pixels, shares, gains, luma_gains]
+    _fit(layers, *terms)
     while layers.shape[2] > SIDE:
         layers = _neighbour_sum(layers.mul_(weights)).div_(_neighbour_sum(weights))
-        pixels, shares, gains, weights = (
-            values[..., 1:-1, 1:-1, :] for values in (pixels, shares, gains, weights)
-        )
-        _fit(layers, pixels, shares, gains)
-    layers[0].lerp_(pixels, shares[0].floor())
+        weights, *terms = (values[..., 1:-1, 1:-1, :] for values in (weights, *terms))
+        _fit(layers, *terms)
+    pixels, shares = terms[:2]
+    layers[0].lerp_(pixels, shares[0].floor())  # the photo itself where alpha is 1
     return layers
 
 
-def _fit(layers: Tensor, pixels: Tensor, shares: Tensor, gains: Tensor) -> None:
-    """Move both layers, in place, so that they mix to the pixels."""
-    missing = pixels.addcmul(shares[0], layers[0], value=-1).addcmul_(
-        shares[1], layers[1], value=-1
-    )
-    layers.addcmul_(gains, missing).clamp_(0, 1)
+def _fit(layers: Tensor, pixels: Tensor, shares: Tensor, gains: Tensor, luma_gains: Tensor) -> None:
+    """Move both layers, in place, towards mixing to the pixels."""
+    missing = pixels.addcmul(shares[0], layers[0], value=-1)
+    missing.addcmul_(shares[1], layers[1], value=-1)
+    layers.addcmul_(gains, missing).addcmul_(luma_gains, _luma(missing)).clamp_(0, 1)
+
+
+def _luma(colours: Tensor) -> Tensor:
+    """The brightness of [3, ...], as JPEG has it."""
+    red, green, blue = colours
+    return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
 def _neighbour_sum(values: Tensor) -> Tensor:

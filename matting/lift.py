@@ -83,7 +83,8 @@ def _clear_haze(alpha: Tensor) -> Tensor:
 
 def _best_fit(small: Tensor, pixels: Tensor, progress: Progress) -> tuple[Tensor, Lens]:
     """Return the planes for the lens through which the photo best explains the alpha."""
-    resized = {resize: resize(pixels, *small.shape) for resize in (resize_bilinear, shrink_area)}
+    resizes = {lens.resize for lens in LENSES}
+    resized = {resize: resize(pixels, len(small), small.shape[1]) for resize in resizes}
 
     def fits() -> Iterator[tuple[float, Tensor, Lens]]:
         for done, lens in enumerate(LENSES):
