@@ -1,132 +1,124 @@
-"""Decoding on the CPU, a few rows at a time, so that every pass but the last stays in cache.
-
-Each step is a whole-tile operation that torch has vectorised. What it has not (a gather along
-a row, a strided write of single bytes, its cast from E4M3) is done with shifts and masks.
-"""
+"""Decoding on the CPU, a few rows at a time, so that every pass but the last stays in cache."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.ggml import BlockType, Field
-from ...core.scheme import AWQ_ORDER
+from .cpu_unpack import unpack
 from .numbers import look_up
 from .operands import ROW_MULTIPLE, Operands
+from .passes import CACHE_LINE_BYTES, Passes, Tiles, constant
 from .reference import finish
+from .rotation import rotate
 
 TILE_VALUES = 1 << 18  # 1 MB of float32 for each thread
-LANES = {2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}  # by bytes
+# Small floats by their mantissa's bits. Moved into a float16, each is its value over this factor.
+SMALL_FLOATS = {"e2m1": (1, 2.0**14), "e4m3": (3, 2.0**8), "e5m2": (2, 1.0)}
+LARGEST_FOLDED_SCALE = 2.0**112  # so that it stays finite times a factor
 # Where the 4-bit codes of a 16-bit word start: as they are stored, and with a byte each.
 PACKED_NIBBLES = {"stream": (0, 4, 8, 12), "columns": (0, 4, 8, 12), "high_first": (4, 0, 12, 8)}
 UNPACKED_NIBBLES = (0, 8)
+WIDE_ELEMENTS = {2: torch.int64, 4: torch.complex128}  # by the float32 values in one
 
 
+@torch.inference_mode()  # views and in-place operations skip autograd's bookkeeping
 def decode(operands: Operands, out: Tensor) -> None:
-    """Write the matrix, before any rotation, into out [N, K]."""
+    """Write the matrix into out [N, K]."""
     tile_rows = TILE_VALUES * torch.get_num_threads() // operands.columns
     step = max(1, tile_rows // ROW_MULTIPLE) * ROW_MULTIPLE
-    scratch = torch.empty(min(step, operands.rows), operands.columns)
-    for start in range(0, operands.rows, step):
-        tile = operands.slice(start, start + step)
-        x = scratch[: tile.rows]
-        _to_numbers(tile, x)
-        _scale(x, tile)
-        _store(finish(x, tile), out[start : start + step])
+    count, rest = divmod(operands.rows, step)
+    if count:
+        _decode_tiles(Passes(count), operands.slice(0, count * step), out[: count * step])
+    if rest:
+        _decode_tiles(Passes(1), operands.slice(count * step, operands.rows), out[count * step :])
 
 
-def _unpack(tile: Operands) -> Tensor:
-    """Return the codes [N, K] as uint8, or as int32 for AWQ."""
-    scheme, data = tile.scheme, tile.codes
-    if block := scheme.blocks(tile.columns):
-        return _unpack_blocks(data.reshape(-1, block.nbytes), block).view(tile.rows, -1)
-    if scheme.packing == "awq":
-        shifts = 4 * torch.tensor(AWQ_ORDER, dtype=torch.int32)[:, None]
-        return (data.view(torch.int32)[:, None] >> shifts).bitwise_and_(15).flatten(0, 1)
-    if scheme.packing == "words":
-        words, shifts = data.view(torch.int32), torch.arange(32 // scheme.bits) * scheme.bits
-        codes = torch.stack([(words >> shift).byte() for shift in shifts.tolist()], dim=2)
-        codes = codes.flatten(1).bitwise_and_((1 << scheme.bits) - 1)
-    elif scheme.packing == "high_first":
-        wide = data.short()
-        codes = (wide >> 4).bitwise_or_(wide << 8).bitwise_and_(0x0F0F).view(torch.uint8)
-    else:
-        codes = _spread(data, scheme.bits)
-    return codes[:, : tile.columns]
+def _decode_tiles(passes: Passes, matrix: Operands, out: Tensor) -> None:
+    x, factor = _numbers(passes, matrix)
+    scales = passes.tiles(matrix.scales[..., None])
+    if factor != 1 and matrix.zeros is None and _are_moderate(matrix.scales):
+        folded = passes.scratch(scales[0].shape, x.dtype)
+        passes.add(torch.mul, scales, constant(factor, x.dtype), out=folded)
+        scales = Tiles([folded] * passes.tile_count)
+    elif factor != 1:
+        passes.update(Tensor.mul_, x, factor)
+    if matrix.zeros is not None:
+        _by_group(passes, Tensor.sub_, x, passes.tiles(matrix.zeros[..., None]), matrix)
+    _by_group(passes, Tensor.mul_, x, scales, matrix)
+    if matrix.offsets is not None:
+        _by_group(passes, Tensor.add_, x, passes.tiles(matrix.offsets[..., None]), matrix)
+    if matrix.row_scales is not None or matrix.scheme.multiplier != 1:
+        starts = range(0, matrix.rows, len(x))
+        passes.add(finish, x, Tiles(matrix.slice(start, start + len(x)) for start in starts))
+    if matrix.scheme.rotation:
+        passes.add(rotate, x, matrix.scheme.rotation, passes.scratch(x.shape, x.dtype))
+    _store(passes, x, out)
+    passes.run()
 
 
-def _spread(data: Tensor, bits: int) -> Tensor:
-    """Give each number in rows of bit strings a byte of its own."""
-    if bits == 8:
-        return data
-    if 8 % bits:  # eight numbers in `bits` bytes, read as overlapping 64-bit words
-        count, padded = 8, F.pad(data, (0, -data.shape[1] % bits + 8)).numpy()
-        shape, strides = (len(data), -(-data.shape[1] // bits)), (padded.strides[0], bits)
-        lanes = torch.from_numpy(np.ndarray(shape, np.int64, padded, strides=strides).copy())
-    else:
-        count = 8 // bits
-        lanes = data.to(LANES[count])
-    half = count // 2
-    while half:  # move the upper half of each run of numbers to the middle of its bytes
-        low = sum((1 << half * bits) - 1 << 8 * at for at in range(0, count, 2 * half))
-        moved = (lanes & low << half * bits).bitwise_left_shift_(half * (8 - bits))
-        lanes.bitwise_and_(low).bitwise_or_(moved)
-        half //= 2
-    return lanes.view(torch.uint8)
+def _are_moderate(scales: Tensor) -> bool:
+    return all(abs(end.item()) <= LARGEST_FOLDED_SCALE for end in scales.aminmax())
 
 
-def _unpack_blocks(blocks: Tensor, block: BlockType) -> Tensor:
-    low, *high = (_unpack_field(blocks, field, block.values) for field in block.fields)
-    return low.add_(high[0], alpha=1 << block.fields[0].bits) if high else low
+def _numbers(passes: Passes, matrix: Operands) -> tuple[Tensor, float]:
+    """Return float32 [rows, K], and what to multiply it by to get what the codes stand for."""
+    scheme = matrix.scheme
+    is_bytes = scheme.bits == 8 and scheme.packing in ("stream", "columns")
+    stored = matrix.codes[:, : matrix.columns]
+    if scheme.number == "signed" and is_bytes:
+        return passes.copy(passes.tiles(stored.view(torch.int8)), torch.float32), 1
+    if scheme.number == "table" and scheme.bits == 4 and matrix.columns % 4 == 0:
+        return _look_up_nibbles(passes, matrix), 1
+    if scheme.number in ("signed", "unsigned"):
+        return _integers(passes, unpack(passes, matrix), matrix), 1
+
+    codes = passes.tiles(stored) if is_bytes else unpack(passes, matrix)
+    if scheme.number == "table" or (scheme.number == "e4m3" and _has_nan(stored)):
+        x = passes.scratch((matrix.rows // passes.tile_count, matrix.columns), torch.float32)
+        passes.add(lambda tile: x.copy_(look_up(matrix.values, tile)), codes)
+        return x, 1
+    mantissa_bits, factor = SMALL_FLOATS[scheme.number]
+    halves, shift = passes.copy(codes, torch.int16), 10 - mantissa_bits
+    sign = 1 << shift + scheme.bits - 1
+    carry = constant(0x8000 - sign, halves.dtype)  # adding this carries the sign to the top
+    passes.add(torch.add, carry, halves, alpha=1 << shift, out=halves)
+    passes.update(Tensor.bitwise_and_, halves, 0x8000 | sign - 1)
+    return passes.copy(halves.view(torch.float16), torch.float32), factor
 
 
-def _unpack_field(blocks: Tensor, field: Field, count: int) -> Tensor:
-    """Return uint8 [blocks, count]. NumPy moves a run of bytes as one element."""
-    nbytes = count * field.bits // 8
-    own = blocks.numpy()[:, field.offset : field.offset + nbytes].view(f"V{nbytes}")
-    data = torch.from_numpy(own.copy().view(np.uint8))
-    if field.run == 1 or field.bits == 8:
-        return _spread(data, field.bits)
-    run, mask = f"V{field.run}", 0x01010101 * ((1 << field.bits) - 1)
-    codes = np.empty((data.numel() // field.run, 8 // field.bits), run)
-    for index in range(codes.shape[1]):
-        plane = (data.view(torch.int32) >> index * field.bits).bitwise_and_(mask)
-        codes[:, index] = plane.numpy().reshape(-1).view(run)
-    return torch.from_numpy(codes.view(np.uint8)).view(-1, count)
+def _has_nan(e4m3: Tensor) -> bool:
+    return bool(e4m3.amax() == 0xFF or e4m3.view(torch.int8).amax() == 0x7F)
 
 
-def _to_numbers(tile: Operands, x: Tensor) -> None:
-    """Write what the codes stand for into float32 x [N, K]."""
-    number, bits, bias = tile.scheme.number, tile.scheme.bits, tile.scheme.bias
-    if number in ("e2m1", "table") and bits == 4 and tile.columns % 4 == 0:
-        _look_up_nibbles(tile, x)
-        return
-    codes = _unpack(tile)
-    if number == "unsigned":
-        x.copy_((codes - bias).view(torch.int8) if bias else codes)
-    elif number == "signed":
-        sign = 1 << bits - 1
-        x.copy_((codes if bits == 8 else (codes ^ sign).sub_(sign)).view(torch.int8))
-    elif number == "e5m2":  # the top byte of a float16
-        x.copy_(codes.short().bitwise_left_shift_(8).view(torch.float16))
-    elif number == "e4m3" and (codes & 0x7F).max() < 0x7F:  # a float16 of 1/256 the value, or NaN
-        wide = codes.view(torch.int8).short().bitwise_left_shift_(7).bitwise_and_(~0x4000)
-        x.copy_(wide.view(torch.float16)).mul_(256)
-    else:
-        x.copy_(look_up(tile.values, codes))
+def _integers(passes: Passes, codes: Tensor, matrix: Operands) -> Tensor:
+    bits, bias = matrix.scheme.bits, matrix.scheme.bias
+    is_signed = matrix.scheme.number == "signed"
+    if is_signed and bits < 8:
+        bias = 1 << bits - 1
+        passes.update(Tensor.bitwise_xor_, codes, bias)
+    if bias:
+        passes.update(Tensor.sub_, codes, bias)
+    if (bias or is_signed) and codes.dtype == torch.uint8:
+        codes = codes.view(torch.int8)
+    return passes.copy(codes, torch.float32)
 
 
-def _look_up_nibbles(tile: Operands, x: Tensor) -> None:
+def _look_up_nibbles(passes: Passes, matrix: Operands) -> Tensor:
     """Look up 16 bits at a time, because a gather costs per element and not per byte."""
-    starts = PACKED_NIBBLES.get(tile.scheme.packing)
-    data = tile.codes[:, : tile.columns // 2] if starts else _unpack(tile).byte()
-    table = _word_table(tuple(tile.values.view(torch.int32).tolist()), starts or UNPACKED_NIBBLES)
-    words = data.contiguous().view(torch.uint16).long()
-    torch.gather(table.expand(len(x), -1), 1, words, out=x.view(table.dtype))
+    words: Tensor | Tiles
+    if starts := PACKED_NIBBLES.get(matrix.scheme.packing):
+        words = passes.tiles(matrix.codes[:, : matrix.columns // 2].contiguous().view(torch.uint16))
+    else:
+        words = unpack(passes, matrix).view(torch.uint16)
+    table = _word_table(tuple(matrix.values.view(torch.int32).tolist()), starts or UNPACKED_NIBBLES)
+    indices = passes.copy(words, torch.int64)
+    x = passes.scratch((len(indices), matrix.columns), torch.float32)
+    passes.add(torch.gather, table.expand(len(x), -1), 1, indices, out=x.view(table.dtype))
+    return x
 
 
 @lru_cache(maxsize=4)
@@ -134,26 +126,30 @@ def _word_table(value_bits: tuple[int, ...], starts: tuple[int, ...]) -> Tensor:
     """Map each 16-bit word to the float32 values of its codes, together as one wide element."""
     codes = torch.arange(1 << 16)[:, None] >> torch.tensor(starts) & 15
     values = torch.tensor(value_bits, dtype=torch.int32)[codes]
-    return values.view(LANES[4 * len(starts)]).T
+    return values.view(WIDE_ELEMENTS[len(starts)]).T
 
 
-def _scale(x: Tensor, tile: Operands) -> None:
-    steps = (Tensor.sub_, tile.zeros), (Tensor.mul_, tile.scales), (Tensor.add_, tile.offsets)
-    whole, size = tile.columns // tile.group_size, tile.group_size
-    grouped, short_group = x[:, : whole * size].unflatten(1, (whole, size)), x[:, whole * size :]
-    for apply, per_group in steps:
-        if per_group is None:
-            continue
-        if tile.group_index is not None:
-            apply(x, per_group.index_select(1, tile.group_index))
-            continue
-        apply(grouped, per_group[:, :whole, None])
-        if short_group.numel():
-            apply(short_group, per_group[:, whole:])
+def _by_group(
+    passes: Passes, apply: Callable[..., object], x: Tensor, numbers: Tiles, matrix: Operands
+) -> None:
+    """Apply to each value of a tile its group's number, from tiles [rows, G, 1]."""
+    whole, rest = divmod(matrix.columns, matrix.group_size)
+    if matrix.group_index is not None:
+        by_column, groups = passes.scratch(x.shape, x.dtype), matrix.group_index.expand_as(x)
+        passes.add(torch.gather, Tiles(tile[..., 0] for tile in numbers), 1, groups, out=by_column)
+        passes.add(apply, x, by_column)
+    elif rest:
+        grouped = x[:, :-rest].unflatten(1, (whole, matrix.group_size))
+        passes.add(apply, grouped, Tiles(tile[:, :whole] for tile in numbers))
+        passes.add(apply, x[:, -rest:], Tiles(tile[:, whole] for tile in numbers))
+    else:
+        passes.add(apply, x.view(len(x), whole, -1), numbers)
 
 
-def _store(x: Tensor, out: Tensor) -> None:
-    if out.stride(1) == 1:
-        out.copy_(x)
-    else:  # torch transposes in blocks only into a contiguous tensor
-        out.T.copy_(x.to(out.dtype).T.contiguous())
+def _store(passes: Passes, x: Tensor, out: Tensor) -> None:
+    if out.stride(1) != 1:  # rows a power of two apart would evict each other when transposed
+        padding = CACHE_LINE_BYTES // out.itemsize
+        rounded = passes.scratch((len(x), x.shape[1] + padding), out.dtype)[:, :-padding]
+        passes.add(Tensor.copy_, rounded, x)
+        x = rounded
+    passes.add(Tensor.copy_, Tiles(out.split(len(x))), x)

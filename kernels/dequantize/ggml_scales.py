@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
-from ...core.ggml import Field
+from ..buffers import empty
 from .numbers import code_values, look_up
 
 # From uint8 blocks [B, bytes] to float32 scales [B, groups] and, for some, offsets likewise.
@@ -19,13 +19,22 @@ def _half(blocks: Tensor, offset: int) -> Tensor:
     return blocks.view(torch.float16)[:, offset // 2, None].float()
 
 
-def _numbers(blocks: Tensor, field: Field, count: int) -> Tensor:
-    """Read a field's first numbers, as uint8 [B, count]."""
-    starts = [field.bit_of(index) for index in range(count)]
-    shifts = torch.tensor([start % 8 for start in starts], dtype=torch.uint8)
-    # Byte by byte across all blocks, so that the long axis is the inner one.
-    rows = torch.stack([blocks[:, start // 8] for start in starts])
-    return (rows >> shifts[:, None] & (1 << field.bits) - 1).T
+def _words(blocks: Tensor, offset: int, count: int) -> Tensor:
+    """Read a few 32-bit words of each block, aligned or not, as [count, B]."""
+    return torch.from_numpy(blocks.numpy()[:, offset : offset + 4 * count].view("<i4").T.copy())
+
+
+def _times(factor: Tensor, small: Tensor) -> Tensor:
+    """Multiply float32 [B, 1] by one-byte integers [B, groups]."""
+    return empty(small.shape, torch.float32).copy_(small).mul_(factor)
+
+
+def _six_bits(lows: Iterable[Tensor], highs: Iterable[Tensor]) -> Tensor:
+    """Join words whose bytes start with a number's low four and high two bits, less 32."""
+    words = [
+        low & 0x0F0F0F0F | (high & 0x03030303) << 4 for low, high in zip(lows, highs, strict=True)
+    ]
+    return torch.stack(words, dim=1).view(torch.int8).sub_(32)
 
 
 def _scale(blocks: Tensor) -> tuple[Tensor, None]:
@@ -37,34 +46,46 @@ def _scale_and_offset(blocks: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _q2_k(blocks: Tensor) -> tuple[Tensor, Tensor]:
-    packed = blocks[:, :16].contiguous()
-    return _half(blocks, 80) * (packed & 15), -_half(blocks, 82) * (packed >> 4)
+    packed = torch.from_numpy(blocks.numpy()[:, :16].view("V16").copy().view("u1"))
+    return _times(_half(blocks, 80), packed & 15), _times(-_half(blocks, 82), packed >> 4)
 
 
 def _q3_k(blocks: Tensor) -> tuple[Tensor, None]:
-    six_bits = _numbers(blocks, Field(96, 4, 8), 16) | _numbers(blocks, Field(104, 2, 4), 16) << 4
-    return _half(blocks, 108) * (six_bits.char() - 32).contiguous(), None
+    """Sixteen scales: low nibbles in two planes of eight bytes, high bits in four of four."""
+    first, second, high = _words(blocks, 96, 3)
+    lows, highs = (first, second, first >> 4, second >> 4), (high >> n for n in (0, 2, 4, 6))
+    return _times(_half(blocks, 108), _six_bits(lows, highs)), None
 
 
 def _q4_k(blocks: Tensor) -> tuple[Tensor, Tensor]:
     """Eight 6-bit scales and minimums in three words. The last four borrow the others' top bits."""
-    scales, minimums, shared = blocks.view(torch.int32)[:, 1:4].T.contiguous()
+    scales, minimums, shared = _words(blocks, 4, 3)
 
     def eight(first: Tensor, nibbles: Tensor) -> Tensor:
         last = nibbles & 0x0F0F0F0F | first >> 2 & 0x30303030
         return torch.stack([first & 0x3F3F3F3F, last], dim=1).view(torch.uint8)
 
     scales, minimums = eight(scales, shared), eight(minimums, shared >> 4)
-    return _half(blocks, 0) * scales, -_half(blocks, 2) * minimums
+    return _times(_half(blocks, 0), scales), _times(-_half(blocks, 2), minimums)
 
 
 def _q6_k(blocks: Tensor) -> tuple[Tensor, None]:
-    return _half(blocks, 208) * blocks[:, 192:208].view(torch.int8), None
+    return _times(_half(blocks, 208), blocks[:, 192:208].view(torch.int8)), None
 
 
 def _iq4_xs(blocks: Tensor) -> tuple[Tensor, None]:
-    six_bits = _numbers(blocks, Field(4, 4), 8) | _numbers(blocks, Field(2, 2), 8) << 4
-    return _half(blocks, 0) * (six_bits.char() - 32).contiguous(), None
+    """Eight scales: a word of low nibbles, after sixteen bits of high pairs."""
+    head, low = _words(blocks, 0, 2)
+    lows = (_bytewise(low >> shift & 0xFFFF, 4) for shift in (0, 16))
+    highs = (_bytewise(head >> shift & 0xFF, 2) for shift in (16, 24))
+    return _times(_half(blocks, 0), _six_bits(lows, highs)), None
+
+
+def _bytewise(four: Tensor, bits: int) -> Tensor:
+    """Move each of four numbers to the start of its own byte. Other bits are left above them."""
+    pair = (1 << 2 * bits) - 1
+    halves = four & pair | (four >> 2 * bits) << 16
+    return halves | halves << 8 - bits
 
 
 def _mxfp4(blocks: Tensor) -> tuple[Tensor, None]:

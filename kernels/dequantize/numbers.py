@@ -7,6 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from ..buffers import empty
+
 E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 
@@ -33,5 +35,7 @@ def code_values(number: str, bits: int = 8, bias: int = 0) -> Tensor:
 
 def look_up(table: Tensor, codes: Tensor) -> Tensor:
     """Return table[codes] for one-byte codes of any dtype."""
-    indices = codes.view(torch.uint8).int().flatten()
-    return table.index_select(0, indices).view(codes.shape)
+    indices = empty(codes.shape, torch.int32).copy_(codes.view(torch.uint8))
+    values = empty(codes.shape, table.dtype)
+    torch.index_select(table, 0, indices.view(-1), out=values.view(-1))
+    return values

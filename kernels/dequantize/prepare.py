@@ -13,6 +13,7 @@ from torch import Tensor
 from ...core.ggml import BLOCK_TYPES
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape
+from ..buffers import empty
 from .ggml_scales import SCALE_READERS
 from .numbers import code_values, look_up
 from .operands import Operands
@@ -21,6 +22,8 @@ from .reference import unpack
 Parts = Mapping[str, Tensor]
 BLOCKS_PER_ROW = 16
 LONG_ROW = 4_096
+STRIP_WORDS = 16
+STRIPS_BYTES = 1 << 19  # few enough to stay in cache
 _PER_MATRIX = ("codes", "scales", "zeros", "offsets", "row_scales", "factor", "divisor")
 
 
@@ -73,13 +76,10 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
         return part if group_rows == 1 else part.repeat_interleave(group_rows, 0)[:rows]
 
     scales = per_row(parts.get("scales", torch.ones(1)))
-    if scheme.scale_type != "float":
-        scales = look_up(code_values(scheme.scale_type), scales)
-    scales = scales.float()
-    if "factor" in parts:
-        scales = scales * parts["factor"].float().reshape(())
-    if "divisor" in parts:
-        scales = scales / parts["divisor"].float().reshape(())
+    if scheme.scale_type == "float":
+        scales = _with_factors(scales.float(), parts)
+    else:
+        scales = look_up(_with_factors(code_values(scheme.scale_type), parts), scales)
 
     zeros = parts.get("zeros")
     if zeros is not None and scheme.zero_layout != "plain":
@@ -91,7 +91,9 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
         scheme,
         rows,
         columns,
-        _bytes(parts["codes"].T) if is_down_columns else _bytes(parts["codes"]).view(rows, -1),
+        _bytes(_transposed(parts["codes"]))
+        if is_down_columns
+        else _bytes(parts["codes"]).view(rows, -1),
         _values(scheme, parts),
         group_size,
         scales,
@@ -100,6 +102,14 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
         row_scales=parts["row_scales"].float().view(rows, 1) if "row_scales" in parts else None,
         group_index=_group_index(parts, group_size),
     )
+
+
+def _with_factors(scales: Tensor, parts: Parts) -> Tensor:
+    if "factor" in parts:
+        scales = scales * parts["factor"].float().reshape(())
+    if "divisor" in parts:
+        scales = scales / parts["divisor"].float().reshape(())
+    return scales
 
 
 def _from_blocks(scheme: Scheme, codes: Tensor) -> Operands:
@@ -145,6 +155,18 @@ def _values(scheme: Scheme, parts: Parts) -> Tensor:
 def _bytes(tensor: Tensor) -> Tensor:
     """View a tensor's rows as bytes."""
     return tensor.contiguous().flatten().view(torch.uint8).view(*tensor.shape[:-1], -1)
+
+
+def _transposed(words: Tensor) -> Tensor:
+    """Go by strips a cache line wide, on all threads. torch's own transposition uses one."""
+    rows, columns = words.shape
+    width = math.gcd(columns, STRIP_WORDS)
+    strips = words.reshape(rows, -1, width).transpose(0, 1)
+    out = empty((columns // width, width, rows), words.dtype)
+    step = max(1, STRIPS_BYTES // strips[0].nbytes)
+    for source, target in zip(strips.split(step), out.split(step), strict=True):
+        target.copy_(source.contiguous().transpose(1, 2))
+    return out.view(columns, rows)
 
 
 def _unswizzle(scales: Tensor, rows: int, groups: int) -> Tensor:

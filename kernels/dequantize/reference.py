@@ -7,12 +7,13 @@ from torch import Tensor
 
 from ...core.scheme import AWQ_ORDER, Scheme
 from .operands import Operands
+from .rotation import rotate
 
 INT8_LIMIT = 127
 
 
 def decode(operands: Operands, out: Tensor) -> None:
-    """Write the matrix, before any rotation, into out [N, K]."""
+    """Write the matrix into out [N, K]."""
     groups = operands.column_groups()
     x = operands.values[unpack(operands.codes, operands.scheme, operands.columns)]
     if operands.zeros is not None:
@@ -20,7 +21,8 @@ def decode(operands: Operands, out: Tensor) -> None:
     x *= operands.scales[:, groups]
     if operands.offsets is not None:
         x += operands.offsets[:, groups]
-    out.copy_(finish(x, operands))
+    finish(x, operands)
+    out.copy_(rotate(x, operands.scheme.rotation) if operands.scheme.rotation else x)
 
 
 def finish(x: Tensor, operands: Operands) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .operands import Operands
 from .reference import bit_positions
+from .rotation import rotate
 
 TILE_VALUES = 4_096
 MAX_TILE_COLUMNS = 256
@@ -21,15 +22,17 @@ OPTIONS = {"enable_fp_fusion": False, "num_warps": 8}
 
 
 def decode(operands: Operands, out: Tensor) -> None:
-    """Write the matrix, before any rotation, into out [N, K]."""
-    target = out if out.is_contiguous() else torch.empty_like(out).contiguous()
+    """Write the matrix into out [N, K]."""
+    rotation, target = operands.scheme.rotation, out
+    if rotation or not out.is_contiguous():
+        target = out.new_empty(out.shape, dtype=torch.float32 if rotation else out.dtype)
     arguments, constants = kernel_arguments(operands, target)
     tiles = triton.cdiv(operands.rows, constants["TILE_ROWS"])
     tiles *= triton.cdiv(operands.columns, constants["TILE_COLUMNS"])
     with torch.cuda.device_of(out):
         decode_kernel[(tiles,)](**arguments, **constants, **OPTIONS)
     if target is not out:
-        out.copy_(target)
+        out.copy_(rotate(target, rotation) if rotation else target)
 
 
 def kernel_arguments(operands: Operands, out: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:

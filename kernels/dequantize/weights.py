@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -16,8 +15,6 @@ from ..pieces import Workspace
 from ..registry import DEQUANTIZE
 from .operands import ROW_MULTIPLE, Operands
 from .prepare import Parts, matrices
-
-ROTATION_VALUES = 1 << 19  # on the CPU, so that a piece is rotated while it is still in cache
 
 
 def decode(
@@ -58,30 +55,14 @@ def _decode_matrix(matrix: Operands, buffer: Tensor, workspace: Workspace) -> Te
 
     def work(start: int, stop: int, device: torch.device) -> None:
         piece, target = matrix.slice(start, stop).to(device), out[start:stop]
-        if device.type == "cpu" and not scheme.rotation:
-            DEQUANTIZE.run(device, scheme, piece, target)
-            return
-        dtype = torch.float32 if scheme.rotation else out.dtype
-        values = torch.empty(target.shape, dtype=dtype, device=device)
+        values = (
+            target
+            if device.type == "cpu"
+            else piece.scales.new_empty(target.shape, dtype=out.dtype)
+        )
         DEQUANTIZE.run(device, scheme, piece, values)
-        target.copy_(rotate(values, scheme.rotation) if scheme.rotation else values)
+        if values is not target:
+            target.copy_(values)
 
-    if scheme.rotation and workspace.device.type == "cpu":
-        workspace = Workspace(workspace.device, min(workspace.piece_values, ROTATION_VALUES))
     workspace.run(work, rows, columns, ROW_MULTIPLE)
     return filled
-
-
-def rotate(x: Tensor, size: int) -> Tensor:
-    """Multiply each run of `size` values by ComfyUI's Hadamard matrix, as two Kronecker factors."""
-    inner = min(size, 16)
-    runs = (x.view(-1, inner) @ _hadamard(inner).to(x.device)).view(-1, size // inner, inner)
-    return (_hadamard(size // inner).to(x.device) @ runs if size > inner else runs).view(x.shape)
-
-
-@cache
-def _hadamard(size: int) -> Tensor:
-    """The Kronecker power of the 4×4 matrix with −1 on its anti-diagonal, made orthonormal."""
-    if size == 1:
-        return torch.ones(1, 1)
-    return torch.kron(0.5 - torch.eye(4).flip(0), _hadamard(size // 4))

@@ -32,6 +32,7 @@ CASES = {
     "w4a16": (Scheme("unsigned", 4, bias=8), "offsets"),
     "w4a8": (Scheme("table", 4), "table row_scales"),
     "w6a8": (Scheme("unsigned", 6, "planes", bias=32), "row_scales"),
+    "rotated": (Scheme("signed", 8, rotation=64), ""),
     **{
         name: (Scheme.of_blocks(name), "offsets" * ("_1" in name or "_K" in name))
         for name in BLOCK_TYPES
@@ -49,6 +50,9 @@ def random_operands(case, seed):
     elif scheme.packing == "awq":
         rows = 8 * rng.randint(1, 5)
         shape = rows // 8, 4 * columns
+    elif scheme.rotation:
+        columns = scheme.rotation * rng.randint(1, 4)
+        shape = rows, columns
     elif scheme.packing in ("planes", "high_first"):
         columns = 4 * rng.randint(1, 75)
         shape = rows, columns * scheme.bits // 8
@@ -72,6 +76,10 @@ def random_operands(case, seed):
         else code_values(scheme.number, scheme.bits, scheme.bias)
     )
     scales = torch.randn(grid) * (8 if "row_scales" in extras else 0.1)
+    if scheme.rotation:
+        scales = scales.sign()  # every sum is then exact, in whichever order it is taken
+    elif scheme.number in ("e2m1", "e4m3") and seed % 4 == 3:
+        scales[-1, -1] = 2.0**124  # the largest of E8M0 leave no room for a further factor
     operands = Operands(scheme, rows, columns, codes, values, size, scales)
     return replace(operands, **{name: part for name, part in optional.items() if name in extras})
 
