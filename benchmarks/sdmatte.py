@@ -1,26 +1,30 @@
-"""SDMatte beside its official code: time, peak memory, and the largest difference in alpha.
+"""SDMatte beside its official code: loading, a first prompt, and a further one on the same image.
+
+Each round runs each side in a process of its own, on Linux. Imports are not timed, and the weights
+are read into the page cache first. The official code keeps nothing between prompts, so its one
+prediction counts for both rows.
 
 With the released weights this is also the check that we reproduce them. It needs a clone of
-https://github.com/vivoCameraResearch/SDMatte, and an environment with Weightsmith,
-diffusers==0.30.3, transformers==4.45.1 and opencv-python-headless.
+https://github.com/vivoCameraResearch/SDMatte, and diffusers==0.30.3, transformers==4.45.1 and
+opencv-python-headless, either installed or in the folder that --packages names.
 """
 
 from __future__ import annotations
 
 import argparse
-import importlib
 import json
+import pickle
+import resource
+import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
-from typing import Any
-from unittest.mock import patch
 
 import numpy as np
+import official_sdmatte
 import torch
 from processes import peak_bytes, run_side
 from torch import Tensor
@@ -29,129 +33,144 @@ from weightsmith import load_sdmatte, load_weights, open_checkpoint
 from weightsmith.matting.hints import Hint
 from weightsmith.matting.images import load_mask, load_photo
 from weightsmith.matting.resize import resize_bilinear
-from weightsmith.matting.sdmatte.config import SDMatteConfig
+from weightsmith.matting.sdmatte.loading import find_config
 from weightsmith.matting.sdmatte.prompts import Prompt, draw_prompt
-from weightsmith.matting.sdmatte.text import tokenize
 
 SAMPLES = Path(__file__).resolve().parents[1] / "samples"
 TOLERANCE = 1e-3
-OFFICIAL_PROMPT_NAMES = {
-    "box": ("bbox_mask", "bbox_coords"),
-    "mask": ("mask", "mask_coords"),
-    "points": ("point_mask", "point_coords"),
-}
+# Each row's label, our step, and the official step that it is held against.
+ROWS = (
+    ("File to model", "load", "load"),
+    ("First prompt", "first", "first"),
+    ("Further prompt", "further", "first"),
+)
 
-Predict = Callable[[Tensor, Prompt], Tensor]
-
-
-def ours(arguments: argparse.Namespace) -> Predict:
-    return load_sdmatte(arguments.weights, device="cpu").predict
+Figures = dict[str, float]
 
 
-def official(arguments: argparse.Namespace) -> Predict:
-    """Build the official model as its config does, with its CUDA calls pointed at the CPU."""
-    sys.path.insert(0, str(arguments.official))
-    for name in ("utils.logger", "utils.evaluate"):  # for training; they need detectron2
-        sys.modules[name] = ModuleType(name)
-    code: Any = importlib.import_module("modeling.SDMatte.meta_arch")
-    config = SDMatteConfig()
-    image_name, coordinates_name = OFFICIAL_PROMPT_NAMES[arguments.prompt]
-
-    class Model(code.SDMatte):  # type: ignore[misc]
-        def init_submodule(self, *_: object) -> None:
-            self.text_encoder = code.CLIPTextModel(code.CLIPTextConfig(**asdict(config.text)))
-            self.vae = code.AutoencoderKL(
-                **asdict(config.vae),
-                down_block_types=["DownEncoderBlock2D"] * 4,
-                up_block_types=["UpDecoderBlock2D"] * 4,
-            )
-            self.unet = code.CustomUNet(
-                **asdict(config.unet), use_linear_projection=True, bbox_time_embed_dim=320
-            )
-            self.tokenizer = EmptyCaption()
-
-    model = Model(
-        None,
-        aux_input=image_name,
-        use_aux_input=True,
-        use_encoder_hidden_states_list=[False, True, False],
-    ).eval()
-    load_weights(model, open_checkpoint(arguments.weights))
-    new_tensor = torch.tensor
-
-    def predict(image: Tensor, prompt: Prompt) -> Tensor:
-        data = {
-            "image": (image.permute(2, 0, 1)[None] * 2 - 1).contiguous(),
-            image_name: prompt.image[None, None] * 2 - 1,
-            coordinates_name: prompt.coordinates[None],
-            "is_trans": torch.tensor([0]),
-        }
-        with (
-            patch.object(Tensor, "cuda", lambda tensor: tensor),
-            patch.object(torch, "tensor", lambda values, **_: new_tensor(values)),
-        ):
-            alpha: Tensor = model(data)[0, 0]
-        return alpha
-
-    return predict
+@contextmanager
+def step(figures: Figures, name: str) -> Iterator[None]:
+    """Record the time, the peak resident memory and what was read from disk during one step."""
+    Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew from what is resident
+    blocks, start = resource.getrusage(resource.RUSAGE_SELF).ru_inblock, time.perf_counter()
+    yield
+    figures[f"{name} seconds"] = time.perf_counter() - start
+    figures[f"{name} peak"] = peak_bytes()
+    figures[f"{name} disk"] = 512 * (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks)
 
 
-class EmptyCaption:
-    """Stands in for the tokenizer, whose files the empty caption does not need."""
+def inputs(size: int, kind: str) -> tuple[Tensor, Prompt, Prompt]:
+    """Return the sample photo, its prompt, and another of the same area: that one upside down."""
+    image = resize_bilinear(load_photo(SAMPLES / "photo.png").pixels, size, size)
+    mask = load_mask(SAMPLES / "mask.png")
+    first, further = (
+        draw_prompt(Hint(mask=region), kind, size, size, size, seed=0)
+        for region in (mask, mask.flip(0, 1))
+    )
+    assert not torch.equal(first.image, further.image)
+    return image, first, further
 
-    model_max_length = 77
 
-    def __call__(self, *_: object, **__: object) -> SimpleNamespace:
-        ids = torch.as_tensor([tokenize("", None)])
-        return SimpleNamespace(input_ids=SimpleNamespace(to=lambda device: ids))
+def ours(arguments: argparse.Namespace, figures: Figures) -> Tensor:
+    from transformers import CLIPTextModel  # noqa: F401  (loading would import it)
+
+    image, first, further = inputs(arguments.size, arguments.prompt)
+    with step(figures, "load"):
+        model = load_sdmatte(arguments.weights, device="cpu")
+    with step(figures, "first"):
+        alpha = model.predict(image, first)
+    with step(figures, "further"):
+        model.predict(image, further)
+    return alpha
+
+
+def official(arguments: argparse.Namespace, figures: Figures) -> Tensor:
+    if arguments.packages:
+        sys.path.insert(0, str(arguments.packages))
+    image, first, _ = inputs(arguments.size, arguments.prompt)
+    checkpoint = open_checkpoint(arguments.weights)
+    model_class = official_sdmatte.import_model(arguments.official, find_config(checkpoint))
+    model = None
+    if arguments.weights.suffix == ".pth":
+        with suppress(pickle.UnpicklingError), step(figures, "load"):
+            content = torch.load(arguments.weights, map_location="cpu", weights_only=True)
+            model = official_sdmatte.construct(model_class, arguments.prompt)
+            model.load_state_dict(content.get("model", content), strict=False)
+            del content
+    if model is None:  # torch.load cannot read it safely, so there is no loading to compare
+        model = official_sdmatte.construct(model_class, arguments.prompt)
+        load_weights(model, checkpoint)
+    with step(figures, "first"):
+        return official_sdmatte.predict(model, arguments.prompt, image, first)
 
 
 @torch.no_grad()
 def measure(arguments: argparse.Namespace) -> None:
-    size = arguments.size
-    image = resize_bilinear(load_photo(SAMPLES / "photo.png").pixels, size, size)
-    hint = Hint(mask=load_mask(SAMPLES / "mask.png"))
-    prompt = draw_prompt(hint, arguments.prompt, size, size, size, seed=0)
-    predict = {"ours": ours, "official": official}[arguments.side](arguments)
-    start = time.perf_counter()
-    alpha = predict(image, prompt)
-    seconds = time.perf_counter() - start
+    figures: Figures = {}
+    with arguments.weights.open("rb", buffering=0) as file:
+        while file.read(1 << 20):
+            pass
+    alpha = {"ours": ours, "official": official}[arguments.side](arguments, figures)
     np.save(arguments.alpha, alpha.numpy())
-    print(json.dumps({"seconds": seconds, "peak_bytes": peak_bytes()}))
+    print(json.dumps(figures))
 
 
-def compare() -> None:
-    figures, alphas = {}, []
-    with tempfile.TemporaryDirectory() as folder:
-        for side in ("official", "ours"):
-            figures[side] = run_side(__file__, side, "--alpha", f"{folder}/{side}.npy")
-            alphas.append(np.load(f"{folder}/{side}.npy"))
-            seconds, peak = figures[side].values()
-            print(f"{side:9} {seconds:6.1f} s, peak {peak / 1e9:5.2f} GB", flush=True)
-    theirs, mine = figures.values()
-    difference = np.abs(alphas[0] - alphas[1]).max()
+def print_row(label: str, mine: str, other: str, rounds: list[tuple[Figures, Figures]]) -> None:
+    theirs, our = zip(*rounds, strict=True)
+    if f"{other} seconds" not in theirs[0]:
+        print(f"{label:15} not compared: torch.load does not read this file.")
+        return
+    cells, peaks = [], []
+    for runs, name in ((theirs, other), (our, mine)):
+        seconds = statistics.median(run[f"{name} seconds"] for run in runs)
+        peaks.append(max(run[f"{name} peak"] for run in runs))
+        cells.append(f"{seconds:7.1f} s {peaks[-1] / 1e9:5.1f} GB")
+    ratios = [a[f"{other} seconds"] / b[f"{mine} seconds"] for a, b in rounds]
     print(
-        f"{theirs['seconds'] / mine['seconds']:.2f} times as fast, in "
-        f"{mine['peak_bytes'] / theirs['peak_bytes']:.2f} of the memory, "
-        f"on {torch.get_num_threads()} threads. Alphas differ by {difference:.1e} at most."
+        f"{label:15}{''.join(cells)} {statistics.median(ratios):6.2f}× "
+        f"({min(ratios):5.2f} to {max(ratios):5.2f}) {peaks[1] / peaks[0]:7.2f}"
     )
-    if not difference <= TOLERANCE:
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    rounds, differences = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {side: f"{folder}/{side}.npy" for side in ("official", "ours")}
+        for _ in range(arguments.rounds):
+            theirs, mine = (run_side(__file__, side, "--alpha", paths[side]) for side in paths)
+            rounds.append((theirs, mine))
+            differences.append(np.abs(np.load(paths["official"]) - np.load(paths["ours"])).max())
+    share = inputs(arguments.size, arguments.prompt)[1].image.mean()
+    print(
+        f"{arguments.size}², a {arguments.prompt} prompt over {share:.0%} of the frame, float32, "
+        f"{torch.get_num_threads()} threads, medians of {arguments.rounds}."
+    )
+    print(f"{'Official':>33}{'Weightsmith':>18}{'Speed (range)':>25}{'Memory':>8}")
+    for row in ROWS:
+        print_row(*row, rounds)
+    for side, runs in zip(paths, zip(*rounds, strict=True), strict=True):
+        if (disk_bytes := max(run.get("load disk", 0) for run in runs)) > 1e8:
+            print(f"Loading ({side}) read {disk_bytes / 1e9:.1f} GB that the page cache had lost.")
+    print(f"The first prompt's alphas differ by {np.max(differences):.1e} at most.")
+    if not np.max(differences) <= TOLERANCE:
         sys.exit(f"That is more than {TOLERANCE}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights", type=Path, help="SDMatte.pth, or weights of the same sizes")
+    parser.add_argument("weights", type=Path, help="SDMatte or LiteSDMatte, released or synthetic")
     parser.add_argument("official", type=Path, help="a clone of the official repository")
+    parser.add_argument("--packages", type=Path, help="a folder with the official code's packages")
     parser.add_argument("--size", type=int, default=1024)
-    parser.add_argument("--prompt", choices=OFFICIAL_PROMPT_NAMES, default="box")
+    parser.add_argument("--prompt", choices=official_sdmatte.PROMPT_NAMES, default="box")
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--side", help=argparse.SUPPRESS)
     parser.add_argument("--alpha", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.side:
         measure(arguments)
     else:
-        compare()
+        compare(arguments)
 
 
 if __name__ == "__main__":
