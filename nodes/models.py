@@ -13,6 +13,7 @@ from .building import build_clip, build_model, loadable
 from .checkpoints import CATEGORY
 from .feedback import history, node_progress
 from .links import CheckpointLink, CheckpointType
+from .schema import schema
 from .text_encoders import CLIP_TYPES, DEFAULT_TYPE, text_encoders
 
 WEIGHT_DTYPES: dict[str, dict[str, Any]] = {
@@ -26,8 +27,9 @@ WEIGHT_DTYPES: dict[str, dict[str, Any]] = {
 class ToModel(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithToModel",
+            search_aliases=["load diffusion model", "GGUF UNet loader", "quantized model"],
             display_name="To Model (Weightsmith)",
             category=CATEGORY,
             description="Make a diffusion model from a checkpoint, or say what does not fit.",
@@ -59,8 +61,9 @@ class ToModel(io.ComfyNode):
 class ToClip(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
             node_id="WeightsmithToClip",
+            search_aliases=["load CLIP", "text encoder", "GGUF CLIP loader", "T5"],
             display_name="To Clip (Weightsmith)",
             category=CATEGORY,
             description="Make a CLIP from one to four text encoders, or say what does not fit.",
