@@ -1,12 +1,14 @@
-"""The memory that a model is to fit into: as given, or as this machine has it free."""
+"""The memory that a model is to fit into, and the accelerators that it can be trained on."""
 
 from __future__ import annotations
 
 import os
+import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.errors import WeightsmithError
+from ..core.text import quoted
 
 MAX_GPUS = 1 << 16
 NVIDIA_QUERY = ("nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits")
@@ -54,3 +56,61 @@ def _free_on_each_gpu() -> list[int]:
     import torch
 
     return [torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())]
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    """A data sheet's figures. Links are for one device and one direction."""
+
+    name: str
+    memory_gib: float
+    tflops: float
+    """Dense, in 16 bits with 32-bit sums."""
+    memory_gb_per_s: float
+    intra_node_gb_per_s: float
+    inter_node_gb_per_s: float
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            if key != "name" and not 1e-3 <= value <= 1e9:
+                raise WeightsmithError(
+                    f"An accelerator's {key} cannot be {value:g}. Give a number above 0."
+                )
+
+
+# Between nodes: one adapter per device in the makers' own servers, or else 25 Gb/s.
+ACCELERATORS = {
+    accelerator.name: accelerator
+    for accelerator in (
+        Accelerator("a100-80gb", 80, 312, 2039, 300, 25),
+        Accelerator("a100-40gb", 40, 312, 1555, 300, 25),
+        Accelerator("h100", 79.6, 989, 3350, 450, 50),
+        Accelerator("h200", 140.4, 989, 4800, 450, 50),
+        Accelerator("b200", 179, 2250, 7700, 900, 50),
+        Accelerator("mi300x", 192, 1307, 5300, 448, 50),
+        Accelerator("l40s", 45, 362, 864, 32, 3.125),
+        Accelerator("rtx-3090", 24, 71, 936, 32, 3.125),
+        Accelerator("rtx-4090", 24, 165, 1008, 32, 3.125),
+        Accelerator("rtx-5090", 32, 209, 1792, 64, 3.125),
+    )
+}
+DEFAULT_ACCELERATOR = "a100-80gb"
+
+
+def describe_accelerator(name: str | None = None, **figures: float | None) -> Accelerator:
+    """Look up a name such as "A100" or "RTX 4090", and replace the figures that are given."""
+    wanted = _bare(name or DEFAULT_ACCELERATOR)
+    matches = (a for key, a in ACCELERATORS.items() if wanted in (_bare(key), key.split("-")[0]))
+    if (named := next(matches, None)) is None:
+        raise WeightsmithError(
+            f"{quoted(name or '')} is not a known accelerator. Name one of "
+            f"{', '.join(ACCELERATORS)}, or give its TFLOPS, memory and bandwidths."
+        )
+    given = {key: value for key, value in figures.items() if value is not None}
+    if not given:
+        return named
+    return replace(named, name=f"modified {named.name}" if name else "accelerator", **given)
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"nvidia|amd|geforce|rtx|[\W_]|b$", "", name.lower())

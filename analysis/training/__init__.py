@@ -1,0 +1,1 @@
+"""What training costs in a parallel layout, and which layout is fastest. Reads no weights."""

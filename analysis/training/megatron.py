@@ -1,0 +1,59 @@
+"""A plan as Megatron-LM's command-line flags."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from ...core.layout import Stages
+from .plan import Plan
+
+SHARDING_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
+VOCABULARY_STEP = 128  # on each tensor-parallel rank, unless Megatron is told otherwise
+
+
+def megatron_flags(plan: Plan, vocabulary: int | None) -> str:
+    """Return the flags of the layout, as a shell takes them. The model's own are not included."""
+    return " ".join(_flags(plan, vocabulary))
+
+
+def _flags(plan: Plan, vocabulary: int | None) -> Iterator[str]:
+    job, strategy = plan.job, plan.strategy
+    tp, sp, ep, mbs, _ = strategy.sharding
+    yield f"--tensor-model-parallel-size {tp}"
+    yield f"--pipeline-model-parallel-size {strategy.pp}"
+    counts = [count for row in plan.split for count in row]
+    if job.tinker_compatible and strategy.pp > 1:  # Tinker's trainer is MindSpeed-LLM
+        yield f"--num-layer-list {','.join(map(str, counts))}"
+    elif len(set(counts)) > 1:
+        yield f'--pipeline-model-parallel-layout "{_layout_string(plan.split)}"'
+    elif strategy.vpp > 1:
+        yield f"--num-layers-per-virtual-pipeline-stage {counts[0]}"
+    if ep > 1:
+        yield f"--expert-model-parallel-size {ep}"
+    if sp:
+        yield "--sequence-parallel"
+    if vocabulary and vocabulary % tp == 0 and vocabulary // tp % VOCABULARY_STEP:
+        # Megatron would pad the embedding, and then refuse rank files that are not padded.
+        yield f"--make-vocab-size-divisible-by {math.gcd(vocabulary // tp, VOCABULARY_STEP)}"
+    yield f"--micro-batch-size {mbs}"
+    yield f"--global-batch-size {job.global_batch_size}"
+    yield f"--seq-length {job.seq_length}"
+    if job.precision != "fp32":
+        yield f"--{job.precision}"
+    if strategy.zero:
+        yield "--use-distributed-optimizer"
+    if strategy.zero in SHARDING_STRATEGIES:
+        yield "--use-megatron-fsdp"
+        yield f"--data-parallel-sharding-strategy {SHARDING_STRATEGIES[strategy.zero]}"
+        yield "--ckpt-format fsdp_dtensor"
+    if strategy.recompute != "none":
+        yield f"--recompute-granularity {strategy.recompute}"
+    if strategy.recompute == "full":
+        yield "--recompute-method uniform"
+        yield "--recompute-num-layers 1"
+
+
+def _layout_string(split: Stages) -> str:
+    """Write E for the embedding, t for a layer and L for the loss, with | between stages."""
+    return "E" + "|".join(f"t*{count}" if count else "" for row in split for count in row) + ",L"

@@ -1,0 +1,186 @@
+"""The result of planning, and its JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ...core.files import atomic_write, check_output
+from ...core.layout import Layout
+from ..hardware import Accelerator
+from . import report_text
+from .job import PlanError
+from .megatron import VOCABULARY_STEP, megatron_flags
+from .plan import Plan, Run, Stage
+from .schedule import shown_timeline
+from .shape import TOWER_KEYS, ModelShape
+
+
+@dataclass(frozen=True)
+class PlanReport:
+    source: str
+    shape: ModelShape | None
+    """None for a profile."""
+    accelerator: Accelerator
+    memory_limit_mib: float | None
+    strategies_considered: int
+    best: tuple[Plan, ...]
+    """Fastest first. Empty if nothing fits."""
+    rejected: Plan | None
+    """The fastest that does not fit."""
+    plan: Plan
+    """The best, or where nothing fits, the one that needs least memory."""
+    notes: tuple[str, ...] = ()
+    detail: bool = False
+
+    @property
+    def fits(self) -> bool:
+        return bool(self.best)
+
+    @property
+    def layout(self) -> Layout:
+        """The winner, as `reshard` takes it. Raises PlanError if nothing fits."""
+        if not self.fits:
+            raise PlanError(f"{report_text.nothing_fits(self)} So there is no layout to use.")
+        return self._layout_of(self.plan)
+
+    @property
+    def megatron_flags(self) -> str:
+        """The winner's. Empty if nothing fits."""
+        vocabulary = self.shape.vocabulary if self.shape else None
+        return megatron_flags(self.plan, vocabulary) if self.fits else ""
+
+    def save_layout(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        settings = self.layout.to_json()
+        if self.shape and self.shape.vocabulary % self.layout.tp_size:
+            settings["make_vocab_size_divisible_by"] = VOCABULARY_STEP
+        content = json.dumps(settings).encode() + b"\n"
+        check_output(Path(path), overwrite=overwrite)
+        with atomic_write(Path(path), len(content)) as file:
+            file.write(content)
+
+    def __str__(self) -> str:
+        return report_text.describe(self)
+
+    def to_json(self) -> dict[str, Any]:
+        job, rejected = self.plan.job, self.rejected
+        measured = "tinker" if job.tinker_compatible else "profile"
+        sizes = job.sizes(None, None)
+        return {
+            "source": self.source,
+            "method": "estimate" if self.shape else measured,
+            "params": self.shape.params if self.shape else None,
+            "accelerator": asdict(self.accelerator) if self.shape else None,
+            "job": asdict(job)
+            | {"master_multiplier": sizes.master, "optimizer_multiplier": sizes.optimizer},
+            "memory_limit_mib": self.memory_limit_mib,
+            "strategies_considered": self.strategies_considered,
+            "fits": self.fits,
+            "best": [self._plan_json(plan) for plan in self.best],
+            "rejected": rejected
+            and self._plan_json(rejected) | {"reason": report_text.why_rejected(self, rejected)},
+            "plan": self._plan_json(self.plan),
+            "timeline": _timeline_json(self.plan),
+            "megatron_flags": self.megatron_flags,
+            "notes": list(self.notes),
+        }
+
+    def _layout_of(self, plan: Plan) -> Layout:
+        tp, ep = plan.strategy.sharding.tp, plan.strategy.sharding.ep
+        towers = (self.shape.tower_tp(key, tp) if self.shape else tp for key in TOWER_KEYS)
+        vit_tp, audio_tp = (0 if own == tp else own for own in towers)
+        return Layout(
+            plan.split, tp_size=tp, ep_size=ep, vit_tp_size=vit_tp, audio_tp_size=audio_tp
+        )
+
+    def _plan_json(self, plan: Plan) -> dict[str, Any]:
+        strategy, sharding = plan.strategy, plan.strategy.sharding
+        return {
+            "label": str(strategy),
+            **sharding._asdict(),
+            "sp": int(sharding.sp),
+            "pp": strategy.pp,
+            "vpp": strategy.vpp,
+            "dp": strategy.dp,
+            "micro_batches": plan.micro_batches,
+            "layers": [stage.layers for stage in plan.stages],
+            "zero": strategy.zero,
+            "dist_opt": int(strategy.zero > 0),
+            "recompute": int(strategy.recompute == "full"),
+            "recompute_granularity": strategy.recompute,
+            "iteration_us": plan.iteration_us,
+            "bubble_us": plan.bubble_us(plan.slowest),
+            "bubble_ratio": plan.bubble_ratio,
+            "tokens_per_s": plan.tokens_per_s,
+            "tokens_per_device_per_s": plan.tokens_per_s / plan.job.devices,
+            "peak_memory_mib": plan.peak_mib,
+            "time_us": plan.times_us,
+            "layout": self._layout_of(plan).to_json(),
+            "stages": [
+                _stage_json(plan, stage) | (_detail_json(plan, stage) if self.detail else {})
+                for stage in plan.stages
+            ],
+        }
+
+
+def _stage_json(plan: Plan, stage: Stage) -> dict[str, Any]:
+    return {
+        "stage": stage.index,
+        "layers": stage.layers,
+        "in_flight": stage.in_flight,
+        "peak_memory_mib": stage.peak_mib,
+        "memory_mib": stage.memory_mib,
+        "micro_batch_us": stage.time_us,
+        "time_us": stage.times_us,
+        "iteration_us": plan.stage_iteration_us(stage),
+    }
+
+
+def _detail_json(plan: Plan, stage: Stage) -> dict[str, Any]:
+    strategy = plan.strategy
+    own = (
+        "receive_us",
+        "send_us",
+        "in_flight_mib",
+        "recomputed_mib",
+        "gathered_mib",
+        "reserved_mib",
+    )
+    return {
+        "devices": strategy.sharding.tp * strategy.dp,
+        "optimizer_shards": strategy.dp if strategy.zero else 1,
+        "bubble_us": plan.bubble_us(stage),
+        "terms": stage.terms._asdict() | {key: getattr(stage, key) for key in own},
+        "blocks": [_run_json(run) for run in stage.runs],
+    }
+
+
+def _run_json(run: Run) -> Mapping[str, Any]:
+    return {
+        "name": run.block.name,
+        "count": run.count,
+        "chunk": run.chunk,
+        "in_flight": run.in_flight,
+        "time_us": run.terms.time_us,
+        "memory_mib": run.terms.memory_mib(run.in_flight),
+        "reserved_mib": run.block.reserved_mib,
+        **run.terms._asdict(),
+    }
+
+
+def _timeline_json(plan: Plan) -> dict[str, Any] | None:
+    if (timeline := shown_timeline(plan)) is None:
+        return None
+    return {
+        "micro_batches": plan.micro_batches,
+        "shown_micro_batches": timeline.micro_batches,
+        "end_us": round(timeline.end_us, 3),
+        "stages": [
+            [[*slot[:3], round(slot.start_us, 3), round(slot.end_us, 3)] for slot in slots]
+            for slots in timeline.stages
+        ],
+    }

@@ -1,0 +1,164 @@
+"""Cost a parallel training layout, or search for the fastest ones that fit."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..analysis.hardware import ACCELERATORS, Accelerator, describe_accelerator
+from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices, PlanError
+from ..core.errors import FileError, OutputError
+from ..core.files import check_output
+from ..core.layout import Stages
+from ..loaders.hub import is_hub_path, open_from_hub
+from .html_page import add_html_arguments, with_html_page
+from .sizes import size
+
+if TYPE_CHECKING:
+    from ..analysis.training.report import PlanReport
+
+EVEN = "even"
+LAYOUT_SUFFIXES = (".json", ".yaml", ".yml")  # JSON is YAML too
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        nargs="?",
+        help="weights, a folder, config.json or hf://OWNER/NAME",
+    )
+    add("--profile", metavar="DIR", type=Path, help="measured blocks, as Tinker writes them")
+    add("--tinker-compatible", action="store_true", help="give Tinker's own figures")
+    add("--top", metavar="N", type=int, default=10, help="layouts to list (default: %(default)s)")
+    add("--detail", action="store_true", help="each block's figures and each stage's sums")
+    add("-o", "--save-layout", metavar="FILE", type=Path, help="write the winner for reshard")
+    add_html_arguments(parser)
+
+    add = parser.add_argument_group("the job").add_argument
+    add("--layers", metavar="N", type=int, help="default: the model's, or the profile's")
+    add("--seq-length", metavar="N", type=int, help="default: the profile's, or 4096")
+    add("--global-batch-size", metavar="N", type=int, help="default: 8 for each device")
+    add("--precision", choices=PRECISIONS, help="default: the profile's, or bf16")
+    add("--master-multiplier", metavar="X", type=float, help="times the 16-bit weights (bf16: 2)")
+    add("--optimizer-multiplier", metavar="X", type=float, help="likewise (Adam: 4)")
+    add("--lora-rank", metavar="N", type=int, default=0, help="train a LoRA on all linear layers")
+    add("--no-flash-attention", action="store_true", help="attention keeps its scores")
+
+    add = parser.add_argument_group("the devices").add_argument
+    add("--devices", metavar="N", type=int, default=8, help="default: %(default)s")
+    add("--devices-per-node", metavar="N", type=int, default=8, help="default: %(default)s")
+    add("--memory-limit", metavar="SIZE", type=_size_text, help="default: the accelerator's memory")
+    add("--accelerator", metavar="NAME", help=f"{', '.join(ACCELERATORS)} (default: the first)")
+    add("--tflops", metavar="X", type=float, help="dense, in 16 bits")
+    add("--memory-bandwidth", metavar="GB/S", type=float, help="of a device's own memory")
+    add("--intra-node-bandwidth", metavar="GB/S", type=float, help="per device, one way")
+    add("--inter-node-bandwidth", metavar="GB/S", type=float, help="per device, one way")
+
+    add = parser.add_argument_group("the layout (what is not given is searched)").add_argument
+    for name, kind in (("tp", "tensor"), ("pp", "pipeline"), ("dp", "data"), ("ep", "expert")):
+        add(f"--{name}", metavar="N", type=int, help=f"{kind}-parallel size")
+    add("--vpp", metavar="N", type=int, help="virtual stages on each pipeline rank")
+    add("--sp", action=BooleanOptionalAction, help="sequence parallelism")
+    add("--mbs", "--micro-batch-size", metavar="N", type=int, help="sequences per micro-batch")
+    add("--zero", type=int, choices=ZERO_STAGES, help="1 is the distributed optimizer")
+    add("--recompute", choices=RECOMPUTE, help="which activations are computed again")
+    add("--stage-layers", metavar="LIST", type=_stages, help="7,9,9,7; virtual: 4,4/4,4; or even")
+    add("--layout", metavar="FILE", type=Path, help="take TP, EP and the stages from a layout file")
+    parser.set_defaults(usage_error=parser.error)
+
+
+@with_html_page("plan")
+def run(arguments: Namespace) -> PlanReport:
+    from ..analysis.training.planning import plan_training
+
+    model = arguments.model
+    if not model and not arguments.profile:
+        arguments.usage_error("give a MODEL, or --profile DIR")
+    if arguments.save_layout:
+        _check_layout_output(arguments)
+    report = plan_training(
+        open_from_hub(model) if model and is_hub_path(model) else model,
+        profile=arguments.profile,
+        devices=arguments.devices,
+        devices_per_node=arguments.devices_per_node,
+        accelerator=_accelerator(arguments),
+        memory_limit=arguments.memory_limit,
+        layers=arguments.layers,
+        seq_length=arguments.seq_length,
+        global_batch_size=arguments.global_batch_size,
+        precision=arguments.precision,
+        master_multiplier=arguments.master_multiplier,
+        optimizer_multiplier=arguments.optimizer_multiplier,
+        lora_rank=arguments.lora_rank,
+        flash_attention=not arguments.no_flash_attention,
+        tinker_compatible=arguments.tinker_compatible,
+        choices=_choices(arguments),
+        top=arguments.top,
+        detail=arguments.detail,
+    )
+    if arguments.save_layout:
+        report.save_layout(arguments.save_layout, overwrite=arguments.force)
+    return report
+
+
+def _accelerator(arguments: Namespace) -> Accelerator | None:
+    figures = {
+        "tflops": arguments.tflops,
+        "memory_gb_per_s": arguments.memory_bandwidth,
+        "intra_node_gb_per_s": arguments.intra_node_bandwidth,
+        "inter_node_gb_per_s": arguments.inter_node_bandwidth,
+    }
+    given = {key for key, value in figures.items() if value is not None}
+    if arguments.profile and given - {"memory_gb_per_s"}:
+        raise PlanError("A profile has its own times and links. Leave out TFLOPS and link speeds.")
+    if arguments.accelerator is None and not given:
+        return None
+    return describe_accelerator(arguments.accelerator, **figures)
+
+
+def _choices(arguments: Namespace) -> Choices:
+    names = "tp", "sp", "ep", "pp", "vpp", "dp", "mbs", "zero", "recompute"
+    choices = Choices(**{name: getattr(arguments, name) for name in names})
+    if arguments.layout:
+        from ..loaders.layout_file import read_layout
+
+        if arguments.tp or arguments.ep or arguments.stage_layers:
+            arguments.usage_error("--layout takes the place of --tp, --ep and --stage-layers")
+        if (layout := read_layout(arguments.layout).layout) is None:
+            raise FileError(arguments.layout, "it has no parallel layout. Give one with tp_size.")
+        choices = replace(choices, tp=layout.tp_size, ep=layout.ep_size)
+        return replace(choices, pp=layout.pp_size, stage_layers=layout.llm_pp_layers)
+    if arguments.stage_layers == EVEN:
+        return replace(choices, even_stages=True)
+    return replace(choices, stage_layers=arguments.stage_layers)
+
+
+def _check_layout_output(arguments: Namespace) -> None:
+    path = arguments.save_layout
+    if path.suffix.lower() not in LAYOUT_SUFFIXES:
+        raise OutputError(path, "a layout file is JSON. End the name in .json.")
+    folders = [Path(folder) for folder in (arguments.model, arguments.profile) if folder]
+    patterns = "config.json", "*.index.json", "model_info*.json", "VERSION*.json"
+    inputs = [file for folder in folders for pattern in patterns for file in folder.glob(pattern)]
+    inputs += filter(None, [*folders, arguments.layout])
+    check_output(path, overwrite=arguments.force, inputs=inputs)
+
+
+def _size_text(text: str) -> str:
+    """Check a size, and keep it as text: a bare number may mean MiB."""
+    size(text)
+    return text
+
+
+def _stages(text: str) -> Stages | str:
+    if text == EVEN:
+        return text
+    rows = [re.split(r"[,\s]+", row.strip(" [],")) for row in re.split(r"/|\]\s*,\s*\[", text)]
+    if not all(re.fullmatch(r"[0-9]{1,9}", count) for row in rows for count in row):
+        raise ArgumentTypeError("give each stage's layers, as 7,9,9,7 or 4,4/4,4, or else 'even'")
+    return tuple(tuple(map(int, row)) for row in rows)

@@ -1,0 +1,55 @@
+import shlex
+
+import pytest
+
+from weightsmith.analysis.training.job import Choices
+from weightsmith.analysis.training.planning import plan_training
+from weightsmith.tests.analysis.training.profiles import JOB, tinker_folder
+from weightsmith.tests.support import shared, unavailable
+
+
+def flags(model="mixtral-8x7b", **choices):
+    config = shared(f"inspect/models/{model}/config.json")
+    report = plan_training(config, devices=16, memory_limit="1T", choices=Choices(**choices))
+    return report.to_json()["megatron_flags"]
+
+
+def test_every_choice_has_its_flag():
+    assert flags(tp=2, pp=2, vpp=4, ep=4, mbs=2, zero=1, recompute="full") == (
+        "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
+        "--num-layers-per-virtual-pipeline-stage 4 --expert-model-parallel-size 4 "
+        "--sequence-parallel --micro-batch-size 2 --global-batch-size 128 --seq-length 4096 --bf16 "
+        "--use-distributed-optimizer --recompute-granularity full --recompute-method uniform "
+        "--recompute-num-layers 1"
+    )
+    assert "--data-parallel-sharding-strategy optim_grads_params " in flags(pp=1, zero=3)
+
+
+@pytest.mark.parametrize("split", [((7, 9, 12, 4),), ((0, 11), (21, 0))])
+def test_megatron_reads_uneven_stages_as_planned(split):
+    try:
+        from megatron.core.transformer.pipeline_parallel_layer_layout import (
+            PipelineParallelLayerLayout,
+        )
+    except ImportError:
+        unavailable("needs megatron-core")
+    words = shlex.split(flags(stage_layers=split))
+    text = words[words.index("--pipeline-model-parallel-layout") + 1]
+    layout = PipelineParallelLayerLayout(text, len(split[0]))
+    layout.validate_layer_layout(32, None)
+    counts = [
+        [[kind.name for kind in chunk].count("decoder") for chunk in r] for r in layout.layout
+    ]
+    assert tuple(zip(*counts, strict=True)) == split
+
+
+def test_megatron_is_kept_from_padding_a_vocabulary_that_reshard_does_not_pad():
+    assert "--make-vocab-size-divisible-by 64" in flags(tp=4)  # 32,000 is 4 x 64 x 125
+    assert "--make-vocab" not in flags(tp=2) + flags("granite-3.1-1b-a400m", tp=2)
+
+
+def test_tinkers_trainer_takes_a_list_of_layers():
+    report = plan_training(
+        profile=tinker_folder(), tinker_compatible=True, memory_limit="12000M", **JOB
+    )
+    assert "--num-layer-list 7,8,9,8 " in str(report)
