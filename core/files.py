@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
@@ -75,7 +74,7 @@ def parents_of(path: Path) -> Iterator[None]:
 @contextmanager
 def atomic_write(path: Path, expected_bytes: int = 0) -> Iterator[BinaryIO]:
     """Yield a file that takes the name `path` only if the block ends without an exception."""
-    partial = path.with_name(f".weightsmith-{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".weightsmith-{os.urandom(16).hex()}.partial")
     with parents_of(path), writing(path):
         check_free_space(path, expected_bytes, on=path.parent)
         try:
