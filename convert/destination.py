@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.errors import OutputError
-from ..core.files import REPLACE_ADVICE, writing
+from ..core.files import REPLACE_ADVICE, check_free_space, parents_of, writing
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.folders import is_weights_name
+from ..loaders.folders import SIDE_WEIGHTS, is_weights_name
+from ..loaders.training_folders import MANIFEST, RELEASE, UNTRAINED
 
 OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
 TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".md", ".model", ".py", ".yaml", ".tiktoken")
-_OWN_WEIGHTS = re.compile(r"(pytorch_|diffusion_pytorch_)?model\b")
+_OWN_WEIGHTS = re.compile(r"(pytorch_|diffusion_pytorch_|adapter_)?model\b")
 
 
 def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite: bool) -> None:
@@ -44,6 +49,50 @@ def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite
         raise OutputError(path, f"the folder exists. {REPLACE_ADVICE}")
 
 
+@contextmanager
+def staged_folder(
+    path: Path, source: Checkpoint, needed_bytes: int, *, overwrite: bool
+) -> Iterator[Path]:
+    """Yield an empty folder that takes the name `path` only if the block ends without an error."""
+    target = Path(os.path.realpath(path))
+    check_destination(path, target, source, overwrite=overwrite)
+    hidden = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    with parents_of(target), writing(path):
+        try:
+            remove_abandoned(target)
+            check_free_space(path, needed_bytes, on=target.parent)
+            (hidden / "new").mkdir(parents=True)
+            yield hidden / "new"
+            check_destination(path, target, source, overwrite=overwrite)  # hours may have passed
+            take_name(hidden / "new", target)
+        except OutputError as error:
+            raise OutputError(path, error.problem) from error
+        finally:
+            shutil.rmtree(hidden, ignore_errors=True)
+
+
+def remove_abandoned(target: Path, keep: Path | None = None) -> None:
+    """Remove the hidden folders that killed jobs left for a destination."""
+    abandoned = re.compile(rf"\.{re.escape(target.name)}\.[0-9a-f]+\.partial")
+    for folder in target.parent.iterdir():
+        if abandoned.fullmatch(folder.name) and folder != keep:
+            shutil.rmtree(folder)
+
+
+def take_name(folder: Path, target: Path) -> None:
+    """Rename a folder. What had the name is removed afterwards, or put back if that fails."""
+    old = folder.with_suffix(".replaced")
+    if target.exists():
+        target.rename(old)
+    try:
+        folder.rename(target)
+    except BaseException:
+        if old.exists():
+            old.rename(target)
+        raise
+    shutil.rmtree(old, ignore_errors=True)
+
+
 def copy_side_files(source: Checkpoint, folder: Path) -> None:
     """Copy the tokenizer and the like, with subfolders that hold only such files."""
     for file in source.side_files:
@@ -70,13 +119,16 @@ def _holds_only_text(folder: Path) -> bool:
 
 def _is_one_model(entries: list[Path], source: Checkpoint) -> bool:
     weights = [entry for entry in entries if is_weights_name(entry.name)]
+    is_resharded = any(entry.name == MANIFEST for entry in entries)
     copied = {path.name for path in source.side_files}
 
     def belongs(entry: Path) -> bool:
+        if is_resharded and entry.name in (RELEASE, UNTRAINED):
+            return True  # but never a training run's iterations
         if entry.is_dir():
             return _holds_only_text(entry)
         if entry in weights:
-            return _OWN_WEIGHTS.match(entry.name) is not None
+            return _OWN_WEIGHTS.match(entry.name) is not None or entry.name in SIDE_WEIGHTS
         return entry.suffix in TEXT_SUFFIXES or entry.name in copied or entry.name.startswith(".")
 
-    return bool(weights) and all(map(belongs, entries))
+    return (is_resharded or bool(weights)) and all(map(belongs, entries))

@@ -37,7 +37,7 @@ class Layout:
         for key in STAGE_KEYS:
             object.__setattr__(self, key, _stages(key, getattr(self, key)))
         for key, least in _LEAST_SIZES.items():
-            object.__setattr__(self, key, _whole_number(key, getattr(self, key), least))
+            object.__setattr__(self, key, whole_number(key, getattr(self, key), least))
         if self.llm_pp_layers == ():
             raise LayoutError("llm_pp_layers is empty. List the layers of each stage, as [14, 14].")
         if self.rank_count * self.vpp_size > MAX_RANKS:
@@ -95,7 +95,7 @@ _LEAST_SIZES = {"tp_size": 1, "vit_tp_size": 0, "audio_tp_size": 0, "ep_size": 1
 _DIGITS = re.compile(r"(\d{1,18})(\.0*)?")
 
 
-def _whole_number(key: str, value: object, least: int) -> int:
+def whole_number(key: str, value: object, least: int) -> int:
     """Take 2, and also 2.0 and "2", as MindSpeed-MM does."""
     if isinstance(value, (str, float)) and (digits := _DIGITS.fullmatch(str(value).strip())):
         value = int(digits[1])
@@ -126,4 +126,4 @@ def _stages(key: str, value: object) -> Stages | None:
         )
     if sum(map(len, rows)) > MAX_RANKS:
         raise LayoutError(f"{key} has more than {MAX_RANKS:,} stages. Check it.")
-    return tuple(tuple(_whole_number(key, count, 0) for count in row) for row in rows if row)
+    return tuple(tuple(whole_number(key, count, 0) for count in row) for row in rows if row)

@@ -13,11 +13,13 @@ from .files import open_file
 from .json_files import read_object
 from .shards import NUMBERED, open_index, open_numbered
 from .source import reading
+from .training_folders import MEGATRON_FILES, UNTRAINED
 
 _PICKLE_SUFFIXES = (".bin", ".pth", ".pt", ".ckpt", ".pkl", ".pth.tar")
 WEIGHT_SUFFIXES = (".safetensors", ".sft", ".gguf", *_PICKLE_SUFFIXES)
 INDEX = re.compile(r"(\.\w+)\.index(\.\w+)?\.json$", re.IGNORECASE)  # format, variant
 PIPELINE_INDEX = "model_index.json"
+SIDE_WEIGHTS = ("spk_dict.pt",)  # Qwen2.5-Omni's voices, without which it does not load
 
 _STANDARD_NAME = re.compile(
     r"(model|pytorch_model|diffusion_pytorch_model|adapter_model)(?P<variant>\.\w+)?\.\w+",
@@ -38,6 +40,11 @@ def open_folder(folder: Path, section: str | None) -> Checkpoint:
     if (folder / PIPELINE_INDEX).is_file():
         return _open_pipeline(folder, section)
     return _open_model(folder, section)
+
+
+def holds_weights(folder: Path) -> bool:
+    """Tell whether a folder has weights of its own, apart from what its subfolders hold."""
+    return bool(_candidates(_files_in(folder)).keys() - {UNTRAINED, *MEGATRON_FILES, *SIDE_WEIGHTS})
 
 
 def _open_model(folder: Path, section: str | None) -> Checkpoint:
@@ -77,7 +84,11 @@ def is_model_file(path: Path) -> bool:
 
 def with_config(checkpoint: Checkpoint, folder: Path) -> Checkpoint:
     """Attach a folder's side files, and its config if it has one."""
-    side_files = tuple(file for file in _files_in(folder) if not is_weights_name(file.name))
+    side_files = tuple(
+        file
+        for file in _files_in(folder)
+        if file.name in SIDE_WEIGHTS or not is_weights_name(file.name)
+    )
     checkpoint = replace(checkpoint, side_files=side_files)
     path = folder / "config.json"
     if not path.is_file():

@@ -9,9 +9,10 @@ from ..core.collector import without_cycle_collection
 from ..core.errors import CheckpointError
 from .checkpoint import Checkpoint
 from .files import container_of, open_file
-from .folders import is_model_file, open_folder, with_config
+from .folders import holds_weights, is_model_file, open_folder, with_config
 from .shards import NUMBERED, open_index, open_numbered
 from .source import SourceFile, reading
+from .training_folders import TrainingFolder, find_training_folder
 
 # What DataParallel and torch.compile put in front of every name.
 WRAPPER_PREFIXES = ("module.", "_orig_mod.")
@@ -22,13 +23,18 @@ MAX_WRAPPER_PREFIXES = 8
 def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None) -> Checkpoint:
     """Open safetensors, GGUF, a PyTorch pickle, an index of shards or a model folder.
 
+    A folder of Megatron's rank files or of torch.distributed.checkpoint opens as the whole model.
     Only headers are read, and nothing that a file names is imported or called. `section` is the
     dotted path of the weights inside a pickle, such as "model_ema"; by default they are found.
     Raises CheckpointError, here or when a damaged tensor is read.
     """
     path = Path(path)
     with reading(path):
-        if path.is_dir():
+        if training := training_folder_at(path):
+            from .megatron.folder import open_training_folder  # imports NumPy
+
+            checkpoint = open_training_folder(training, section)
+        elif path.is_dir():
             checkpoint = open_folder(path, section)
         elif (container := container_of(SourceFile.at(path))) == "json":
             checkpoint = with_config(open_index(path, section), path.parent)
@@ -44,10 +50,16 @@ def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None)
                 )
     if not checkpoint:
         raise CheckpointError(path, "it holds no tensors. Check that it is the model's file.")
-    return _without_wrapper_prefixes(checkpoint)
+    return without_wrapper_prefixes(checkpoint)
 
 
-def _without_wrapper_prefixes(checkpoint: Checkpoint) -> Checkpoint:
+def training_folder_at(path: Path) -> TrainingFolder | None:
+    """Return the rank files or DCP files that a path means. A folder's own weights come first."""
+    with reading(path):
+        return None if path.is_dir() and holds_weights(path) else find_training_folder(path)
+
+
+def without_wrapper_prefixes(checkpoint: Checkpoint) -> Checkpoint:
     for _ in range(MAX_WRAPPER_PREFIXES):
         shared = [p for p in WRAPPER_PREFIXES if all(name.startswith(p) for name in checkpoint)]
         if not shared:

@@ -58,7 +58,7 @@ def identify(head: bytes) -> Container:
         if re.match(signature, head, re.DOTALL):
             return container
     refuse_failed_download(head)
-    if _as_text(head).startswith("{") and len(head) > 8:
+    if decode_text(head).startswith("{") and len(head) > 8:
         return "json"
     for signature, kind, advice in OTHER_FORMATS:
         if re.match(signature, head, re.DOTALL):
@@ -80,12 +80,13 @@ def refuse_failed_download(head: bytes) -> None:
     """Recognise what a download leaves behind when it did not get the file."""
     if not head:
         raise RefusedError("the file is empty. Download or copy it again.")
-    text = _as_text(head)
+    text = decode_text(head)
     for pattern, problem in FAILED_DOWNLOADS:
         if re.match(pattern, text, re.IGNORECASE):
             raise RefusedError(problem)
 
 
-def _as_text(head: bytes) -> str:
+def decode_text(head: bytes) -> str:
+    """Decode UTF-8, or UTF-16 with its mark, without the white space in front."""
     is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").lstrip()

@@ -13,8 +13,10 @@ from ..core.files import leaves_folder, writing
 from ..core.text import quoted
 from ..loaders.folders import INDEX, PIPELINE_INDEX, is_weights_name
 from ..loaders.shards import NUMBERED
+from ..loaders.training_folders import DCP_METADATA, RANK, TRACKER
 
 MATTING_KEY = "SDMatte"
+CONFIGS = ("config.json", "adapter_config.json")
 NOT_MODELS = ("custom_nodes", "configs")
 
 Roots = list[tuple[str, Path]]
@@ -78,6 +80,8 @@ def fingerprint(*paths: Path | None) -> str:
     """Return a text that changes when one of some files does, or a file in one of some folders."""
     files = [file for path in paths if path for file in (path, *sorted(path.glob("*")))]
     files += [file for folder in files[1:] for file in sorted(folder.glob("*"))]
+    files += [file for folder in files if RANK.fullmatch(folder.name) for file in folder.glob("*")]
+    files += [path.with_name(name) for path in paths if path and path.is_file() for name in CONFIGS]
     return repr([(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()])
 
 
@@ -95,9 +99,16 @@ def numbered_output(prefix: str, suffix: str) -> Path:
 
 def view_records(path: Path) -> list[dict[str, str]]:
     """Return the records by which /view finds an output, or the files of an output folder."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    subfolder = "/".join(files[0].parent.relative_to(folder_paths.get_output_directory()).parts)
-    return [{"filename": file.name, "subfolder": subfolder, "type": "output"} for file in files]
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    output = folder_paths.get_output_directory()
+    return [
+        {
+            "filename": file.name,
+            "subfolder": "/".join(file.parent.relative_to(output).parts),
+            "type": "output",
+        }
+        for file in files
+    ]
 
 
 def _weights_under(root: Path) -> Iterator[Path]:
@@ -111,9 +122,9 @@ def _weights_under(root: Path) -> Iterator[Path]:
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         weights = [name for name in files if is_weights_name(name)]
         whole = [name for name in weights if not (INDEX.search(name) or NUMBERED.search(name))]
-        is_model = (
-            PIPELINE_INDEX in files or whole != weights or (weights and "config.json" in files)
-        )
-        if is_model and folder != root:
+        is_model = PIPELINE_INDEX in files or whole != weights
+        is_model = is_model or bool(weights and set(CONFIGS) & set(files))
+        is_training = TRACKER in files or DCP_METADATA in files or any(map(RANK.match, subfolders))
+        if (is_model or is_training) and folder != root:
             yield folder
         yield from (folder / name for name in whole)

@@ -1,0 +1,55 @@
+"""Cut a model or a LoRA into Megatron's rank files, merge those again, or change their layout."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .bar import progress_bar
+
+if TYPE_CHECKING:
+    from ..convert.reshard.job import ReshardReport
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    named = "; by default the one that the layout file names"
+    add("source", metavar="SRC", nargs="?", help=f"a model, PEFT, Megatron or DCP folder{named}")
+    add("destination", metavar="DST", nargs="?", help=f"the folder to write{named}")
+    add(
+        "--layout",
+        metavar="FILE",
+        required=True,
+        help="JSON or YAML with tp_size, llm_pp_layers and so on; or hf, to merge; or dcp, for "
+        "torch.distributed.checkpoint (dcp-megatron: with Megatron's names)",
+    )
+    add("--source-layout", metavar="FILE", type=Path, help="that of a training run's rank files")
+    add(
+        "--config",
+        metavar="PATH",
+        type=Path,
+        help="the model's config.json or original folder, if SRC has no config",
+    )
+    add(
+        "--first-copy",
+        action="store_true",
+        help="where ranks should hold the same tensor, take the first's and do not compare them",
+    )
+    add("--force", action="store_true", help="replace DST if it exists")
+
+
+def run(arguments: Namespace) -> ReshardReport:
+    from ..convert.reshard.job import reshard
+
+    with progress_bar("reshard") as progress:
+        return reshard(
+            arguments.source,
+            arguments.destination,
+            arguments.layout,
+            source_layout=arguments.source_layout,
+            config=arguments.config,
+            first_copy=arguments.first_copy,
+            overwrite=arguments.force,
+            progress=progress,
+        )

@@ -1,0 +1,127 @@
+"""The three kinds of folder that resharding writes. Each appears whole or not at all."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...core.files import atomic_write
+from ...core.progress import Progress, no_progress, portion
+from ...loaders import lora
+from ...loaders.checkpoint import Checkpoint
+from ...loaders.json_files import read_object
+from ...loaders.lazy import LazyTensor
+from ...loaders.megatron.origin import Origin
+from ...loaders.training_folders import MANIFEST, RANK_FILE, RELEASE, TRACKER, UNTRAINED
+from ..destination import copy_side_files, staged_folder
+from ..folder_writer import save_folder
+from ..safetensors_writer import write_safetensors
+from .cutting import Chunk, file_content
+from .dcp_writer import write_dcp
+from .sources import ONE_FILE, origin_of
+from .torch_file import Archiver
+
+_SHARD_NAME = re.compile(r"model[\w.-]*\.safetensors", re.ASCII)
+
+Tensors = Mapping[str, LazyTensor]
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    source: Checkpoint
+    overwrite: bool
+    progress: Progress
+
+    def hugging_face(self) -> None:
+        """Write a PEFT folder, or a model in the shards that it first had if those are known."""
+        source, shards = self.source, self._shards()
+        with self._folder(source.nbytes) as folder:
+            if not shards:
+                save_folder(replace(source, config={}), folder, progress=self.progress)
+                return
+            total, done = source.nbytes or 1, 0
+            for name, shard in shards.items():
+                step = portion(self.progress, done / total, (done := done + shard.nbytes) / total)
+                write_safetensors(shard, folder / name, step)
+            if list(shards) not in ([ONE_FILE], [lora.WEIGHTS_FILES[0]]):
+                files = {tensor: name for name, shard in shards.items() for tensor in shard}
+                index = {"metadata": {"total_size": source.nbytes}, "weight_map": files}
+                _write_json(folder / f"{ONE_FILE}.index.json", index)
+
+    def rank_files(
+        self, files: Sequence[tuple[str, list[Chunk]]], untrained: Tensors, origin: Origin
+    ) -> None:
+        total = sum(_nbytes(chunk) for _, chunks in files for chunk in chunks)
+        with self._training_folder(total, untrained, origin) as (release, archiver):
+            for name, chunks in files:
+                with atomic_write(release / name / RANK_FILE) as file:
+                    archiver.save(file_content(chunks), file)
+
+    def dcp(self, tensors: Tensors, untrained: Tensors, origin: Origin) -> None:
+        with self._training_folder(_nbytes(tensors), untrained, origin) as (release, archiver):
+            write_dcp(tensors, release, archiver)
+
+    @contextmanager
+    def _training_folder(
+        self, total_bytes: int, untrained: Tensors, origin: Origin
+    ) -> Iterator[tuple[Path, Archiver]]:
+        with self._folder(total_bytes + _nbytes(untrained)) as folder:
+            yield folder / RELEASE, Archiver(_counter(total_bytes, self.progress))
+            if untrained:
+                rest = replace(self.source, tensors=untrained, config={})
+                write_safetensors(rest, folder / UNTRAINED, no_progress)
+            _write_json(folder / MANIFEST, origin.to_json())
+            (folder / TRACKER).write_bytes(RELEASE.encode())
+
+    @contextmanager
+    def _folder(self, needed_bytes: int) -> Iterator[Path]:
+        source = self.source
+        with staged_folder(self.path, source, needed_bytes, overwrite=self.overwrite) as folder:
+            yield folder
+            # transformers takes a LoRA's folder with a config.json for a whole model's.
+            is_adapter = lora.is_adapter(source)
+            skipped = (MANIFEST, TRACKER, *(["config.json"] if is_adapter else []))
+            side_files = tuple(file for file in source.side_files if file.name not in skipped)
+            copy_side_files(replace(source, side_files=side_files), folder)
+            config = folder / "config.json"
+            is_copied = config.is_file() and read_object(config) == source.config
+            if source.config and not is_adapter and not is_copied:
+                _write_json(config, source.config)
+
+    def _shards(self) -> dict[str, Checkpoint]:
+        source = replace(self.source, config={})
+        if lora.is_adapter(source):
+            return {lora.WEIGHTS_FILES[0]: source}
+        files = origin_of(source).shards
+        names: dict[str, dict[str, str]] = defaultdict(dict)
+        for name in source:
+            names[files.get(name, "")][name] = name
+        if not all(map(_SHARD_NAME.fullmatch, names)) or len(names) < len(set(files.values())):
+            return {}
+        return {file: source.renamed(names[file]) for file in sorted(names)}
+
+
+def _counter(total_bytes: int, progress: Progress) -> Callable[[int], None]:
+    done = 0
+
+    def count(nbytes: int) -> None:
+        nonlocal done
+        done += nbytes
+        progress(done / (total_bytes or 1))
+
+    return count
+
+
+def _nbytes(tensors: Tensors) -> int:
+    return sum(tensor.info.nbytes for tensor in tensors.values())
+
+
+def _write_json(path: Path, value: object) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(value, indent=2).encode() + b"\n")

@@ -1,0 +1,115 @@
+"""Open what is to be resharded, with what the layout file and the user say of it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ...core.errors import CheckpointError
+from ...core.layout import LayoutError
+from ...core.text import quoted
+from ...loaders.checkpoint import Checkpoint
+from ...loaders.dialects.leftovers import looks_quantized
+from ...loaders.folders import INDEX, holds_weights, with_config
+from ...loaders.json_files import read_object
+from ...loaders.layout_file import Recipe
+from ...loaders.llama_cpp import with_transformers_names
+from ...loaders.megatron.folder import Hints, open_training_folder
+from ...loaders.megatron.model import OVERRIDES, TIED, Model, with_overrides
+from ...loaders.megatron.names import NEWEST, Naming
+from ...loaders.megatron.origin import UNFUSED, Origin
+from ...loaders.megatron.weights import Weights
+from ...loaders.opening import open_checkpoint, training_folder_at, without_wrapper_prefixes
+from ...loaders.source import reading
+from ...loaders.training_folders import MANIFEST, TrainingFolder
+
+ONE_FILE = "model.safetensors"
+
+
+def open_source(
+    source: Path | Checkpoint,
+    recipe: Recipe,
+    config: Path | None,
+    *,
+    first_copy: bool,
+) -> Checkpoint:
+    """Return the whole model under Hugging Face's names, with its config."""
+    if isinstance(source, Path) and (training := training_folder_at(source)):
+        hints = _hints(training, recipe, config)
+        hints = replace(hints, layout=recipe.source_layout, first_copy=first_copy)
+        return plain(without_wrapper_prefixes(open_training_folder(training, None, hints)))
+    checkpoint = plain(open_checkpoint(source) if isinstance(source, Path) else source)
+    if config is not None:
+        given = _config_at(config)
+        side_files = {file.name: file for file in (*given.side_files, *checkpoint.side_files)}
+        checkpoint = replace(
+            checkpoint,
+            config=given.config,
+            files=(*checkpoint.files, *given.files),
+            side_files=tuple(side_files.values()),
+        )
+    return replace(checkpoint, config=with_overrides(checkpoint.config, _overrides(recipe)))
+
+
+def plain(checkpoint: Checkpoint) -> Checkpoint:
+    """Refuse codes and scales, which mean nothing once they are cut or fused."""
+    if not checkpoint:
+        raise CheckpointError(checkpoint.path, "it holds no weights. Check the path.")
+    if name := next((name for name in checkpoint if looks_quantized(checkpoint, name)), None):
+        raise CheckpointError(
+            checkpoint.path,
+            f"it is quantized ({quoted(name)}), and training needs plain weights. "
+            "Dequantize it first.",
+        )
+    return with_transformers_names(checkpoint)
+
+
+def origin_of(checkpoint: Checkpoint) -> Origin:
+    """Return the files that a model's tensors were first stored in, and a LoRA's base."""
+    origin = next((Origin.read(f) for f in checkpoint.files if f.name == MANIFEST), Origin())
+    shards = origin.shards
+    for file in checkpoint.files:
+        if INDEX.search(file.name):
+            shards = shards or read_object(file).get("weight_map", {})
+        elif file.name == ONE_FILE:
+            shards = shards or dict.fromkeys(checkpoint, ONE_FILE)
+    return Origin(shards=shards, base_config=origin.base_config)
+
+
+def _overrides(recipe: Recipe) -> dict[str, int]:
+    """Zero and false are what MindSpeed-MM writes for a setting that was not given."""
+    settings = {**recipe.counts, **dict.fromkeys(recipe.switches & {TIED}, True)}
+    return {key: value for key, value in settings.items() if key in OVERRIDES}
+
+
+def _hints(training: TrainingFolder, recipe: Recipe, config: Path | None) -> Hints:
+    hints = Hints(overrides=_overrides(recipe))
+    if isinstance(recipe.target, str):  # or else it says what the new files are to be
+        hints = replace(hints, unfused=UNFUSED in recipe.switches)
+    is_described = any((training.root / name).is_file() for name in ("config.json", MANIFEST))
+    config = config or (None if is_described else recipe.folder("hf_dir"))
+    original = None if config is None else _config_at(config)
+    is_new = "new_transformers_weight_key" in recipe.switches
+    naming = Naming(NEWEST if is_new else 0, recipe.model_prefix)
+    if original is None or not original.config:
+        return replace(hints, original=original, naming=naming)
+    if original.path.is_dir() and holds_weights(original.path):
+        with suppress(CheckpointError):  # only its config is needed
+            whole = open_checkpoint(original.path)
+            weights = Weights.from_hf(Model.of(whole.config, whole.path), whole.tensors)
+            naming = replace(weights.naming, prefix=naming.prefix)
+            return replace(hints, original=whole, naming=naming, untrained=weights.untrained)
+    return replace(hints, original=original, naming=naming)
+
+
+def _config_at(path: Path) -> Checkpoint:
+    """Return a config file or a model folder as a checkpoint without tensors."""
+    empty = Checkpoint(path, "config", {}, files=())
+    with reading(path):
+        if not path.is_dir():
+            return replace(empty, config=read_object(path), files=(path,))
+    found = with_config(empty, path)
+    if not found.config and not (path / "adapter_config.json").is_file():
+        raise LayoutError(f"{path}: there is no config.json here. Give the model's own folder.")
+    return found

@@ -1,0 +1,201 @@
+import json
+import tracemalloc
+from dataclasses import replace
+
+import pytest
+import torch
+
+from weightsmith.cli.main import main
+from weightsmith.convert.reshard.job import reshard
+from weightsmith.core.errors import CheckpointError, OutputError
+from weightsmith.core.layout import Layout
+from weightsmith.loaders import elements, views
+from weightsmith.loaders.lazy import Derived
+from weightsmith.loaders.opening import open_checkpoint
+from weightsmith.tests.convert.reshard.models import config_in, rank_files, tensors_in, variant
+from weightsmith.tests.tensors import assert_same
+
+# As `mm-convert Qwen2_5_VLConverter hf_to_mm --print_config=comments` lays it out.
+TO_MEGATRON = """\
+# 权重转换配置
+cfg:
+  mm_dir: '{cut}'
+  parallel_config:
+    llm_pp_layers:
+    - [0, 6]
+    vit_pp_layers: [[4, 0]]
+    audio_pp_layers: null
+    tp_size: 2
+    vit_tp_size: 0
+    audio_tp_size: 0
+    ep_size: 1
+  hf_config:
+    hf_dir: '{hf}'
+  llm_hf_config:
+  save_vit_only: false
+  trust_remote_code: true
+  common_model_config:
+    num_experts: 0
+    num_key_value_heads: 0
+    tie_word_embeddings: false
+    llm_hf_dir: null
+    llm_num_layers: 0
+    vit_num_layers: 0
+    audio_num_layers: null
+    enable_canonical_hf_struct: false
+    new_transformers_weight_key: false
+    model_prefix: null
+"""
+
+
+def test_mindspeeds_three_files_run_as_they_are(tiny_vl, tmp_path, capsys):
+    source = variant(tiny_vl, tmp_path / "模型 a", auto_map={"AutoConfig": "code.Config"})
+    (source / "code.py").write_text("raise SystemExit('the code ran')")
+    cut, again, back = tmp_path / "cut", tmp_path / "again", tmp_path / "back"
+    old = {"llm_pp_layers": [0, 6], "vit_pp_layers": [4, 0], "tp_size": 2}
+    new = {"llm_pp_layers": [2, 2, 2], "vit_pp_layers": [4, 0, 0]}
+    resplit = {"source_dir": str(cut), "source_parallel_config": old}
+    resplit |= {"target_dir": str(again), "target_parallel_config": new}
+    merge = {"mm_dir": str(again), "parallel_config": new, "save_hf_dir": str(back)}
+    merge |= {"hf_config": {"hf_dir": "/not/here"}}
+    for text in (TO_MEGATRON.format(cut=cut, hf=source), *map(json.dumps, (resplit, merge))):
+        (tmp_path / "job.yaml").write_text(text, encoding="utf-8")
+        assert main(["reshard", "--layout", str(tmp_path / "job.yaml"), "--json"]) == 0
+        report = json.loads(capsys.readouterr().out)
+    assert (len(rank_files(cut)), len(rank_files(again))) == (4, 3)
+    assert (report["output"], report["layout"], report["tensors"]) == (str(back), "hf", 129)
+    assert_same(tensors_in(back), tensors_in(tiny_vl))
+
+
+def test_the_vision_tower_alone(tiny_vl, tmp_path):
+    layout = {"llm_pp_layers": [3, 3], "vit_pp_layers": [4, 0], "save_vit_only": True, "tp_size": 4}
+    reshard(tiny_vl, tmp_path / "cut", layout)
+    names = [name for file in rank_files(tmp_path / "cut").values() for name in file["model"]]
+    assert len(names) == 4 * 46
+    assert all(name.startswith("image_encoder.") for name in names)
+    assert "lack the language model" in str(reshard(tmp_path / "cut", tmp_path / "back", "hf"))
+    tower = {name: t for name, t in tensors_in(tiny_vl).items() if name.startswith("visual.")}
+    assert_same(tensors_in(tmp_path / "back"), tower)
+
+
+@pytest.mark.parametrize("name", ["qwen2-tied", "qwen3"])
+def test_the_language_model_from_a_second_folder(name, tiny_vl, saved, tmp_path):
+    layout = {"tp_size": 2, "llm_pp_layers": [1, 3], "llm_hf_config": {"hf_dir": str(saved(name))}}
+    reshard(tiny_vl, tmp_path / "cut", layout)
+    reshard(tmp_path / "cut", tmp_path / "back", "hf")
+    tower = {name: t for name, t in tensors_in(tiny_vl).items() if name.startswith("visual.")}
+    assert_same(tensors_in(tmp_path / "back"), tower | tensors_in(saved(name)))
+    config = config_in(tmp_path / "back")
+    assert (config["num_hidden_layers"], config["model_type"]) == (4, "qwen2_5_vl")
+
+
+def test_a_projector_of_another_width_is_left_out(tiny_vl, saved, tmp_path):
+    narrow = variant(tiny_vl, tmp_path / "narrow", hidden_size=16)
+    layout = {"tp_size": 1, "common_model_config": {"llm_hf_dir": str(saved("llama"))}}
+    assert "Left the projector out" in str(reshard(narrow, tmp_path / "cut", layout))
+    assert not [name for name in open_checkpoint(tmp_path / "cut") if "merger" in name]
+
+
+def test_overrides_stand_in_for_the_config(tiny_vl, tmp_path):
+    wrong = variant(tiny_vl, tmp_path / "wrong", num_key_value_heads=None, num_hidden_layers=9)
+    with pytest.raises(CheckpointError, match="cannot be fused into one tensor for 4 heads and 4"):
+        reshard(wrong, tmp_path / "cut", Layout())
+    overrides = {"num_key_value_heads": 2, "llm_num_layers": 6, "tie_word_embeddings": True}
+    report = reshard(wrong, tmp_path / "cut", {"tp_size": 2, "common_model_config": overrides})
+    assert "lm_head was left out" in str(report)
+    expected = tensors_in(tiny_vl)
+    del expected["lm_head.weight"]
+    assert_same(open_checkpoint(tmp_path / "cut"), expected)
+    assert config_in(tmp_path / "cut") == config_in(tiny_vl) | {"tie_word_embeddings": True}
+
+
+def test_the_names_of_transformers_modules_come_back_as_they_were(tiny_vl, tmp_path):
+    def nested(name):
+        return "x." + name.replace("model.", "model.language_model.").replace("vis", "model.vis")
+
+    tensors = {nested(name): tensor for name, tensor in tensors_in(tiny_vl).items()}
+    tensors["x.model.language_model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.rand(4)
+    source = variant(tiny_vl, tmp_path / "source", tensors)
+    reshard(source, tmp_path / "cut", {"tp_size": 2, "model_prefix": "x."})
+    reshard(tiny_vl, tmp_path / "plain", {"tp_size": 2})
+    assert_same(*(rank_files(tmp_path / n)["mp_rank_01"]["model"] for n in ("cut", "plain")))
+    assert_same(open_checkpoint(tmp_path / "cut"), tensors)
+
+
+UP = "model.layers.2.mlp.up_proj.weight"
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        ({"score.weight": torch.ones(2)}, {}, "1 tensor would be lost.*score.weight"),
+        ({UP: None}, {}, f"lacks 1 tensor.*{UP}"),
+        ({"model.norm.weight": None}, {}, "lacks 1 tensor.*model.norm.weight"),
+        ({"lm_head.weight": None}, {}, "lacks 1 tensor.*lm_head.weight"),
+        ({UP: torch.ones(24, 32).half()}, {}, "cannot be fused"),
+        ({f"{UP}_scale": torch.ones(1)}, {}, "quantized.*Dequantize it first"),
+        ({}, {"num_hidden_layers": 3}, "layers.3.*has 3 layers"),
+        ({}, {"num_hidden_layers": 5}, "lacks 6 tensors"),
+        ({}, {"num_hidden_layers": None}, "has no num_hidden_layers"),
+        ({}, {"model_type": "gemma2"}, "not known for the model_type 'gemma2'"),
+    ],
+)
+def test_every_tensor_is_accounted_for(change, settings, message, saved, tmp_path):
+    tensors = {n: t for n, t in (tensors_in(saved("llama")) | change).items() if t is not None}
+    source = variant(saved("llama"), tmp_path / "source", tensors, **settings)
+    with pytest.raises(CheckpointError, match=message):
+        reshard(source, tmp_path / "cut", Layout(tp_size=2))
+    assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize("target", [Layout(tp_size=2), "dcp", "hf"])
+def test_an_output_is_replaced_only_on_request_and_only_whole(target, tiny_vl, tmp_path):
+    def cancel(done):
+        if done > 0.7:
+            raise KeyboardInterrupt
+
+    def content():
+        return {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+
+    out = reshard(tiny_vl, tmp_path / "out", Layout([3, 3])).path
+    before = content()
+    with pytest.raises(OutputError, match="--force"):
+        reshard(tiny_vl, out, target)
+    with pytest.raises(OutputError, match="also an input"):
+        reshard(out, out, target, overwrite=True)
+    with pytest.raises(KeyboardInterrupt):
+        reshard(tiny_vl, out, target, overwrite=True, progress=cancel)
+    assert content() == before
+    reshard(tiny_vl, out, target, overwrite=True)
+    assert not list(out.rglob("mp_rank_00_000"))
+    assert list(tmp_path.iterdir()) == [out]
+    assert_same(open_checkpoint(out), tensors_in(tiny_vl))
+
+
+def test_a_computed_tensor_is_made_once_for_a_rank(saved, tmp_path):
+    checkpoint, made = open_checkpoint(saved("qwen3-vl-moe")), []
+
+    def computed(name):
+        return Derived(checkpoint.info(name), lambda: made.append(name) or checkpoint[name])
+
+    lazy = replace(checkpoint, tensors={name: computed(name) for name in checkpoint})
+    reshard(lazy, tmp_path / "cut", Layout())
+    assert sorted(made) == sorted(checkpoint)
+    assert_same(open_checkpoint(tmp_path / "cut"), tensors_in(saved("qwen3-vl-moe")))
+
+
+def test_memory_stays_far_below_the_largest_tensor(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(views, "BAND_BYTES", 1 << 19)
+    monkeypatch.setattr(elements, "PIECE_BYTES", 1 << 19)
+    tensors = tensors_in(saved("qwen2-tied")) | {
+        "model.embed_tokens.weight": torch.ones(1 << 18, 32)
+    }
+    source = variant(saved("qwen2-tied"), tmp_path / "0", tensors, vocab_size=1 << 18)
+    tracemalloc.start()
+    try:
+        for step, target in enumerate([Layout([2, 2], tp_size=2), Layout(), "dcp", "hf"], 1):
+            source = reshard(source, tmp_path / str(step), target).path
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < tensors["model.embed_tokens.weight"].nbytes / 2
