@@ -32,7 +32,8 @@ app.registerExtension({
     const choice = {};
     panel.append(html(".ws-chart.empty", "Run the workflow to see the chart."));
     followOutput(node, ({ report }) => {
-      if (report?.length) panel.replaceChildren(scrollable(tabbedView(chart, report.at(-1), choice)));
+      if (report?.length)
+        panel.replaceChildren(scrollable(tabbedView(chart, report.at(-1), choice)));
     });
   },
 });

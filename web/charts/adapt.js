@@ -10,7 +10,12 @@ const tensors = (count) => counted(count, "tensor");
 export default function adapt({ tensors: total, renames, ignored, tied }) {
   const renamed = sum(renames.map((rename) => rename.tensors));
   const parts = renames.map((rename, index) => {
-    return { ...rename, name: `${rename.from}*`, value: rename.tensors, colour: seriesColour(index) };
+    return {
+      ...rename,
+      name: `${rename.from}*`,
+      value: rename.tensors,
+      colour: seriesColour(index),
+    };
   });
   if (renamed < total) parts.push({ name: "unchanged", value: total - renamed, colour: "grey" });
   return {
@@ -27,7 +32,10 @@ export default function adapt({ tensors: total, renames, ignored, tied }) {
 /** There can be a rule for every tensor, and so more parts than pixels. */
 function bar(parts, limit = 40) {
   const rest = sum(parts.slice(limit).map((part) => part.value));
-  return stack([...parts.slice(0, limit), { name: "the rest", value: rest, colour: "grey" }], tensors);
+  return stack(
+    [...parts.slice(0, limit), { name: "the rest", value: rest, colour: "grey" }],
+    tensors,
+  );
 }
 
 function row(part) {

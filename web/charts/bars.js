@@ -32,7 +32,8 @@ export function gauge(parts, format, capacity, scale = 0) {
     ".gauge",
     stack(parts, format, scale),
     capacity != null && [
-      total > capacity && html(".excess", { style: { left, width: percent(total - capacity, scale) } }),
+      total > capacity &&
+        html(".excess", { style: { left, width: percent(total - capacity, scale) } }),
       html(".limit", { style: { left }, title: `Capacity: ${format(capacity)}` }),
     ],
   );

@@ -4,10 +4,13 @@ const SVG = "http://www.w3.org/2000/svg";
 
 /** Show control codes, such as one that turns the writing direction round, as escapes. */
 export function printable(text) {
-  return text.replace(/[\p{Cc}\p{Cf}\p{Cs}]/gu, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
+  return text.replace(
+    /[\p{Cc}\p{Cf}\p{Cs}]/gu,
+    (char) => `\\u{${char.codePointAt(0).toString(16)}}`,
+  );
 }
 
-/** `html("span.size.muted", {title}, ...children)`. Children that are false or null are left out. */
+/** `html("span.size.muted", {title}, ...children)`. False and null children are left out. */
 export function html(selector, ...content) {
   const [tag, ...classes] = selector.split(".");
   return fill(document.createElement(tag || "div"), classes, content);
@@ -39,6 +42,7 @@ function setAttributes(element, attributes) {
 /** Call `draw` whenever the element is shown at a new size. */
 export function onResize(element, draw) {
   new ResizeObserver(() => {
-    if (element.clientWidth && element.clientHeight) draw(element.clientWidth, element.clientHeight);
+    if (element.clientWidth && element.clientHeight)
+      draw(element.clientWidth, element.clientHeight);
   }).observe(element);
 }

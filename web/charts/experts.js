@@ -32,12 +32,13 @@ export function expertsPanel(report) {
 
 const expertBytes = (row) => row.bytes / (row.experts ?? 1);
 
-/** Put the dense layers between the others, where the model is one stack and so has a place for them. */
+/** Put the dense layers between the others, if the model is one stack. */
 function layerRows({ expert_layers: layers, num_layers: count }) {
   const byIndex = new Map(layers.map((layer) => [layer.index, layer]));
   const stacks = new Set(layers.map((layer) => layer.name.replace(/\d+$/, "")));
   const isOneStack = stacks.size === 1 && byIndex.size === layers.length;
-  if (!isOneStack || count > MAX_LAYERS || layers.some((layer) => layer.index >= count)) return layers;
+  if (!isOneStack || count > MAX_LAYERS || layers.some((layer) => layer.index >= count))
+    return layers;
   return Array.from({ length: count }, (_, index) => byIndex.get(index) ?? { index, dense: true });
 }
 
@@ -48,7 +49,8 @@ function draw(rows, columns, most, [width, height]) {
   const shapes = rows.flatMap((row, at) => {
     const [top, bottom] = [at, at + 1].map((edge) => Math.round(edge * pitch));
     const tall = pitch >= 3 ? bottom - top - (pitch > 9 ? gap : 1) : bottom - top;
-    if (!row.experts) return boxes([[0, top, width - gap, tall]], row.dense ? "grey" : "violet", 0.5);
+    if (!row.experts)
+      return boxes([[0, top, width - gap, tall]], row.dense ? "grey" : "violet", 0.5);
     const cells = (from, to) => {
       const list = [];
       for (let start = from, end; start < to; start = end) {

@@ -10,9 +10,11 @@ const TERM_COLOURS = { "routed experts": "violet", "KV cache": "amber", reserve:
 export default function fit(report) {
   const { fits, needed_bytes: needed, capacity_bytes: capacity } = report;
   const margin = memory(Math.abs(capacity - needed));
+  const hasCache = report.terms.some((term) => term.name === "KV cache" && term.bytes);
   return {
     title: fileName(report.path),
-    subtitle: joined(counted(report.context, "token"), `KV cache in ${report.kv_dtype}`),
+    subtitle:
+      hasCache && joined(counted(report.context, "token"), `KV cache in ${report.kv_dtype}`),
     verdict: fits ? [`Fits, ${margin} spare`, "good"] : [`${margin} over`, "bad"],
     panels: { Memory: () => [terms(report), options(report, true), options(report, false)] },
     notes: report.notes,
@@ -37,7 +39,14 @@ function terms(report) {
 function options(report, fits) {
   const listed = report.options.filter((option) => option.fits === fits);
   const heading = html("h3", fits ? "It would fit with" : "It would still not fit with");
-  return listed.length > 0 && html(".options", heading, listed.map((x) => option(x, report)));
+  return (
+    listed.length > 0 &&
+    html(
+      ".options",
+      heading,
+      listed.map((x) => option(x, report)),
+    )
+  );
 }
 
 function option({ summary, fits, flags, device_bytes: held, ram_bytes: inRam }, report) {
@@ -53,7 +62,11 @@ function option({ summary, fits, flags, device_bytes: held, ram_bytes: inRam }, 
   };
   return html(
     ".option",
-    html(".summary", html("span", summary), fits && flags && copyButton("Copy flags", () => flags, flags)),
+    html(
+      ".summary",
+      html("span", summary),
+      fits && flags && copyButton("Copy flags", () => flags, flags),
+    ),
     html(
       ".meters",
       meter(report.gpus ? "GPU" : "RAM", held + reserve, report.capacity_bytes),

@@ -1,10 +1,28 @@
 // Numbers in the units of the text reports. Null is what cannot be known.
 
 const UNKNOWN = "unknown";
-const BYTES = [[" TB", 1e12], [" GB", 1e9], [" MB", 1e6], [" kB", 1e3]];
-const MEMORY = [[" GiB", 2 ** 30], [" MiB", 2 ** 20], [" KiB", 2 ** 10]];
-const COUNTS = [["T", 1e12], ["B", 1e9], ["M", 1e6], ["K", 1e3]];
-const SECONDS = [[" s", 1], [" ms", 1e-3], [" µs", 1e-6]];
+const BYTES = [
+  [" TB", 1e12],
+  [" GB", 1e9],
+  [" MB", 1e6],
+  [" kB", 1e3],
+];
+const MEMORY = [
+  [" GiB", 2 ** 30],
+  [" MiB", 2 ** 20],
+  [" KiB", 2 ** 10],
+];
+const COUNTS = [
+  ["T", 1e12],
+  ["B", 1e9],
+  ["M", 1e6],
+  ["K", 1e3],
+];
+const SECONDS = [
+  [" s", 1],
+  [" ms", 1e-3],
+  [" µs", 1e-6],
+];
 
 export const whole = (value) => Math.round(value).toLocaleString("en-US");
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -31,10 +31,18 @@ export default function inspect(report) {
     title: fileName(report.path),
     subtitle: joined(report.architecture, layers, report.format),
     figures: [
-      [counted(report.tensor_count, "tensor"), bytes(report.total_bytes), counted(report.total_bytes, "byte")],
+      [
+        counted(report.tensor_count, "tensor"),
+        bytes(report.total_bytes),
+        counted(report.total_bytes, "byte"),
+      ],
       ["parameters", count(params), params && whole(params)],
       report.moe_layers && ["active per token", count(active), active && whole(active)],
-      cache != null && [`KV cache at ${tokens}`, bytes(cache), `One sequence of ${counted(context, "token")}`],
+      cache != null && [
+        `KV cache at ${tokens}`,
+        bytes(cache),
+        `One sequence of ${counted(context, "token")}`,
+      ],
     ],
     panels: {
       Bytes: () => [components(report), dtypes(report), besideTheWeights(report)],

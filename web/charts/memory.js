@@ -26,7 +26,10 @@ function deviceGauge({ device, total_bytes: total, used_bytes: used, peak_bytes:
   // Weights that are mapped from their file count as held, but not as used.
   const rest = Math.max(0, used - sum(parts.map((part) => part.value)));
   parts.push({ name: parts.length ? "everything else" : "in use", value: rest, colour: "grey" });
-  const usage = joined(`${memory(used)} of ${memory(total)}`, peak != null && `own peak ${memory(peak)}`);
+  const usage = joined(
+    `${memory(used)} of ${memory(total)}`,
+    peak != null && `own peak ${memory(peak)}`,
+  );
   return html(
     ".group.device",
     caption(device === RAM ? "RAM" : device, usage),

@@ -10,7 +10,10 @@ const INDENT = 11; // pixels
 
 export function modulesPanel({ modules, total_bytes: total }) {
   const tree = new ModuleTree(modules);
-  const list = new LongList((item, index) => row(item, total, () => toggle(item, index)), tree.rows());
+  const list = new LongList(
+    (item, index) => row(item, total, () => toggle(item, index)),
+    tree.rows(),
+  );
   const summary = html("span.found.muted", { role: "status" });
 
   function toggle({ node }, index) {
@@ -55,7 +58,11 @@ function row({ node, label, repeats, depth }, total, toggle) {
     html("i.twisty", { style: { marginLeft: `${depth * INDENT}px` } }),
     html(
       "span.name.module",
-      html("span.name", label || "(itself)", repeats > 1 && html("span.repeats", `×${whole(repeats)}`)),
+      html(
+        "span.name",
+        label || "(itself)",
+        repeats > 1 && html("span.repeats", `×${whole(repeats)}`),
+      ),
       kind && html("span.kind", kind),
     ),
     html("span.figure.params.muted", node.params == null ? "?" : count(node.params)),

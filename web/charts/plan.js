@@ -21,6 +21,8 @@ const TIME_COLOURS = {
 const MAX_STAGE_HEIGHT = 42; // pixels
 
 const mebibytes = (value) => memory(value * 2 ** 20);
+const label = (layout) => layout.label.replace(/(?<!,) /g, "\u00a0"); // breaks only at commas
+const split = (layout) => `layers ${layout.layers.join(", ")}`;
 
 const partsOf = (values, colours) =>
   Object.entries(values).map(([name, value]) => ({ name, value, colour: colours[name] ?? "grey" }));
@@ -28,10 +30,12 @@ const partsOf = (values, colours) =>
 export default function plan(report) {
   const { plan: chosen, timeline, job, best } = report;
   return {
-    title: chosen.label,
+    title: label(chosen),
     subtitle: joined(
       fileName(report.source),
-      report.accelerator ? `${job.devices} × ${report.accelerator.name}` : counted(job.devices, "device"),
+      report.accelerator
+        ? `${job.devices} × ${report.accelerator.name}`
+        : counted(job.devices, "device"),
       report.method === "estimate" ? "estimated" : "from a profile",
     ),
     verdict: verdict(report),
@@ -51,7 +55,8 @@ export default function plan(report) {
 }
 
 function verdict({ fits, memory_limit_mib: limit, plan: { peak_memory_mib: peak } }) {
-  if (!fits) return [limit != null && peak > limit ? `${mebibytes(peak - limit)} over` : "No fit", "bad"];
+  if (!fits)
+    return [limit != null && peak > limit ? `${mebibytes(peak - limit)} over` : "No fit", "bad"];
   return limit != null && ["Fits", "good"];
 }
 
@@ -70,14 +75,16 @@ function stageMemory({ plan: { stages, peak_memory_mib: peak }, memory_limit_mib
   return [
     html(
       ".group",
-      html(".caption", html("h3", heading), limit != null && html("span", `Limit ${mebibytes(limit)}`)),
+      html(
+        ".caption",
+        html("h3", heading),
+        limit != null && html("span", `Limit ${mebibytes(limit)}`),
+      ),
       legend(partsOf(fullest.memory_mib, MEMORY_COLOURS), mebibytes),
     ),
     html(".stages", { style: { maxHeight: `${stages.length * MAX_STAGE_HEIGHT}px` } }, rows),
   ];
 }
-
-const split = ({ layers }) => `layers\u00a0${layers.join(",\u2009")}`;
 
 function layouts({ best, rejected, megatron_flags: flags }) {
   const slowest = largest(best.map((layout) => layout.iteration_us));
@@ -86,7 +93,7 @@ function layouts({ best, rejected, megatron_flags: flags }) {
       ".group",
       html(
         ".caption",
-        html("span", layout.label, " ", layout.pp > 1 && html("span.kind", split(layout))),
+        html("span", label(layout), " ", layout.pp > 1 && html("span.split.muted", split(layout))),
         html(
           "span.figure",
           html("span.muted", `${mebibytes(layout.peak_memory_mib)} · `),

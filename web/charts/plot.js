@@ -38,7 +38,8 @@ export function boxes(list, fill, opacity = 1) {
   return svg("path", { d: list.map(outline).join(""), opacity, style: { fill: colour(fill) } });
 }
 
-export const leftLabel = (y, text) => svg("text", { x: -6, y: y + 3.5, "text-anchor": "end" }, text);
+export const leftLabel = (y, text) =>
+  svg("text", { x: -6, y: y + 3.5, "text-anchor": "end" }, text);
 
 export function bottomLabel(x, [width, height], text) {
   const anchor = x < 12 ? "start" : x > width - 24 ? "end" : "middle";

@@ -81,7 +81,13 @@ function worstOfEach(layers, columns) {
 
 function ranked({ name, relative_error: value }, worst, colourOf) {
   const bar = stack([{ name, value, colour: colourOf(value) }], percent, worst);
-  return html(".row", tensorName(name), html("span.part", bar), html("b.figure.params", percent(value)));
+  return html(
+    ".row",
+    tensorName(name),
+    html("span.part", bar),
+    html("b.figure.params", percent(value)),
+  );
 }
 
-const keptRow = ([name, reason]) => html(".row", tensorName(name), html("span.figure.muted", reason));
+const keptRow = ([name, reason]) =>
+  html(".row", tensorName(name), html("span.figure.muted", reason));

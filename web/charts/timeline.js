@@ -14,7 +14,10 @@ export const microseconds = (value) => seconds(value / 1e6);
 export function timelinePanel(timeline) {
   const { stages, end_us: end, micro_batches: all, shown_micro_batches: shown } = timeline;
   const key = Object.entries(KINDS).map(([name, colour]) => ({ name, colour }));
-  const batches = shown < all ? `Drawn for ${whole(shown)} of the ${whole(all)} micro-batches.` : "";
+  const batches =
+    shown < all ? `Drawn for ${whole(shown)} of the ${whole(all)} micro-batches.` : "";
+  const isInterleaved = stages[0].some(([, , chunk]) => chunk > 0);
+  const reading = isInterleaved ? "Odd virtual stages are paler." : "Stages down, time across.";
   const describe = (x, y) => {
     const stage = Math.floor(y * stages.length);
     const slot = stages[stage].find(([, , , from, to]) => from <= x * end && x * end < to);
@@ -25,7 +28,7 @@ export function timelinePanel(timeline) {
   };
   const picture = plot({
     label: "The pipeline's timeline",
-    hint: `Stages down, time across. ${batches}`,
+    hint: `${reading} ${batches}`,
     draw: (width, height) => draw(stages, end || 1, [width, height]),
     describe,
     maxHeight: stages.length * MAX_STAGE_HEIGHT,
@@ -40,13 +43,22 @@ function draw(stages, end, [width, height]) {
   const slots = stages.flatMap((list, stage) =>
     list.map(([kind, batch, chunk, from, to]) => {
       const wide = x(to - from);
-      return { kind, batch, chunk, box: [x(from), stage * pitch, wide > 2 ? wide - 0.7 : wide, tall] };
+      return {
+        kind,
+        batch,
+        chunk,
+        box: [x(from), stage * pitch, wide > 4 ? wide - 0.7 : wide, tall],
+      };
     }),
   );
   const bars = Object.entries(KINDS).flatMap(([kind, colour]) =>
     [1, 0.65].map((opacity, parity) => {
       const alike = slots.filter((slot) => slot.kind === kind && slot.chunk % 2 === parity);
-      return boxes(alike.map((slot) => slot.box), colour, opacity);
+      return boxes(
+        alike.map((slot) => slot.box),
+        colour,
+        opacity,
+      );
     }),
   );
   const labelWidth = `${largest(slots.map((slot) => slot.batch))}`.length * DIGIT_WIDTH;
@@ -60,10 +72,17 @@ function draw(stages, end, [width, height]) {
     });
   const step = roundStep(Math.max(1, 14 / pitch));
   return [
-    boxes(stages.map((_, stage) => [0, stage * pitch, width, tall]), "wash"),
+    boxes(
+      stages.map((_, stage) => [0, stage * pitch, width, tall]),
+      "wash",
+    ),
     bars,
     numbers,
-    stages.flatMap((_, stage) => (stage % step ? [] : leftLabel(stage * pitch + tall / 2, `${stage}`))),
-    ticks(end, (end * 60) / width).map((at) => bottomLabel(x(at), [width, height], microseconds(at))),
+    stages.flatMap((_, stage) =>
+      stage % step ? [] : leftLabel(stage * pitch + tall / 2, `${stage}`),
+    ),
+    ticks(end, (end * 60) / width).map((at) =>
+      bottomLabel(x(at), [width, height], microseconds(at)),
+    ),
   ];
 }

@@ -42,7 +42,11 @@ export class ModuleTree {
     const words = text.toLowerCase().split(/\s+/).filter(Boolean);
     const found = { tensors: 0, bytes: 0 };
     const patterns = words.map((word) => {
-      return { word, levels: word.replace(/(.)\.$/, "$1").split("."), endsLevel: word.endsWith(".") };
+      return {
+        word,
+        levels: word.replace(/(.)\.$/, "$1").split("."),
+        endsLevel: word.endsWith("."),
+      };
     });
     for (const root of this.#roots) search(root, patterns, [], found);
     this.found = words.length ? found : null;
@@ -66,8 +70,18 @@ function branch(module, parent) {
   const { name, repeats, params, bytes, dtype, shape } = module;
   const copies = repeats * (parent?.copies ?? 1);
   const node = {
-    name, repeats, copies, params, bytes, dtype, shape, parent,
-    key: name.toLowerCase(), dtypeKey: dtype?.toLowerCase(), isShown: true, isOpen: false,
+    name,
+    repeats,
+    copies,
+    params,
+    bytes,
+    dtype,
+    shape,
+    parent,
+    key: name.toLowerCase(),
+    dtypeKey: dtype?.toLowerCase(),
+    isShown: true,
+    isOpen: false,
   };
   node.children = (module.children ?? []).map((child) => branch(child, node));
   node.tensors = module.children ? sum(node.children.map((x) => x.tensors * x.repeats)) : 1;
@@ -102,13 +116,14 @@ function showFolded(node) {
   node.children.forEach(showFolded);
 }
 
-/** If the path to `node` ends in `levels`, return the folded modules that their numbers pick from. */
+/** If the path to `node` ends in `levels`, return the folded modules that their numbers name. */
 function matchEnd(node, { levels, endsLevel }) {
   let named = NONE;
   for (let at = levels.length - 1; at >= 0; at--, node = node.parent) {
     if (!node) return null;
     if (node.repeats > 1 && holds(node.key, levels[at])) named = [...named, node];
-    else if (!fits(node.key, levels[at], at === 0, at === levels.length - 1 && !endsLevel)) return null;
+    else if (!fits(node.key, levels[at], at === 0, at === levels.length - 1 && !endsLevel))
+      return null;
   }
   return named;
 }

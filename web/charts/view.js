@@ -36,16 +36,26 @@ export function pageView(chart, report) {
 }
 
 const panelsOf = ({ panels }) => new Map(Object.entries(panels).filter(([, build]) => build));
-const notes = (content) => html("ul.notes", content.notes?.map((note) => html("li", note)));
+const notes = (content) =>
+  html(
+    "ul.notes",
+    content.notes?.map((note) => html("li", note)),
+  );
 
 function heading({ title, subtitle, verdict, figures = [] }, report) {
-  const tiles = figures.filter(Boolean).map(([label, value, detail]) =>
-    html(".tile", { title: detail }, html("b", value), html("span", label)),
-  );
+  const tiles = figures
+    .filter(Boolean)
+    .map(([label, value, detail]) =>
+      html(".tile", { title: detail }, html("b", value), html("span", label)),
+    );
   return [
     html(
       "header",
-      html(".titles", html("h1", { title }, title), html("p", { title: subtitle }, subtitle)),
+      html(
+        ".titles",
+        html("h1", { title }, title),
+        subtitle && html("p", { title: subtitle }, subtitle),
+      ),
       verdict && html(`span.verdict.${verdict[1]}`, verdict[0]),
       copyButton("Copy JSON", () => JSON.stringify(report, null, 2)),
     ),
