@@ -13,6 +13,7 @@ from ..core.progress import Progress, no_progress, portion
 from ..kernels.laplacian import matting_system
 from ..kernels.multigrid import Preconditioner, conjugate_steps, multigrid
 
+UNKNOWN = 0.5
 # The solve ends when a step moves no pixel this far. The typical pixel is much closer by then.
 TOLERANCE = 2 / 255
 # Photos take about 10 to 20 steps, whatever their size, and flat drawings a few times that.
