@@ -17,6 +17,7 @@ from torch.nn.functional import avg_pool2d
 
 SIDE = 8
 SAMPLE_PATCHES = 256
+CPU_BATCH_PIXELS, GPU_BATCH_PIXELS = 2**17, 2**21  # to stay in cache, and to keep a GPU busy
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,21 @@ class Patches:
     columns: Tensor  # int64 [1, SIDE + 2 * halo, patches]
     halo: int
 
-    def read(self, image: Tensor, step: float = 1, down: int = 0, right: int = 0) -> Tensor:
+    def read(self, image: Tensor, step: int = 1, down: int = 0, right: int = 0) -> Tensor:
         """Read from contiguous [H, W, C], which has `step` pixels for each of the patches'.
 
         `down` and `right` shift the places, in the image's pixels.
         """
-        return _gather(
-            image, (self.rows * step).long() + down, (self.columns * step).long() + right
-        )
+        return _gather(image, self.rows * step + down, self.columns * step + right)
+
+    def read_doubled(self, images: list[Tensor]) -> Tensor:
+        """Read [images, C, ...] from contiguous [h, w, C] of half the size, repeating pixels."""
+        own = (torch.arange(len(self.rows), device=self.rows.device) + self.halo % 2) // 2
+        offsets = torch.arange(len(own) // 2 + self.halo % 2, device=own.device)
+        rows = self.rows[:1] // 2 + offsets[:, None, None]
+        columns = self.columns[:, :1] // 2 + offsets[None, :, None]
+        values = torch.stack([_gather(image, rows, columns) for image in images])
+        return values.index_select(3, own).index_select(2, own)
 
     def read_enlarged(self, image: Tensor, height: int, width: int) -> Tensor:
         """Read from contiguous [h, w, C] as if it had been resized bilinearly to this size."""
@@ -68,7 +76,7 @@ def mixed_patches(alpha: Tensor) -> Tensor:
 def batches(chosen: Tensor, halo: int) -> Iterator[Patches]:
     """Yield the patches marked in bool [⌈H/SIDE⌉, ⌈W/SIDE⌉], as many at once as suit the device."""
     marked = chosen.nonzero()
-    size = 512 if chosen.is_cpu else 16384
+    size = (CPU_BATCH_PIXELS if chosen.is_cpu else GPU_BATCH_PIXELS) // (SIDE + 2 * halo) ** 2
     for start in range(0, len(marked), size):
         yield _patches_at(marked[start : start + size], halo)
 

@@ -20,7 +20,7 @@ from ..core.progress import Progress, no_progress
 from ..kernels.buffers import empty
 from ..kernels.patches import SIDE, Patches, batches, mixed_patches, spread_sample
 
-ROUNDS = (1, 2, 4, 8)  # of smoothing, from the full size down; the last holds for all smaller ones
+ROUNDS = (1, 2, 4, 6)  # of smoothing, from the full size down; the last holds for all smaller ones
 SMOOTHNESS = 0.05  # how far a pixel may miss its own colour to stay near its neighbours'
 EDGE_DOUBT_OF_BRIGHTNESS, EDGE_DOUBT_OF_HUE = 0.4, 15.0  # added to that, per unit of sharpness
 CRISP_HUE, BLED_HUE = 0.9, 0.6  # share of its contrast in fine detail: lossless 1, JPEG 0.3 to 0.5
@@ -57,7 +57,7 @@ def estimate_foreground(pixels: Tensor, alpha: Tensor, progress: Progress = no_p
         if level == 0:
             _copy_solid(pixels, alpha, layers[0])
         for patches in batches(chosen, halo=ROUNDS[min(level, len(ROUNDS) - 1)]):
-            guess = torch.stack([patches.read(layer, 1 / 2) for layer in coarser])
+            guess = patches.read_doubled(coarser)
             opacity, sharpness = _read_alpha(patches, alpha[..., None], step)
             unmixed = _unmix(patches.read(pixels, step), opacity, sharpness.mul_(bleed), guess)
             for layer, colours in zip(layers, unmixed, strict=False):

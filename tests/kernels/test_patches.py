@@ -23,6 +23,14 @@ def test_a_filter_on_patches_equals_one_on_the_whole_image(size):
     torch.testing.assert_close(result, expected.permute(1, 2, 0))
 
 
+@pytest.mark.parametrize("halo", [0, 1, 2, 3])
+def test_doubled_reading_repeats_each_pixel(halo):
+    image = noise(9, 13, 3)
+    doubled = image.repeat_interleave(2, 0).repeat_interleave(2, 1)
+    for patches in everywhere(17, 26, halo):
+        assert torch.equal(patches.read_doubled([image])[0], patches.read(doubled))
+
+
 def test_enlarged_reading_equals_torch():
     image, result = noise(7, 5, 3), torch.zeros(20, 33, 3)
     for patches in everywhere(20, 33, halo=0):
