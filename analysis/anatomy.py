@@ -7,8 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 
 from .inventory import ROUTER, Entry, Layer, router_sizes
+
+REMEMBERED_NAMES = 256  # every layer repeats the same few names
 
 
 class Part(Enum):
@@ -100,7 +103,9 @@ def dissect(entries: Sequence[Entry], stack: str | None, stated_layers: int | No
     return Anatomy(dict(parts), layers)
 
 
-def _tower(name: str) -> Part | None:
+@lru_cache(maxsize=REMEMBERED_NAMES)
+def _tower(*levels: str) -> Part | None:
+    name = ".".join(levels)
     return next((part for part, pattern in _TOWERS.items() if pattern.search(name)), None)
 
 
@@ -163,7 +168,9 @@ def _part_of(entry: Entry, main_tower: Part | None, *, is_moe: bool) -> Part:
         return Part.SHARED
     if is_moe and ROUTER.search(name):
         return Part.ROUTER
-    if (tower := _tower(entry.name)) and tower is not main_tower:
+    if (
+        tower := _tower(entry.layer.stack if entry.layer else "", name)
+    ) and tower is not main_tower:
         return tower
     if _NORM.search(name):
         return Part.NORM
@@ -171,6 +178,11 @@ def _part_of(entry: Entry, main_tower: Part | None, *, is_moe: bool) -> Part:
         if _EMBEDDING.search(entry.module):
             return Part.EMBEDDING
         return Part.HEAD if _HEAD.search(name) else Part.OTHER
+    return _part_of_layer(name)
+
+
+@lru_cache(maxsize=REMEMBERED_NAMES)
+def _part_of_layer(name: str) -> Part:
     if _RECURRENT.search(name):
         return Part.RECURRENT
     if _ATTENTION.search(name):

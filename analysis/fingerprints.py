@@ -14,6 +14,7 @@ from pathlib import Path
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.folders import PIPELINE_INDEX, is_model_file
 from ..loaders.shards import NUMBERED
+from ..loaders.tensor_table import infos_of
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def of_path(path: Path, section: str | None) -> Fingerprint:
 
 def of_checkpoint(checkpoint: Checkpoint) -> Fingerprint:
     """Fingerprint what a checkpoint holds, because its views share their files with it."""
-    tensors = [(name, x.info.dtype.name, x.info.shape) for name, x in checkpoint.tensors.items()]
+    tensors = [(name, info.dtype.name, info.shape) for name, info in infos_of(checkpoint.tensors)]
     subject = _digest(
         checkpoint.path.absolute(),
         checkpoint.format,

@@ -16,7 +16,7 @@ from .fit_budget import KV_DTYPES, USABLE_PERCENT, Budget
 from .fit_options import Option
 from .fit_text import describe
 from .hardware import describe_hardware
-from .inspection import DEFAULT_CONTEXT, inspect_model, open_whole
+from .inspection import DEFAULT_CONTEXT, inspect_and_open, open_whole
 
 MIN_MEMORY_BYTES = 4_096  # less is a number of gigabytes without its G
 # Telling these schemes apart reads a small tensor of every layer: too many requests for a hub.
@@ -106,8 +106,8 @@ def fit_model(
         raise WeightsmithError(f"The KV dtype {kv_dtype!r} is unknown. Use {', '.join(KV_DTYPES)}.")
     vram, ram = (_memory(size) for size in (vram, ram))
     hardware = describe_hardware(vram, gpus, ram)
-    model = inspect_model(
-        source, context=DEFAULT_CONTEXT if context is None else context, cache=cache
+    model, opened = inspect_and_open(
+        source, DEFAULT_CONTEXT if context is None else context, cache=cache
     )
     context = context or min(DEFAULT_CONTEXT, model.max_context or DEFAULT_CONTEXT)
     budget = Budget(model, hardware, context, kv_dtype)
@@ -119,7 +119,7 @@ def fit_model(
         *fit_options.experts_per_layer(budget),
         *fit_options.expert_layers(budget),
         *fit_options.shorter_context(budget),
-        *fit_options.smaller_formats(budget, _quantized_sizes(source, notes)),
+        *fit_options.smaller_formats(budget, _quantized_sizes(opened, notes)),
         *fit_options.more_gpus(budget),
     ]
     if any(not option.fits and "ram_bytes" in option.figures for option in options):
@@ -138,10 +138,8 @@ def _memory(size: int | str | None) -> int | None:
     return nbytes
 
 
-def _quantized_sizes(
-    source: str | os.PathLike[str] | Checkpoint, notes: list[str]
-) -> dict[str, int]:
-    checkpoint = source if isinstance(source, Checkpoint) else open_whole(Path(source), None)
+def _quantized_sizes(source: Path | Checkpoint, notes: list[str]) -> dict[str, int]:
+    checkpoint = source if isinstance(source, Checkpoint) else open_whole(source, None)
     if not checkpoint.files and any(name.endswith(_READ_PER_LAYER) for name in checkpoint):
         notes.append("Its size in other formats can be worked out once it is downloaded.")
         return {}

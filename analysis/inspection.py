@@ -15,7 +15,6 @@ from ..loaders.shards import NUMBERED, open_numbered
 from ..loaders.source import reading
 from . import fingerprints
 from .cache import clear_cache, load_report, store_report
-from .census import take_census
 from .report import DEFAULT_CONTEXT, ModelReport
 
 __all__ = ["DEFAULT_CONTEXT", "ModelReport", "clear_cache", "inspect_model"]
@@ -23,7 +22,6 @@ __all__ = ["DEFAULT_CONTEXT", "ModelReport", "clear_cache", "inspect_model"]
 MAX_CONTEXT = 1 << 40  # keeps the cache's size within what a float can hold
 
 
-@without_cycle_collection()
 def inspect_model(
     source: str | os.PathLike[str] | Checkpoint,
     *,
@@ -36,19 +34,32 @@ def inspect_model(
     `source` is a checkpoint, or a path and `section` as `open_checkpoint` takes them. Without
     `cache`, the cache of reports is neither read nor written. Raises CheckpointError.
     """
+    return inspect_and_open(source, context, cache=cache, section=section)[0]
+
+
+@without_cycle_collection()
+def inspect_and_open(
+    source: str | os.PathLike[str] | Checkpoint,
+    context: int,
+    *,
+    cache: bool,
+    section: str | None = None,
+) -> tuple[ModelReport, Path | Checkpoint]:
+    """Also return the checkpoint, or its path where the cache spared opening it."""
     if not 0 < context <= MAX_CONTEXT:
         raise WeightsmithError(f"The context is {context:,} tokens. Give 1 to {MAX_CONTEXT:,}.")
     model = source if isinstance(source, Checkpoint) else Path(source)
     fingerprint = _fingerprint(model, section) if cache else None
     report = load_report(fingerprint) if fingerprint else None
-    is_cached = report is not None
+    is_cached, path = report is not None, model if isinstance(model, Path) else model.path
     if report is None:
-        checkpoint = open_whole(model, section) if isinstance(model, Path) else model
-        report = take_census(checkpoint)
-        if fingerprint and fingerprint.files.issuperset(checkpoint.files):
+        from .census import take_census  # a report from the cache needs none of its imports
+
+        model = open_whole(model, section) if isinstance(model, Path) else model
+        report = take_census(model)
+        if fingerprint and fingerprint.files.issuperset(model.files):
             store_report(fingerprint, report)
-    path = model if isinstance(model, Path) else model.path
-    return replace(report, path=_shown(path), context=context, cached=is_cached)
+    return replace(report, path=_shown(path), context=context, cached=is_cached), model
 
 
 def open_whole(path: Path, section: str | None) -> Checkpoint:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..core.tensor_info import Shape, TensorInfo
 from ..loaders.checkpoint import Checkpoint
+from ..loaders.tensor_table import infos_of
 
 # Each spelling of an expert's number. The last is GGUF's, from before it fused its experts.
 _NUMBERED_EXPERT = re.compile(
@@ -20,8 +21,8 @@ ROUTER = re.compile(
 )
 _LAYER = re.compile(r"(?:^|\.)(\d{1,9})\.")
 
-_Experts = defaultdict[tuple[str, str], list[tuple[str, TensorInfo]]]
-"""From what precedes an expert's number, and the number, to what follows and its tensor."""
+_Experts = Mapping[str, TensorInfo]
+"""One list of experts, each name from the expert's number on."""
 
 
 @dataclass(frozen=True)
@@ -74,18 +75,21 @@ class Entry:
 def take_inventory(checkpoint: Checkpoint) -> list[Entry]:
     """List the tensors as if none were quantized. Every later step works on this list."""
     by_layer: defaultdict[Layer | None, list[Entry]] = defaultdict(list)
-    experts: _Experts = defaultdict(list)
-    for name, tensor in checkpoint.tensors.items():
-        if match := _NUMBERED_EXPERT.search(name):
-            start, end = match.span(1)
-            experts[name[:start], match[1]].append((name[end:], tensor.info))
+    lists: defaultdict[str, dict[str, TensorInfo]] = defaultdict(dict)  # by what precedes a number
+    numbered: set[str] = set()
+    for name, info in infos_of(checkpoint.tensors):
+        before, word, rest = name.partition("experts.")
+        if rest in numbered:  # as in an earlier layer, which spares nearly every search
+            lists[before + word][rest] = info
+        elif match := _NUMBERED_EXPERT.search(name):
+            lists[name[: match.start(1)]][name[match.start(1) :]] = info
+            if match.start(1) == len(before + word):
+                numbered.add(rest)
         else:
             layer = _layer_of(name)
-            by_layer[layer].append(
-                Entry(name, tensor.info, tensor.info.numel, tensor.info.shape, layer)
-            )
+            by_layer[layer].append(Entry(name, info, info.numel, info.shape, layer))
     others = [entry for members in by_layer.values() for entry in _with_unnamed_experts(members)]
-    return [*others, *_folded(experts)]
+    return [*others, *_folded(lists)]
 
 
 def router_sizes(members: Iterable[Entry]) -> set[int]:
@@ -108,16 +112,30 @@ def total_params(entries: Iterable[Entry]) -> int | None:
     return total
 
 
-def _folded(experts: _Experts) -> Iterator[Entry]:
-    alike: defaultdict[tuple[str, tuple[object, ...]], list[str]] = defaultdict(list)
-    for (owner, number), tensors in experts.items():
-        form = sorted([(tail, info.dtype.name, info.shape) for tail, info in tensors])
-        alike[owner, tuple(form)].append(number)
-    for (owner, _), numbers in alike.items():
-        first = min(numbers, key=int)
-        layer, members = _layer_of(owner), tuple(sorted(map(int, numbers)))
-        for tail, info in experts[owner, first]:
-            yield Entry(owner + first + tail, info, info.numel, info.shape, layer, owner, members)
+def _folded(lists: Mapping[str, _Experts]) -> Iterator[Entry]:
+    previous: _Experts = {}
+    for owner, experts in lists.items():
+        if experts != previous:
+            previous, kinds = experts, list(_kinds(experts))
+        layer = _layer_of(owner)
+        for name, info, members in kinds:
+            yield Entry(owner + name, info, info.numel, info.shape, layer, owner, members)
+
+
+def _kinds(experts: _Experts) -> Iterator[tuple[str, TensorInfo, tuple[int, ...]]]:
+    """Yield the tensors of the first expert of each kind, with the numbers of all of its kind."""
+    by_number: defaultdict[str, dict[str, TensorInfo]] = defaultdict(dict)
+    for name, info in experts.items():
+        number, _, tail = name.partition(".")
+        by_number[number][tail] = info
+    alike: defaultdict[frozenset[object], list[str]] = defaultdict(list)
+    for number, tensors in by_number.items():
+        alike[frozenset((tail, x.dtype.name, x.shape) for tail, x in tensors.items())].append(
+            number
+        )
+    for numbers in alike.values():
+        first, members = min(numbers, key=int), tuple(sorted(map(int, numbers)))
+        yield from ((f"{first}.{tail}", info, members) for tail, info in by_number[first].items())
 
 
 def _with_unnamed_experts(members: Sequence[Entry]) -> Iterator[Entry]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from .inventory import Entry, total_bytes, total_params
+from .inventory import Entry
 
 MAX_LEVELS = 24  # real names have about ten; what lies deeper stays in the last level's name
 
@@ -46,12 +46,14 @@ def fold_modules(entries: Iterable[Entry]) -> tuple[Module, ...]:
         branch = root
         expert_level = entry.owner.count(".") if entry.experts else None
         for level, name in enumerate(entry.name.split(".", MAX_LEVELS)):
-            branch = branch.children.setdefault(name, _Branch())
+            if name not in branch.children:
+                branch.children[name] = _Branch()
+            branch = branch.children[name]
             if level == expert_level:
                 branch.numbers = entry.experts
             elif name.isdecimal() and len(name) < 10:
                 branch.numbers = (int(name),)
-        branch.tensor = replace(entry, experts=())
+        branch.tensor = entry
     return _children(root)
 
 
@@ -81,8 +83,9 @@ def _module(name: str, branch: _Branch) -> Module:
 
 def _tensor(name: str, entry: Entry) -> Module:
     dtype, shape = entry.info.dtype, entry.info.shape
-    params, nbytes = total_params([entry]), total_bytes([entry])
-    return Module(name, params, nbytes, dtype=dtype.code or dtype.name, shape=shape)
+    return Module(
+        name, entry.params, entry.info.nbytes, dtype=dtype.code or dtype.name, shape=shape
+    )
 
 
 def _ranges(numbers: Sequence[int]) -> str:

@@ -1,45 +1,61 @@
-"""Time `inspect` on a model, in fresh processes: without the cache, and from it.
+"""Time the whole `inspect` command beside a Python process that only parses the same headers.
 
-python -P benchmarks/inspect_speed.py MODEL
+    python benchmarks/inspect_speed.py MODEL_FOLDER [--rounds N]
+
+Before every run the model's files leave the page cache, and but for the last row so does the report
+leave Weightsmith's own cache.
 """
+
+from __future__ import annotations
 
 import argparse
-import json
 import os
-import statistics
-import subprocess
+import shutil
 import sys
 import tempfile
+from pathlib import Path
 
-PROBE = """
-import json, sys, time
-from weightsmith.analysis.inspection import inspect_model
-wall, cpu = time.perf_counter(), time.process_time()
-report = inspect_model(sys.argv[1], cache=sys.argv[2] == "cached")
-str(report)
-print(json.dumps([time.perf_counter() - wall, time.process_time() - cpu, report.tensor_count]))
+from processes import Run, evict, keep_bytecode_in, print_runs, run_command
+
+HEADERS = """
+import json, os, sys
+os.chdir(sys.argv[1])
+for name in os.listdir():
+    if name.endswith(".safetensors"):
+        with open(name, "rb") as file:
+            json.loads(file.read(int.from_bytes(file.read(8), "little")))
 """
-
-
-def probe(model: str, mode: str, cache: str) -> list[float]:
-    command = [sys.executable, "-c", PROBE, model, mode]
-    environment = {**os.environ, "XDG_CACHE_HOME": cache}
-    figures: list[float] = json.loads(subprocess.check_output(command, env=environment, cwd=cache))
-    return figures
+INDEX = """
+    elif name.endswith(".index.json"):
+        with open(name, "rb") as file:
+            json.load(file)
+"""
+PEER = "json on the headers"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=os.path.abspath)
-    parser.add_argument("--runs", type=int, default=7)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as cache:
-        tensors = probe(arguments.model, "cached", cache)[2]
-        print(f"{tensors:,} tensors; median of {arguments.runs} runs, without start-up")
-        for mode in ("uncached", "cached"):
-            runs = [probe(arguments.model, mode, cache) for _ in range(arguments.runs)]
-            wall, cpu, _ = map(statistics.median, zip(*runs, strict=True))
-            print(f"{mode:>9}: {wall:.3f} s ({cpu:.3f} s of CPU)")
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--rounds", type=int, default=15)
+    options = parser.parse_args()
+    inspect = ("-m", "weightsmith", "inspect")
+    sides = {
+        PEER: ("-c", HEADERS),
+        "json on the headers and the index": ("-c", HEADERS + INDEX),
+        "inspect": inspect,
+        "inspect again, from its cache": inspect,
+    }
+    runs: dict[str, list[Run]] = {name: [] for name in sides}
+    with tempfile.TemporaryDirectory() as scratch:
+        keep_bytecode_in(Path(scratch, "bytecode"))
+        os.environ["XDG_CACHE_HOME"] = reports = str(Path(scratch, "cache"))
+        run_command(sys.executable, *inspect, options.model)
+        for _ in range(options.rounds):
+            shutil.rmtree(reports)
+            for name, arguments in sides.items():
+                evict(options.model)
+                runs[name].append(run_command(sys.executable, *arguments, options.model))
+    print_runs(runs, PEER)
 
 
 if __name__ == "__main__":

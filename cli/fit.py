@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 
 from ..analysis.fit import FitReport, fit_model
 from ..analysis.fit_budget import KV_DTYPES
-from ..loaders.hub import is_hub_path, open_from_hub
 from .html_page import add_html_arguments, with_html_page
+from .model_path import local_or_from_hub
 from .sizes import size
 
 
@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 @with_html_page("fit")
 def run(arguments: Namespace) -> FitReport:
     return fit_model(
-        open_from_hub(arguments.path) if is_hub_path(arguments.path) else arguments.path,
+        local_or_from_hub(arguments.path),
         vram=arguments.vram,
         gpus=arguments.gpus,
         ram=arguments.ram,

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..analysis.inspection import DEFAULT_CONTEXT, ModelReport, clear_cache, inspect_model
 from ..core.text import counted
-from ..loaders.hub import is_hub_path, open_from_hub
 from .html_page import add_html_arguments, with_html_page
+from .model_path import local_or_from_hub
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> ModelReport | Cleared:
     if not arguments.path:
         arguments.usage_error("give a PATH" if arguments.html else "give a PATH, or --clear-cache")
     return inspect_model(
-        open_from_hub(arguments.path) if is_hub_path(arguments.path) else arguments.path,
+        local_or_from_hub(arguments.path),
         context=arguments.context,
         cache=not arguments.no_cache,
         section=arguments.section,

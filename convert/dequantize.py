@@ -72,7 +72,7 @@ def dequantize(
     """
     config_files = () if config is None or isinstance(config, Mapping) else (Path(config),)
     user = config if isinstance(config, Mapping) else read_object(Path(config)) if config else {}
-    found = detect(checkpoint, user, [ignore] if isinstance(ignore, str) else ignore)
+    found = detect(checkpoint, user, ignore)
     name = output_dtype(checkpoint, found, str(dtype).removeprefix("torch."))
     workspace = Workspace.within(resolve_device(device), max_memory)
     view = plain_view(checkpoint, found, name, partial(_Decoded, checkpoint, workspace))

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from ..core.text import quoted
 from .checkpoint import Checkpoint
-from .gguf_file import open_gguf
-from .pickles.containers import open_pickle, open_zip
 from .safetensors_file import open_safetensors
 from .sniff import HEAD_BYTES, Container, identify
 from .source import RefusedError, SourceFile, reading
@@ -23,14 +21,19 @@ def open_file(path: Path, section: str | None = None) -> Checkpoint:
     source = SourceFile.at(path)
     container = container_of(source)
     with reading(path):
-        if container == "zip":
-            return open_zip(source, section)
-        if container == "pickle":
-            return open_pickle(source, section)
+        # Only the reader that is needed is imported: each takes as long as a large header does.
+        if container in ("zip", "pickle"):
+            from .pickles.containers import open_pickle, open_zip
+
+            return (open_zip if container == "zip" else open_pickle)(source, section)
         if container == "json":
             raise RefusedError("this is JSON, not weights. Download the file again.")
         refuse_section(section)
-        return open_gguf(source) if container == "gguf" else open_safetensors(source)
+        if container == "gguf":
+            from .gguf_file import open_gguf
+
+            return open_gguf(source)
+        return open_safetensors(source)
 
 
 def refuse_section(section: str | None) -> None:

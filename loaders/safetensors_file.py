@@ -9,19 +9,32 @@ from __future__ import annotations
 
 import json
 from functools import lru_cache
-from typing import Any
+from itertools import accumulate, repeat
+from typing import Any, NamedTuple
 
 from ..core.dtypes import DTYPES_BY_CODE
 from ..core.tensor_info import TensorInfo
 from ..core.text import quoted
 from .checkpoint import Checkpoint
-from .json_files import check_json_size, parse_object
-from .source import FileRange, MalformedError, RefusedError, SourceFile, about_tensor, truncated
-from .stored import MAX_ELEMENTS, StoredTensor, as_counts, as_shape
+from .json_files import PLAIN_STRING, RUN, check_json_size, parse_around_run, parse_object
+from .source import MalformedError, RefusedError, SourceFile, about_tensor, truncated
+from .stored import as_counts, as_shape
+from .tensor_table import Row, TensorTable
 
 LENGTH_BYTES = 8
 METADATA_KEY = "__metadata__"
 REMEMBERED_SHAPES = 1024  # a model repeats a few dozen pairs of dtype and shape
+# As the safetensors library writes one: the name, the dtype with the shape, and the two offsets.
+USUAL_ENTRY = (
+    PLAIN_STRING
+    + r':\{"dtype":"(\w+","shape":\[[\d,]*\]),"data_offsets":\[(\d{1,16}),(\d{1,16})\]\},'
+)
+
+
+class _Run(NamedTuple):
+    rows: dict[str, Row]
+    start: int
+    nbytes: int
 
 
 def open_safetensors(source: SourceFile) -> Checkpoint:
@@ -32,16 +45,25 @@ def open_safetensors(source: SourceFile) -> Checkpoint:
         data_start = LENGTH_BYTES + header_bytes
         if data_start > source.size:
             raise truncated(f"its header alone needs {data_start:,} bytes; it has {source.size:,}")
-        header = parse_object(file.read(header_bytes), "header", unique_keys=True)
+        text = file.read(header_bytes)
+        header, run = _parse_quickly(text, source, data_start) or (
+            parse_object(text, "header", unique_keys=True),
+            None,
+        )
         metadata = _parse_metadata(header.pop(METADATA_KEY, None))
 
-        tensors, ranges = {}, []
+        rows: dict[str, Row] = {}
+        ranges = []
         for name, entry in header.items():
-            info, begin, nbytes = _parse_usual_entry(entry) or _parse_entry(name, entry)
-            tensors[name] = StoredTensor(info, FileRange(source, data_start + begin, nbytes))
-            ranges.append((data_start + begin, nbytes, name))
+            if run and name == RUN:
+                rows |= run.rows
+                ranges.append((run.start, run.nbytes, next(iter(run.rows))))
+            else:
+                info, begin = _parse_entry(name, entry)
+                rows[name] = info, source, data_start + begin
+                ranges.append((data_start + begin, info.nbytes, name))
         _check_coverage(ranges, data_start, source.size)
-    return Checkpoint(source.path, "safetensors", tensors, (source.path,), metadata)
+    return Checkpoint(source.path, "safetensors", TensorTable(rows), (source.path,), metadata)
 
 
 def _parse_metadata(value: object) -> dict[str, str]:
@@ -53,26 +75,38 @@ def _parse_metadata(value: object) -> dict[str, str]:
     return {key: item if isinstance(item, str) else json.dumps(item) for key, item in value.items()}
 
 
-def _parse_usual_entry(entry: Any) -> tuple[TensorInfo, int, int] | None:
-    """Do quickly what `_parse_entry` does, or leave it to that to say what is wrong."""
-    try:
-        shape, (begin, end) = entry["shape"], entry["data_offsets"]
-        info, nbytes = _remembered(entry["dtype"], *shape)
-    except (LookupError, TypeError, ValueError, MalformedError, RefusedError):
+def _parse_quickly(
+    text: bytes, source: SourceFile, data_start: int
+) -> tuple[dict[str, Any], _Run] | None:
+    """Take the usual entries all at once, if they are sound and lie one after another."""
+    found = parse_around_run(text, USUAL_ENTRY)
+    if found is None or RUN not in found[0]:
         return None
-    has_types = type(shape) is list and type(begin) is int and type(end) is int
-    is_sound = has_types and 0 <= begin == end - nbytes and end <= MAX_ELEMENTS
-    return (info, begin, nbytes) if is_sound else None
+    header, (names, forms, begins, ends) = found
+    try:
+        infos = {form: _parse_form(form) for form in set(forms)}
+    except (ValueError, MalformedError, RefusedError):
+        return None
+    sizes = {form: info.nbytes for form, info in infos.items()}
+    offsets = list(accumulate(map(sizes.__getitem__, forms), initial=int(begins[0])))
+    starts = map(data_start.__add__, offsets)
+    places = zip(map(infos.__getitem__, forms), repeat(source), starts)
+    rows: dict[str, Row] = dict(zip(names, places, strict=True))
+    is_unique = len(rows) == len(names) and not any(n in rows for n in (METADATA_KEY, *header))
+    spelled = list(map(str, offsets))
+    if not is_unique or begins != spelled[:-1] or ends != spelled[1:]:
+        return None
+    return header, _Run(rows, data_start + offsets[0], offsets[-1] - offsets[0])
 
 
-@lru_cache(maxsize=REMEMBERED_SHAPES, typed=True)  # typed, or 1.0 and true would pass for 1
-def _remembered(code: object, *shape: object) -> tuple[TensorInfo, int]:
-    info = _parse_info(code, shape)
-    return info, info.nbytes
+@lru_cache(maxsize=REMEMBERED_SHAPES)
+def _parse_form(form: str) -> TensorInfo:
+    code, _, sizes = form.partition('","shape":')
+    return _parse_info(code, json.loads(sizes))
 
 
-def _parse_entry(name: str, entry: object) -> tuple[TensorInfo, int, int]:
-    """Return a tensor's description, where it begins in the data, and its bytes."""
+def _parse_entry(name: str, entry: object) -> tuple[TensorInfo, int]:
+    """Return a tensor's description, and where it begins in the data."""
     fields = entry if isinstance(entry, dict) else {}
     with about_tensor(name):
         info = _parse_info(fields.get("dtype"), fields.get("shape"))
@@ -82,7 +116,7 @@ def _parse_entry(name: str, entry: object) -> tuple[TensorInfo, int, int]:
                 f"{info.dtype} of shape {list(info.shape)} takes {info.nbytes:,} bytes, "
                 f"but its offsets are {list(offsets)}"
             )
-    return info, offsets[0], info.nbytes
+    return info, offsets[0]
 
 
 def _parse_info(code: object, sizes: object) -> TensorInfo:

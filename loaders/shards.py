@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from operator import getitem
 from pathlib import Path, PureWindowsPath
 
 from ..core.errors import CheckpointError
@@ -12,39 +13,52 @@ from ..core.files import leaves_folder
 from ..core.text import counted, examples, quoted
 from .checkpoint import Checkpoint
 from .files import container_of, open_file, refuse_section
-from .gguf_file import open_gguf
-from .json_files import read_object
-from .lazy import LazyTensor
+from .json_files import PLAIN_STRING, RUN, parse_around_run, parse_object, read_json_bytes
 from .source import SourceFile, reading
+from .tensor_table import Row, TensorTable, rows_of
 
 NUMBERED = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
+USUAL_PLACE = rf"{PLAIN_STRING}: ?{PLAIN_STRING},[ \r\n]*"  # a tensor and its shard, in an index
 
 
 def open_index(index: Path, section: str | None) -> Checkpoint:
     """Open the shards that a `weight_map` lists, and check that they hold what it says."""
-    content = read_object(index)
-    weight_map = content.get("weight_map")
-    if not isinstance(weight_map, dict) or not weight_map:
-        raise CheckpointError(
-            index,
-            f"this is JSON ({examples(content) or 'empty'}) but not an index of shards, which has "
-            "a weight_map. Open the weights file or the model's folder.",
-        )
-    if not all(isinstance(name, str) for name in weight_map.values()):
-        raise CheckpointError(index, "its weight_map is corrupt. Download it again.")
-    paths = {name: _shard_path(index, name) for name in sorted(set(weight_map.values()))}
-    shards = dict(zip(paths, _open_all(index, list(paths.values()), section), strict=True))
-
-    absent = [name for name, shard in weight_map.items() if name not in shards[shard].tensors]
-    if absent:
+    names, places = _weight_map(index)
+    paths = {place: _shard_path(index, place) for place in sorted(set(places))}
+    shards = _open_all(index, list(paths.values()), section)
+    rows = {place: rows_of(shard.tensors) for place, shard in zip(paths, shards, strict=True)}
+    try:
+        listed = dict(zip(names, map(getitem, map(rows.__getitem__, places), names), strict=True))
+    except KeyError:
+        absent = {n: place for n, place in zip(names, places, strict=True) if n not in rows[place]}
         raise CheckpointError(
             index,
             f"{counted(len(absent), 'tensor')} that it lists are missing from their shards: "
-            f"{examples(absent)} (the first from {quoted(weight_map[absent[0]])}). "
+            f"{examples(absent)} (the first from {quoted(next(iter(absent.values())))}). "
             "Download the index and the shards again, from the same revision.",
-        )
-    listed = {name: shards[shard].tensors[name] for name, shard in weight_map.items()}
-    return _join(index, list(shards.values()), listed, index_files=(index,))
+        ) from None
+    return _join(index, shards, listed, index_files=(index,))
+
+
+def _weight_map(index: Path) -> tuple[list[str], list[str]]:
+    """Return the tensors' names, and those of their shards."""
+    text = read_json_bytes(index)
+    match parse_around_run(text, USUAL_PLACE):
+        case {"weight_map": dict(rest)}, [names, places] if next(iter(rest), None) == RUN:
+            del rest[RUN]
+        case _:
+            with reading(index):
+                content = parse_object(text, "content")
+            names, places, rest = [], [], content.get("weight_map", {})
+            if not isinstance(rest, dict) or not rest:
+                raise CheckpointError(
+                    index,
+                    f"this is JSON ({examples(content) or 'empty'}) but not an index of shards, "
+                    "which has a weight_map. Open the weights file or the model's folder.",
+                )
+    if not all(isinstance(place, str) for place in rest.values()):
+        raise CheckpointError(index, "its weight_map is corrupt. Download it again.")
+    return [*names, *rest], [*places, *rest.values()]
 
 
 def open_numbered(shard: Path, section: str | None) -> Checkpoint:
@@ -68,6 +82,8 @@ def open_numbered(shard: Path, section: str | None) -> Checkpoint:
 
 def _open_split_gguf(shard: Path, paths: Sequence[Path], section: str | None) -> Checkpoint:
     """Open the parts together, because the first describes the tensors of the others."""
+    from .gguf_file import open_gguf
+
     with reading(shard):
         refuse_section(section)
     _check_present(shard.parent, paths)
@@ -103,13 +119,13 @@ def _check_present(owner: Path, paths: Sequence[Path]) -> None:
 def _join(
     path: Path,
     shards: Sequence[Checkpoint],
-    listed: Mapping[str, LazyTensor],
+    listed: dict[str, Row],
     index_files: tuple[Path, ...],
 ) -> Checkpoint:
     """Merge shards. Where two hold the same name, only an index can say which is meant."""
-    unlisted: dict[str, LazyTensor] = {}
-    for shard in shards:
-        for name in shard:
+    unlisted: dict[str, Row] = {}
+    for shard in shards if sum(map(len, shards)) > len(listed) else ():
+        for name, row in rows_of(shard.tensors).items():
             if name in unlisted:
                 raise CheckpointError(
                     shard.path,
@@ -117,14 +133,14 @@ def _join(
                     "parts of one model. Download them again, from the same revision.",
                 )
             if name not in listed:
-                unlisted[name] = shard.tensors[name]
+                unlisted[name] = row
     notes = [note for shard in shards for note in shard.notes]
     if listed and unlisted:
         notes.append(f"Taken too, though the index does not list them: {examples(unlisted)}.")
     return Checkpoint(
         path,
         f"{shards[0].format} in {counted(len(shards), 'shard')}",
-        {**listed, **unlisted},
+        TensorTable(listed | unlisted if unlisted else listed),
         files=(*index_files, *(shard.path for shard in shards)),
         metadata={key: value for shard in shards for key, value in shard.metadata.items()},
         other_sections=tuple(section for shard in shards for section in shard.other_sections),

@@ -7,12 +7,14 @@ from comfy_api.latest import io
 from .checkpoints import CATEGORY
 from .feedback import history
 from .links import CheckpointLink, CheckpointType
+from .schema import schema
 
 
 class MergeLora(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return schema(
+            search_aliases=["bake lora", "fuse lora", "peft", "adapter"],
             node_id="WeightsmithMergeLora",
             display_name="Merge LoRA (Weightsmith)",
             category=CATEGORY,

@@ -22,7 +22,7 @@ from . import (
     modelopt,
 )
 from .layer import QuantizedWeight, not_served
-from .settings import Settings, select, settings_of, users_settings
+from .settings import Settings, as_patterns, select, settings_of, users_settings
 
 Dialect = Callable[[Checkpoint, Settings], Iterator[QuantizedWeight]]
 
@@ -66,7 +66,7 @@ def detect(
     `config` overrides the checkpoint's quantization config. The layers that it ignores, and those
     in `ignore`, are not looked at.
     """
-    user, ignore = users_settings(config or {}), tuple(ignore)
+    user, ignore = users_settings(config or {}), as_patterns(ignore)
     settings = settings_of(checkpoint).overridden_by(user)
     if settings.method not in BY_METHOD:
         raise not_served(checkpoint, f"'{settings.method}'")

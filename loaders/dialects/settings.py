@@ -137,13 +137,18 @@ def matches(pattern: str, name: str) -> bool:
         ) from error
 
 
+def as_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
+    """Take one string as one pattern, not as its letters."""
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
 def select(names: Iterable[str], patterns: Iterable[str]) -> tuple[set[str], list[str]]:
     """Return every tensor of the layers that `patterns` name, and the patterns that name none."""
     layers: dict[tuple[str, str], list[str]] = {}
     for name in names:
         layers.setdefault(_layer_of(name), []).append(name)
     selected, unused = set[str](), []
-    for pattern in patterns:
+    for pattern in as_patterns(patterns):
         named = [layer for layer in layers if any(matches(pattern, name) for name in layer)]
         selected.update(name for layer in named for name in layers[layer])
         if not named:

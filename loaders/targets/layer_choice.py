@@ -56,8 +56,8 @@ def choose_layers(
     matrices = {
         name: info for name in checkpoint if _is_matrix(name, info := checkpoint.info(name))
     }
-    ignored, unused = select(checkpoint, [ignore] if isinstance(ignore, str) else ignore)
-    included, more = select(checkpoint, [include] if isinstance(include, str) else include)
+    ignored, unused = select(checkpoint, ignore)
+    included, more = select(checkpoint, include)
     if unused + more:
         raise SchemeError(
             checkpoint.path,

@@ -1,8 +1,10 @@
 import json
+import random
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save, save_file
 
 from weightsmith import CheckpointError, open_checkpoint
 from weightsmith.core.dtypes import DTYPES_BY_CODE
@@ -54,6 +56,45 @@ def test_refuses(tmp_path, header, data, cause):
     with pytest.raises(CheckpointError) as caught:
         open_checkpoint(write(tmp_path / "m", header, data))
     assert cause in caught.value.problem
+
+
+def test_the_librarys_own_layout_is_read_at_once_and_as_strictly(tmp_path):
+    """Whichever byte of a header is damaged, the result is the library's or a refusal."""
+    tensors = {name: torch.full((2, 5), n).byte() for n, name in enumerate(["a", "é", "c", "d"])}
+    whole, rng, path = save(tensors, {"about": '"e":{"f"},'}), random.Random(0), tmp_path / "m"
+    path.write_bytes(whole)
+    assert_same(open_checkpoint(path), tensors)
+    for at in range(8, len(whole) - 40):
+        for byte in rng.sample(b'01a"\\,]\n\xff', 3):
+            path.write_bytes(damaged := whole[:at] + bytes([byte]) + whole[at + 1 :])
+            try:
+                expected = load(damaged)
+            except SafetensorError:
+                with pytest.raises(CheckpointError):
+                    open_checkpoint(path)
+            else:
+                assert_same(open_checkpoint(path), expected)
+
+
+@pytest.mark.parametrize("names", ["aab", "aba", ["__metadata__", "__metadata__", "a"]])
+def test_a_name_twice_in_the_librarys_layout(tmp_path, names):
+    members = (f'"{name}":{json.dumps(entry(n, n + 1))}' for n, name in enumerate(names))
+    header = f"{{{','.join(members)}}}".replace(" ", "").encode()
+    with pytest.raises(CheckpointError, match="twice"):
+        open_checkpoint(write(tmp_path / "m", header, bytes(3)))
+
+
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"indent": "\t"}, {"ensure_ascii": False}])
+@pytest.mark.parametrize("metadata", [{}, {"a": "x", "b": "y"}])
+def test_an_index_gives_its_order_however_it_is_spelled(tmp_path, options, metadata):
+    places = {"d": "1", "b": "2", "é": "1", "a": "2", "c": "1"}
+    for shard in "12":
+        own = {name: torch.tensor(int(shard)) for name in places if places[name] == shard}
+        save_file(own, tmp_path / shard)
+    index = json.dumps({"metadata": metadata, "weight_map": places}, **options)
+    (tmp_path / "index").write_text(index, encoding="utf-8")
+    found = open_checkpoint(tmp_path / "index")
+    assert [(name, str(found[name].item())) for name in found] == list(places.items())
 
 
 def test_header_limit(tmp_path):
