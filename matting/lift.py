@@ -8,7 +8,7 @@ smooth, as in glass or a shadow, the photo's texture therefore stays out of it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -43,10 +43,17 @@ class Lens(NamedTuple):
 LENSES = (Lens(resize_bilinear), *(Lens(shrink_area, blur) for blur in (0, 0.06, 0.15, 0.25)))
 
 
-def lift_alpha(alpha: Tensor, pixels: Tensor, progress: Progress = no_progress) -> Tensor:
+def lift_alpha(
+    alpha: Tensor,
+    pixels: Tensor,
+    progress: Progress = no_progress,
+    *,
+    lenses: Sequence[Lens] = LENSES,
+) -> Tensor:
     """Resize `alpha` [h, w], of any aspect, to the photo [H, W, 3]. All are float32 in 0..1.
 
     The result [H, W] is on the alpha's device. Areas within `HAZE` of 0 or 1 become exactly that.
+    Each of the `lenses` is tried, so a caller who knows how the alpha was made saves time with one.
     """
     height, width, _ = pixels.shape
     small = shrink_area(_clear_haze(alpha), min(height, len(alpha)), min(width, alpha.shape[1]))
@@ -55,7 +62,7 @@ def lift_alpha(alpha: Tensor, pixels: Tensor, progress: Progress = no_progress) 
         progress(1.0)
         return small
     pixels = pixels.to(alpha.device).contiguous()
-    planes, lens = _best_fit(small, pixels, portion(progress, 0, 0.5))
+    planes, lens = _best_fit(small, pixels, lenses, portion(progress, 0, 0.5))
 
     lifted = resize_bilinear(small, height, width)[..., None]
     band = list(batches(mixed_patches(lifted[..., 0]), halo=0))
@@ -81,14 +88,16 @@ def _clear_haze(alpha: Tensor) -> Tensor:
     return torch.ones_like(alpha).lerp_(alpha, kept(1 - alpha))
 
 
-def _best_fit(small: Tensor, pixels: Tensor, progress: Progress) -> tuple[Tensor, Lens]:
+def _best_fit(
+    small: Tensor, pixels: Tensor, lenses: Sequence[Lens], progress: Progress
+) -> tuple[Tensor, Lens]:
     """Return the planes for the lens through which the photo best explains the alpha."""
-    resizes = {lens.resize for lens in LENSES}
+    resizes = {lens.resize for lens in lenses}
     resized = {resize: resize(pixels, len(small), small.shape[1]) for resize in resizes}
 
     def fits() -> Iterator[tuple[float, Tensor, Lens]]:
-        for done, lens in enumerate(LENSES):
-            progress(done / len(LENSES))
+        for done, lens in enumerate(lenses):
+            progress(done / len(lenses))
             planes, misfit = _fit(small, _soften(resized[lens.resize], lens.softening))
             yield misfit * (1 + SOFTNESS_COST * lens.softening), planes, lens
 
