@@ -21,9 +21,9 @@ from .tiles import CORNERS, LINKS, STEPS, Tiles, chunks, halve
 
 # Levin's ε: the price of a steep map from colour to alpha.
 EPSILON = 1e-7
-# The price, per pixel, of straying from alpha = ½. A sharp shape that touches no known pixel can
-# take any alpha almost for free; twice float32's step at the diagonal's size (8) keeps it definite.
-PULL = 2e-6
+# The least price, per pixel, of straying from the guess. A sharp shape that touches no known pixel
+# can take any alpha almost for free; twice float32's step at the diagonal (8) keeps it definite.
+LEAST_PULL = 2e-6
 # The share of alpha's variance that costs even where colour explains it. It outweighs the rounding
 # error of QQᵀ, which could otherwise make a sharp edge's cost negative.
 SMOOTHNESS = 1e-6
@@ -31,7 +31,7 @@ SMOOTHNESS = 1e-6
 
 @dataclass(frozen=True)
 class MattingSystem:
-    """A x = b, where x is alpha − ½ at the unknown pixels and 0 elsewhere."""
+    """A x = b, where x is alpha less the guess at the unknown pixels and 0 elsewhere."""
 
     matrix: BlockMatrix
     b: Tensor  # [4, 4, tiles]
@@ -41,9 +41,12 @@ class MattingSystem:
 
 
 def matting_system(
-    image: Tensor, trimap: Tensor, unknown: Tensor, progress: Progress
+    image: Tensor, guess: Tensor, unknown: Tensor, progress: Progress, pull: float = LEAST_PULL
 ) -> MattingSystem:
-    """Set up for `image` [H, W, 3], `trimap` [H, W] and bool `unknown` [H, W], with H, W ≥ 3."""
+    """Set up for `image` [H, W, 3] and bool `unknown` [H, W], with H, W ≥ 3.
+
+    `guess` [H, W] holds the known alphas, and those that the unknown ones are pulled towards.
+    """
     tiles = Tiles.covering(halve(unknown))
     blocks = image.new_empty(4, 4, 4, 9, len(tiles))
     b = image.new_empty(4, 4, len(tiles))
@@ -56,13 +59,12 @@ def matting_system(
         progress(chunk.start / len(tiles))
         patch, inside = _patches(tiles.rows[chunk], tiles.columns[chunk], *unknown.shape)
         colours = all_colours.index_select(0, patch.flatten()).T.contiguous().view(3, 8, 8, -1)
-        free = _read(unknown, patch)
-        known = torch.where(free, 0, _read(trimap, patch) - 0.5)
-        free &= inside
+        free = _read(unknown, patch) & inside
         own = free[2:6, 2:6]
 
         stencil = _stencil(colours, inside).mul_(own.float())
-        b[..., chunk] = _by_cell(-(stencil * _shifts(known, 5)).sum((0, 1)))
+        b[..., chunk] = _by_cell(-(stencil * _shifts(_read(guess, patch) - 0.5, 5)).sum((0, 1)))
+        stencil[2, 2].add_(own, alpha=pull)
         stencil *= _shifts(free.float(), 5)
         rows = torch.cat([stencil.view(_NO_ENTRY, -1), torch.zeros_like(stencil[0, 0, 0, :1])])
         blocks[..., chunk] = rows.index_select(0, entries).view(4, 4, 4, 9, -1)
@@ -105,7 +107,7 @@ def _stencil(colours: Tensor, inside: Tensor) -> Tensor:
         weights.sub_(whole[windows], alpha=1 / 9)
         for channel in whitened[windows]:
             weights.addcmul_(channel, channel[y, x], value=SMOOTHNESS - 1)
-    stencil[2, 2] += PULL - stencil.sum((0, 1))  # a constant alpha costs only the pull
+    stencil[2, 2] -= stencil.sum((0, 1))  # a constant alpha costs nothing
     return stencil
 
 

@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 
 from ..kernels.morphology import core_of, dilate
-from .closed_form import UNKNOWN, solve_alpha
+from .closed_form import solve_alpha
 from .outline import Outline, Plane
+from .pyramid import UNKNOWN
 from .strands import find_hair
 
 NARROW, WIDE = 0.8, 1.7  # bands

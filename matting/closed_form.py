@@ -1,4 +1,9 @@
-"""Alpha from a trimap, by closed-form matting (Levin, Lischinski and Weiss, 2008)."""
+"""Alpha from a trimap, by closed-form matting (Levin, Lischinski and Weiss, 2008).
+
+A small unknown region is solved at once. A large one is solved at half the size first. That alpha
+is lifted to the full size and improved block by block, wherever it is not plainly 0 or 1. Each
+block continues from those before it, so there are no seams, and memory is that of one block.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +14,15 @@ import torch
 from torch import Tensor
 
 from ..core.errors import MattingError
-from ..core.progress import Progress, no_progress, portion
-from ..kernels.laplacian import matting_system
+from ..core.progress import Progress, no_progress, nth_of, portion
+from ..kernels.laplacian import LEAST_PULL, matting_system
+from ..kernels.morphology import dilate
 from ..kernels.multigrid import Preconditioner, conjugate_steps, multigrid
+from ..kernels.tiles import halve
+from .lift import Lens, lift_alpha
+from .pyramid import UNKNOWN, blocks, halve_problem
+from .resize import shrink_area
 
-UNKNOWN = 0.5
 # The solve ends when a step moves no pixel this far. The typical pixel is much closer by then.
 TOLERANCE = 2 / 255
 # Photos take about 10 to 20 steps, whatever their size, and flat drawings a few times that.
@@ -21,6 +30,13 @@ MAX_STEPS = 300
 # Noise in the image leaves a haze of about this much alpha on what is clear or solid.
 HAZE = 0.02
 WINDOW = 3
+# A system takes about 6 kB for each tile of 4×4 pixels that holds an unknown one.
+AT_ONCE_TILES = 12_000
+BLOCK_SIDE = 512
+# The pull towards the lifted alpha. What a block leaves out fades to nothing within its margin.
+LIFTED_PULL = 3e-3
+BLOCK_MARGIN = 32
+SETTLED_MARGIN = 4  # pixels around a lifted alpha's soft parts that are still solved for
 
 
 @torch.no_grad()
@@ -32,17 +48,14 @@ def solve_alpha(image: Tensor, trimap: Tensor, progress: Progress = no_progress)
     """
     _check_shapes(image, trimap)
     trimap = trimap.to(image.device, torch.float32)
-    background, foreground = trimap == 0, trimap == 1
-    unknown = ~(background | foreground)
-    if unknown.all():
+    if not ((trimap == 0).any() or (trimap == 1).any()):
         raise MattingError(
             "The trimap is grey everywhere, so nothing says what the subject is. Paint some of the "
             "subject pure white and some of the background pure black."
         )
-    if unknown.any() and background.any() and foreground.any():
-        alpha = _solve(image.float(), trimap, unknown, progress)
-    else:
-        alpha = (~background if foreground.any() else foreground).float()
+    alpha = _solve(image.float(), trimap, progress)
+    for rows in alpha.split(BLOCK_MARGIN):
+        rows.copy_(_clear_haze(rows))
     progress(1)
     return alpha
 
@@ -57,23 +70,60 @@ def _check_shapes(image: Tensor, trimap: Tensor) -> None:
         )
 
 
-def _solve(image: Tensor, trimap: Tensor, unknown: Tensor, progress: Progress) -> Tensor:
-    height, width = trimap.shape
-    image, trimap, unknown = (_fit_a_window(plane) for plane in (image, trimap, unknown))
+def _solve(image: Tensor, trimap: Tensor, progress: Progress) -> Tensor:
+    background, foreground = trimap == 0, trimap == 1
+    unknown = ~(background | foreground)
+    if not (unknown.any() and background.any() and foreground.any()):
+        return (~background if foreground.any() else foreground).float()
+    if halve(halve(unknown)).count_nonzero() <= AT_ONCE_TILES:
+        return _improve(image, trimap.masked_fill(unknown, UNKNOWN), unknown, LEAST_PULL, progress)
+    coarse = _solve(*halve_problem(image, trimap), portion(progress, 0, 0.3)).clamp_(0, 1)
+    return _refine(image, foreground.float(), unknown, coarse, portion(progress, 0.3, 1))
+
+
+def _refine(
+    image: Tensor, alpha: Tensor, pending: Tensor, coarse: Tensor, progress: Progress
+) -> Tensor:
+    """Fill in the `pending` pixels of `alpha`, in place, from its `coarse` half-size copy."""
+    work = blocks(*alpha.shape, BLOCK_SIDE, BLOCK_MARGIN)
+    work = [block for block in work if pending[block.padded][block.core].any()]
+    for index, (padded, halved, core) in enumerate(work):
+        colours, unknown = image[padded].contiguous(), pending[padded]
+        guess = _lift(coarse[halved], colours).where(unknown, alpha[padded])
+        soft = dilate(guess > HAZE, SETTLED_MARGIN) & dilate(guess < 1 - HAZE, SETTLED_MARGIN)
+        if (free := unknown & soft)[core].any():
+            guess = _improve(colours, guess, free, LIFTED_PULL, nth_of(progress, index, len(work)))
+        alpha[padded][core] = guess[core]
+        unknown[core] = False
+        progress((index + 1) / len(work))
+    return alpha
+
+
+def _lift(coarse: Tensor, colours: Tensor) -> Tensor:
+    height, width, _ = colours.shape
+    even = _extend(colours, 2 * len(coarse), 2 * coarse.shape[1])
+    return lift_alpha(coarse, even, lenses=[Lens(shrink_area)])[:height, :width]
+
+
+def _improve(
+    image: Tensor, guess: Tensor, unknown: Tensor, pull: float, progress: Progress
+) -> Tensor:
+    """Return a copy of `guess` in which the `unknown` pixels are solved for."""
+    height, width = guess.shape
+    image, guess, unknown = (_extend(plane, WINDOW, WINDOW) for plane in (image, guess, unknown))
     with torch.inference_mode():  # makes the thousands of small calls cheaper
-        system = matting_system(image, trimap, unknown, portion(progress, 0, 0.15))
+        system = matting_system(image, guess, unknown, portion(progress, 0, 0.15), pull)
         preconditioner = multigrid(system.matrix, system.modes, portion(progress, 0.15, 0.25))
         solution = _converge(preconditioner, system.b, portion(progress, 0.25, 1))
-    alpha = trimap.clone()
-    alpha.view(-1)[system.pixels] = _clear_haze(solution[system.unknown] + 0.5)
-    return alpha[:height, :width].contiguous()
+    alpha = guess.flatten().index_add(0, system.pixels, solution[system.unknown])
+    return alpha.view_as(guess)[:height, :width].contiguous()
 
 
-def _fit_a_window(plane: Tensor) -> Tensor:
-    """Repeat the last row and column of [H, W, ...] until a window fits."""
-    while len(plane) < WINDOW:
+def _extend(plane: Tensor, height: int, width: int) -> Tensor:
+    """Repeat the last row and column of [H, W, ...] until it has at least this size."""
+    while len(plane) < height:
         plane = torch.cat([plane, plane[-1:]])
-    while plane.shape[1] < WINDOW:
+    while plane.shape[1] < width:
         plane = torch.cat([plane, plane[:, -1:]], 1)
     return plane.contiguous()
 

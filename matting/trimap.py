@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..core.errors import MattingError
 from .band import chosen_band, fixed_band
-from .closed_form import UNKNOWN
+from .pyramid import UNKNOWN
 from .resize import resize_bilinear, resize_nearest, shrink_area
 
 __all__ = ["UNKNOWN", "trimap_from_mask"]
