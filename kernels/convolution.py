@@ -12,7 +12,7 @@ from .group_norm import group_norm, scale_and_shift
 from .registry import CONVOLVE
 
 MIN_CHANNELS = 128  # below this, transforming the patches costs more than it saves
-MIN_PIXELS = 1_024  # below this, transforming the weights does
+MIN_PIXELS = 4_096  # below this, transforming the weights does
 
 
 def conv3x3(

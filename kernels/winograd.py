@@ -82,10 +82,10 @@ def convolve(
     # Each stage reads one of two buffers and writes the other.
     even, odd = empty((2, n * n * tiles * max(channels, len(bias))), torch.float32)
     patches = _start_of(even, *windows.shape)  # [side, side, down, across, C]
-    half_sampled = _start_of(odd, n, side, tiles * channels)
+    half_sampled = _start_of(odd, side, n, tiles * channels)
     samples = _start_of(even, n, n, tiles * channels)
     products = _start_of(odd, n * n, tiles, len(bias))
-    half_merged = _start_of(even, TILE, n, tiles * len(bias))
+    half_merged = _start_of(even, n, TILE, tiles * len(bias))
     results = _start_of(odd, TILE, TILE, down, across, len(bias))
     ragged = _start_of(even, down, TILE, across, TILE, len(bias))
 
@@ -112,8 +112,9 @@ def convolve(
 def _along_both_sides(matrix: Tensor, squares: Tensor, halfway: Tensor, out: Tensor) -> None:
     """Apply matrix [m, k] to both leading sides of squares [k, k, ...], giving out [m, m, ...]."""
     m, k = matrix.shape
-    torch.mm(matrix, squares.view(k, -1), out=halfway.view(m, -1))
-    torch.bmm(matrix.expand(m, m, k), halfway, out=out.view(m, m, -1))
+    # As batches, because MKL does not share one product of so few rows between threads.
+    torch.bmm(matrix.expand(k, m, k), squares.view(k, k, -1).transpose(0, 1), out=halfway)
+    torch.bmm(matrix.expand(m, m, k), halfway.transpose(0, 1), out=out.view(m, m, -1))
 
 
 def _start_of(buffer: Tensor, *shape: int) -> Tensor:
