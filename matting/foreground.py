@@ -158,7 +158,7 @@ def _fit(layers: Tensor, pixels: Tensor, shares: Tensor, gains: Tensor, luma_gai
 
 def _luma(colours: Tensor) -> Tensor:
     """The brightness of [3, ...], as JPEG has it."""
-    red, green, blue = colours
+    red, green, blue = colours.unbind()
     return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
