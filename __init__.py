@@ -6,7 +6,6 @@ This file is also ComfyUI's entry point, so it imports nothing until a name is a
 from __future__ import annotations
 
 import importlib
-import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,6 +13,9 @@ if TYPE_CHECKING:
     from .analysis.fit import fit_model as fit_model
     from .analysis.inspection import ModelReport as ModelReport
     from .analysis.inspection import inspect_model as inspect_model
+    from .analysis.training.job import Choices as Choices
+    from .analysis.training.job import PlanError as PlanError
+    from .analysis.training.planning import plan_training as plan_training
     from .convert.dequantize import DequantizeReport as DequantizeReport
     from .convert.dequantize import dequantize as dequantize
     from .convert.folder_writer import save_folder as save_folder
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from .convert.quantize import Quantizer as Quantizer
     from .convert.quantize import QuantizeReport as QuantizeReport
     from .convert.quantize import quantize as quantize
+    from .convert.reshard.job import ReshardReport as ReshardReport
+    from .convert.reshard.job import reshard as reshard
     from .convert.safetensors_writer import SaveReport as SaveReport
     from .convert.safetensors_writer import save_checkpoint as save_checkpoint
     from .core.errors import CheckpointError as CheckpointError
@@ -31,10 +35,13 @@ if TYPE_CHECKING:
     from .core.errors import SchemeError as SchemeError
     from .core.errors import WeightsMismatchError as WeightsMismatchError
     from .core.errors import WeightsmithError as WeightsmithError
+    from .core.layout import Layout as Layout
+    from .core.layout import LayoutError as LayoutError
     from .core.tensor_info import TensorInfo as TensorInfo
     from .loaders.adapt import AdaptReport as AdaptReport
     from .loaders.adapt import adapt_keys as adapt_keys
     from .loaders.checkpoint import Checkpoint as Checkpoint
+    from .loaders.layout_file import read_layout as read_layout
     from .loaders.llama_cpp import with_transformers_names as with_transformers_names
     from .loaders.modules import load_weights as load_weights
     from .loaders.opening import open_checkpoint as open_checkpoint
@@ -47,16 +54,19 @@ if TYPE_CHECKING:
     from .matting.sdmatte.model import SDMatte as SDMatte
     from .matting.solver import make_trimap as make_trimap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 WEB_DIRECTORY = "./web"
 
 _PUBLIC = {
     ".analysis.fit": ("FitReport", "fit_model"),
     ".analysis.inspection": ("ModelReport", "inspect_model"),
+    ".analysis.training.job": ("Choices", "PlanError"),
+    ".analysis.training.planning": ("plan_training",),
     ".convert.dequantize": ("DequantizeReport", "dequantize"),
     ".convert.folder_writer": ("save_folder",),
     ".convert.merge_lora": ("merge_lora",),
     ".convert.quantize": ("QuantizeReport", "Quantizer", "quantize"),
+    ".convert.reshard.job": ("ReshardReport", "reshard"),
     ".convert.safetensors_writer": ("SaveReport", "save_checkpoint"),
     ".core.errors": (
         "CheckpointError",
@@ -68,9 +78,11 @@ _PUBLIC = {
         "WeightsMismatchError",
         "WeightsmithError",
     ),
+    ".core.layout": ("Layout", "LayoutError"),
     ".core.tensor_info": ("TensorInfo",),
     ".loaders.adapt": ("AdaptReport", "adapt_keys"),
     ".loaders.checkpoint": ("Checkpoint",),
+    ".loaders.layout_file": ("read_layout",),
     ".loaders.llama_cpp": ("with_transformers_names",),
     ".loaders.modules": ("load_weights",),
     ".loaders.opening": ("open_checkpoint",),
@@ -100,6 +112,8 @@ def comfy_entrypoint() -> Any:
     try:
         from .nodes.extension import WeightsmithExtension
     except Exception:
+        import logging
+
         logging.exception("Weightsmith could not load its nodes.")  # ComfyUI logs no traceback
         raise
     return WeightsmithExtension()

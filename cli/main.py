@@ -22,6 +22,8 @@ COMMANDS = (
     "merge-lora",
     "inspect",
     "fit",
+    "plan",
+    "reshard",
     "download",
     "kernels",
 )

@@ -14,8 +14,10 @@ from .models import ToClip, ToModel
 from .prompt_editor import PromptEditor
 from .quantization import Dequantize, Quantize
 from .replacements import register_replacements
+from .reshard import Reshard
 from .samples import serve_samples
 from .stand_ins import STAND_INS
+from .training import PlanTraining
 
 
 class WeightsmithExtension(ComfyExtension):
@@ -35,12 +37,14 @@ class WeightsmithExtension(ComfyExtension):
             AdaptKeys,
             MergeLora,
             SaveCheckpoint,
+            Reshard,
             Dequantize,
             Quantize,
             ToModel,
             ToClip,
             Inspect,
             Fit,
+            PlanTraining,
             MemoryReport,
             *STAND_INS,
         ]

@@ -50,6 +50,10 @@ def test_every_package_is_in_the_wheel():
     assert listed == {".".join(file.relative_to(ROOT).parts[:-1]) for file in files}
 
 
+def test_the_registry_reads_the_packages_version():
+    assert f'\nversion = "{weightsmith.__version__}"\n' in (ROOT / "pyproject.toml").read_text()
+
+
 def test_public_names_resolve():
     for name in weightsmith.__all__:
         assert getattr(weightsmith, name).__name__ == name

@@ -1,21 +1,37 @@
 import json
+from urllib.request import urlopen
 
 import pytest
 
+from weightsmith.tests.interface.facts import check, node_facts
 from weightsmith.tests.nodes.server import example
 from weightsmith.tests.support import ROOT
 
-NODES = """LoadMattingModel Matte OpenCheckpoint AdaptKeys SaveCheckpoint Dequantize Quantize
-ToModel ToClip Inspect Fit MemoryReport Trimap Composite MergeLora PromptEditor"""
 EXAMPLES = sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
 
 
-@pytest.mark.parametrize("name", NODES.split())
-def test_a_node_is_listed_with_a_tooltip_on_every_input(server, name):
-    info = server.get(f"/object_info/Weightsmith{name}")[f"Weightsmith{name}"]
-    assert info["category"].startswith("weightsmith/")
-    for group in ("required", "optional"):
-        assert all(options["tooltip"] for _, options in info["input"].get(group, {}).values())
+@pytest.fixture(scope="module")
+def nodes(server):
+    listed = server.get("/object_info")
+    return {name: info for name, info in listed.items() if name.startswith("Weightsmith")}
+
+
+def test_the_released_nodes_are_held(nodes):
+    check("nodes", node_facts(nodes))
+
+
+def test_each_node_has_its_menu_and_a_tooltip_on_every_input(nodes):
+    for name, info in nodes.items():
+        assert info["category"].startswith("weightsmith/"), name
+        for group in ("required", "optional"):
+            assert all(options["tooltip"] for _, options in info["input"].get(group, {}).values())
+
+
+def test_each_node_has_a_help_page_and_search_aliases(server, nodes):
+    for name, info in nodes.items():
+        with urlopen(f"{server.url}/extensions/My-Pack.v2/docs/{name}.md") as page:
+            assert page.read().startswith(b"# "), name
+        assert info["search_aliases"] or info["deprecated"], name
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
