@@ -63,7 +63,7 @@ def fit(rows: list[dict[str, Any]]) -> None:
 
 
 def time_search(config: Path) -> None:
-    for limit in ("80G", "16G", "1G", "1T"):
+    for limit in ("80G", "16G", "1G", "9000T"):
         start = time.process_time()
         report = plan_training(config, layers=80, devices=1024, memory_limit=limit)
         print(

@@ -52,10 +52,12 @@ class Estimated:
 
     def shardings(self, choices: Choices) -> Sequence[Sharding]:
         job, experts = self._job, self._shape.experts
-        if experts % (choices.ep or 1) or ((choices.ep or 1) > 1 and not experts):
+        if (choices.ep or 1) > 1 and not experts:
+            raise PlanError(f"EP {choices.ep} needs experts, and the model is dense. Leave it out.")
+        if experts % (choices.ep or 1):
             raise PlanError(
                 f"EP {choices.ep} does not divide the model's {experts} experts. "
-                f"Use {' or '.join(map(str, divisors(experts or 1)))}."
+                f"Use {' or '.join(map(str, divisors(experts)))}."
             )
         return [
             Sharding(tp, sp, ep, mbs)

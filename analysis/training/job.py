@@ -9,7 +9,7 @@ from ...core.errors import WeightsmithError
 from ...core.layout import Stages
 from ...core.text import quoted
 
-MAX_LAYERS = 512  # the search weighs every pair of cuts; the deepest models have about 130
+MAX_LAYERS = 256  # the search weighs every pair of cuts; the deepest models have about 130
 MAX_DEVICES = 1 << 20
 MAX_COUNT = 1 << 24  # of tokens in a sequence, and of sequences in a batch
 MAX_MULTIPLIER = 64

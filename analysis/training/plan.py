@@ -113,7 +113,8 @@ class Plan:
 
     @cached_property
     def slowest(self) -> Stage:
-        return max(self.stages, key=self.stage_iteration_us)
+        repeats = self.micro_batches - 1 / self.strategy.vpp  # with none, all stages may tie
+        return max(self.stages, key=lambda s: (repeats * s.time_us + s.update_us, s.time_us))
 
     @cached_property
     def fullest(self) -> Stage:

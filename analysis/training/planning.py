@@ -20,7 +20,7 @@ from ..inspection import open_whole
 from .estimated import Estimated
 from .job import Choices, Job, PlanError, check_count
 from .measured import Measured
-from .profile import Profile, read_profile
+from .profile import BLOCKS_FILE, Profile, read_profile
 from .report import PlanReport
 from .search import search
 from .shape import ModelShape
@@ -141,6 +141,8 @@ def _lone_config(path: Path) -> Path | None:
     with reading(path):
         if not path.is_dir():
             return path if path.suffix.lower() == ".json" and not INDEX.search(path.name) else None
+        if (path / BLOCKS_FILE).is_file():
+            raise CheckpointError(path, "this is a profile, not a model. Give it as --profile.")
         has_weights = any(is_weights_name(file.name) for file in path.iterdir())
         return None if has_weights or not (path / "config.json").is_file() else path / "config.json"
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ...core.layout import Stages
+from ...core.layout import MAX_RANKS, Stages
 from .job import Choices, Job, PlanError, Strategy
 from .workload import Workload
 
@@ -77,7 +77,7 @@ def _grids(workload: Workload, job: Job, choices: Choices) -> list[Strategy]:
     ]
     grids = narrowed(
         grids,
-        lambda g: devices % (g.sharding.tp * g.sharding.ep * g.pp) == 0,
+        lambda g: devices % _ranks(g) == 0,
         lambda g: (
             f"{devices:,} devices do not divide into TP {g.sharding.tp} x EP {g.sharding.ep} "
             f"x PP {g.pp}. Change one of them."
@@ -90,6 +90,11 @@ def _grids(workload: Workload, job: Job, choices: Choices) -> list[Strategy]:
             f"No TP x PP makes {devices:,} devices with DP {choices.dp}: "
             f"TP {g.sharding.tp} x PP {g.pp} leaves DP {g.dp}. Change one of them."
         ),
+    )
+    grids = narrowed(
+        grids,
+        lambda g: _ranks(g) * vpp <= MAX_RANKS,
+        lambda _: f"A layout has at most {MAX_RANKS:,} parts. Lower TP, EP or PP.",
     )
     if not choices.stage_layers:
         grids = narrowed(
@@ -125,6 +130,11 @@ def _grids(workload: Workload, job: Job, choices: Choices) -> list[Strategy]:
     )
 
 
+def _ranks(grid: Strategy) -> int:
+    """Count the devices that hold one copy of the model."""
+    return grid.sharding.tp * grid.sharding.ep * grid.pp
+
+
 def _virtual_stages(grid: Strategy, job: Job) -> list[int]:
     """Interleaving takes equal chunks, and micro-batches in groups of PP."""
     group = grid.dp * grid.sharding.mbs * grid.pp
@@ -135,7 +145,7 @@ def _virtual_stages(grid: Strategy, job: Job) -> list[int]:
         or job.global_batch_size % group
     ):
         return [1]
-    return divisors(job.layers // grid.pp, MAX_VIRTUAL_STAGES)
+    return divisors(job.layers // grid.pp, min(MAX_VIRTUAL_STAGES, MAX_RANKS // _ranks(grid)))
 
 
 def _zero_stages(grid: Strategy, job: Job) -> list[int]:

@@ -85,6 +85,8 @@ def test_against_brute_force(seed, tmp_path):
             assert [figures(plan) for plan in found.best] == best
         if not job.tinker_compatible:
             rejected = min((min(g) for g in groups if min(g)[1] >= limit), default=None)
+            if best and rejected and rejected[0] > 1.5 * best[0][0]:
+                rejected = None
             assert (found.rejected and figures(found.rejected)) == rejected
 
 
