@@ -33,8 +33,9 @@ WINDOW = 3
 # A system takes about 6 kB for each tile of 4×4 pixels that holds an unknown one.
 AT_ONCE_TILES = 12_000
 BLOCK_SIDE = 512
-# The pull towards the lifted alpha. What a block leaves out fades to nothing within its margin.
-LIFTED_PULL = 3e-3
+# The pull towards a lifted alpha keeps a pixel's influence within a block's margin. It also makes
+# the steps shrink so fast that the first small one leaves next to nothing.
+LIFTED_PULL, LIFTED_TOLERANCE = 0.02, 8 / 255
 BLOCK_MARGIN = 32
 SETTLED_MARGIN = 4  # pixels around a lifted alpha's soft parts that are still solved for
 
@@ -76,7 +77,8 @@ def _solve(image: Tensor, trimap: Tensor, progress: Progress) -> Tensor:
     if not (unknown.any() and background.any() and foreground.any()):
         return (~background if foreground.any() else foreground).float()
     if halve(halve(unknown)).count_nonzero() <= AT_ONCE_TILES:
-        return _improve(image, trimap.masked_fill(unknown, UNKNOWN), unknown, LEAST_PULL, progress)
+        guess = trimap.masked_fill(unknown, UNKNOWN)
+        return _improve(image, guess, unknown, LEAST_PULL, TOLERANCE, progress)
     coarse = _solve(*halve_problem(image, trimap), portion(progress, 0, 0.3)).clamp_(0, 1)
     return _refine(image, foreground.float(), unknown, coarse, portion(progress, 0.3, 1))
 
@@ -88,14 +90,15 @@ def _refine(
     work = blocks(*alpha.shape, BLOCK_SIDE, BLOCK_MARGIN)
     work = [block for block in work if pending[block.padded][block.core].any()]
     for index, (padded, halved, core) in enumerate(work):
+        step = nth_of(progress, index, len(work))
         colours, unknown = image[padded].contiguous(), pending[padded]
         guess = _lift(coarse[halved], colours).where(unknown, alpha[padded])
         soft = dilate(guess > HAZE, SETTLED_MARGIN) & dilate(guess < 1 - HAZE, SETTLED_MARGIN)
         if (free := unknown & soft)[core].any():
-            guess = _improve(colours, guess, free, LIFTED_PULL, nth_of(progress, index, len(work)))
+            guess = _improve(colours, guess, free, LIFTED_PULL, LIFTED_TOLERANCE, step)
         alpha[padded][core] = guess[core]
         unknown[core] = False
-        progress((index + 1) / len(work))
+        step(1)
     return alpha
 
 
@@ -106,7 +109,7 @@ def _lift(coarse: Tensor, colours: Tensor) -> Tensor:
 
 
 def _improve(
-    image: Tensor, guess: Tensor, unknown: Tensor, pull: float, progress: Progress
+    image: Tensor, guess: Tensor, unknown: Tensor, pull: float, tolerance: float, progress: Progress
 ) -> Tensor:
     """Return a copy of `guess` in which the `unknown` pixels are solved for."""
     height, width = guess.shape
@@ -114,7 +117,7 @@ def _improve(
     with torch.inference_mode():  # makes the thousands of small calls cheaper
         system = matting_system(image, guess, unknown, portion(progress, 0, 0.15), pull)
         preconditioner = multigrid(system.matrix, system.modes, portion(progress, 0.15, 0.25))
-        solution = _converge(preconditioner, system.b, portion(progress, 0.25, 1))
+        solution = _converge(preconditioner, system.b, tolerance, portion(progress, 0.25, 1))
     alpha = guess.flatten().index_add(0, system.pixels, solution[system.unknown])
     return alpha.view_as(guess)[:height, :width].contiguous()
 
@@ -128,17 +131,19 @@ def _extend(plane: Tensor, height: int, width: int) -> Tensor:
     return plane.contiguous()
 
 
-def _converge(preconditioner: Preconditioner, b: Tensor, progress: Progress) -> Tensor:
+def _converge(
+    preconditioner: Preconditioner, b: Tensor, tolerance: float, progress: Progress
+) -> Tensor:
     solution = torch.zeros_like(b)
     done = 0.0
     for step in islice(conjugate_steps(preconditioner, b), MAX_STEPS):
         solution += step
         change = step.abs().max().item()
-        if change < TOLERANCE:
+        if change < tolerance:
             return solution
         if not math.isfinite(change):
             break
-        done = max(done, math.log(change) / math.log(TOLERANCE))  # steps shrink geometrically
+        done = max(done, math.log(change) / math.log(tolerance))  # steps shrink geometrically
         progress(done)
     raise MattingError(
         f"The matting solver did not settle within {MAX_STEPS} steps. Check that the image's "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from ..core.errors import MattingError
+from ..kernels.morphology import dilate
 from .band import chosen_band, fixed_band
 from .pyramid import UNKNOWN
 from .resize import resize_bilinear, resize_nearest, shrink_area
@@ -53,11 +54,14 @@ def _default_band(subject: Tensor) -> int:
 def _from_image(pixels: Tensor, subject: Tensor) -> Tensor:
     scale = min(1, (SURVEY_PIXELS / subject.numel()) ** 0.5)
     size = [max(1, round(side * scale)) for side in subject.shape]
-    small = shrink_area(subject.float(), *size) >= 0.5
+    coverage = shrink_area(subject.float(), *size)
+    small = coverage >= 0.5
     if small.all() or not small.any():
         return fixed_band(subject, DETAIL_BAND)
     trimap, decided = chosen_band(shrink_area(pixels, *size), small, _default_band(small))
     if small.shape == subject.shape:
         return trimap
+    on_edge = dilate(small, 1) & dilate(~small, 1)
+    decided &= on_edge | (coverage == small.float())  # the rest holds detail that the copy lost
     trimap = resize_bilinear(trimap, *subject.shape).mul_(2).round_().div_(2)
     return trimap.where(resize_nearest(decided, *subject.shape), fixed_band(subject, DETAIL_BAND))

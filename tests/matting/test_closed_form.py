@@ -7,6 +7,7 @@ from weightsmith.core.errors import MattingError
 from weightsmith.matting import closed_form
 from weightsmith.matting.closed_form import solve_alpha
 from weightsmith.matting.trimap import trimap_from_mask
+from weightsmith.tests.matting.composites import make_composite
 from weightsmith.tests.support import ROOT, shared
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -221,11 +222,78 @@ def test_progress_rises_to_one_and_can_cancel():
         solve_alpha(image, trimap, cancel)
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Treat a small image as a large one."""
+    monkeypatch.setattr(closed_form, "AT_ONCE_TILES", 200)
+    monkeypatch.setattr(closed_form, "BLOCK_SIDE", 64)
+
+
+@pytest.mark.parametrize("size", [(128, 192), (129, 131)])
+def test_in_blocks_it_recovers_a_true_alpha_and_keeps_what_is_known(size, small_blocks):
+    image, trimap, truth = soft_disc(*size)
+    seen = []
+    alpha = solve_alpha(image, trimap, seen.append)
+    assert not alpha.is_inference()
+    assert torch.equal(alpha[trimap != 0.5], trimap[trimap != 0.5])
+    assert (alpha - truth).abs().mean() < 0.003
+    assert (alpha - truth).abs().max() < 0.06
+    assert seen == pytest.approx(sorted(seen))
+    assert all(map(torch.equal, (image, trimap), soft_disc(*size)))
+
+
+def test_blocks_leave_no_seams(small_blocks, monkeypatch):
+    made = make_composite(150, 190, "glass")
+    in_blocks = solve_alpha(made.pixels, made.trimap())
+    monkeypatch.setattr(closed_form, "BLOCK_SIDE", 1000)
+    difference = in_blocks - solve_alpha(made.pixels, made.trimap())
+    assert difference.diff(dim=0).abs().max() < 0.02
+    assert difference.diff(dim=1).abs().max() < 0.02
+
+
+def test_no_system_is_larger_than_a_block(small_blocks, monkeypatch):
+    build, sizes = closed_form.matting_system, []
+
+    def counted(image, guess, unknown, *rest):
+        sizes.append(int(unknown.sum()))
+        return build(image, guess, unknown, *rest)
+
+    monkeypatch.setattr(closed_form, "matting_system", counted)
+    alpha = solve_alpha(torch.full((150, 250, 3), 0.3), left_to_right(150, 250))
+    assert max(sizes) <= (64 + 2 * closed_form.BLOCK_MARGIN) ** 2
+    assert (alpha - torch.linspace(0, 1, 250)).abs().max() < 0.04
+
+
+def test_a_stroke_one_pixel_wide_survives_halving(small_blocks):
+    truth = (torch.arange(160) >= 71).float().expand(120, -1)
+    trimap = torch.full((120, 160), 0.5)
+    trimap[33, 11:40], trimap[50:90, 131] = 0, 1
+    image = truth[..., None] * 0.6 + 0.2 + 0.01 * noise(120, 160, 3)
+    assert (solve_alpha(image, trimap) - truth).abs().mean() < 0.01
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_long_strip_is_halved_too(transposed, small_blocks):
+    truth, trimap = (torch.arange(901) >= 333).float()[None], left_to_right(1, 901)
+    if transposed:
+        truth, trimap = truth.T, trimap.T
+    alpha = solve_alpha(truth[..., None].expand(-1, -1, 3), trimap)
+    torch.testing.assert_close(alpha, truth, atol=0.02, rtol=0)
+
+
+def test_coarse_to_fine_is_no_worse_on_hair(monkeypatch):
+    made = make_composite(400, 440, seed=7)
+    at_once = solve_alpha(made.pixels, made.trimap())
+    monkeypatch.setattr(closed_form, "AT_ONCE_TILES", 3000)
+    halved = solve_alpha(made.pixels, made.trimap())
+    assert (halved - made.alpha).abs().sum() < (at_once - made.alpha).abs().sum()
+
+
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
-def test_on_a_gpu():
+def test_on_a_gpu(small_blocks):
     image, _, truth = soft_disc(120, 150)
-    trimap = trimap_from_mask(truth.cuda(), 12)
+    trimap = trimap_from_mask(truth.cuda(), pixels=image.cuda())
     alpha = solve_alpha(image.cuda(), trimap)
     assert alpha.is_cuda
     assert torch.equal(solve_alpha(image.cuda(), trimap), alpha)
