@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ class Profile:
 def read_profile(path: Path) -> Profile:
     """Read a profile folder, or the one that holds the CSV file `path`."""
     folder, file = (path.parent, path) if path.is_file() else (path, path / BLOCKS_FILE)
-    sheet = read_sheet(file)
+    sheet = _without_title(read_sheet(file))
     blocks, notes = _read_blocks(sheet)
     intra_node = inter_node = _read_link(folder / INTRA_FILE)
     if (folder / INTER_FILE).exists():
@@ -83,6 +83,14 @@ def _read_json(folder: Path, pattern: str) -> dict[str, Any]:
         names = examples([path.name for path in paths])
         raise ProfileError(folder, f"this holds several profiles' files: {names}. Keep one.")
     return read_object(paths[0]) if paths else {}
+
+
+def _without_title(sheet: Sheet) -> Sheet:
+    """Drop what stands above Tinker's headings."""
+    headed = (i for i, row in enumerate(sheet.rows) if "blockname" in map(_letters, row.cells))
+    above = sheet.rows[: next(headed, 0)]
+    is_title = all(len(row.cells) < len(COLUMNS) for row in above)
+    return replace(sheet, rows=sheet.rows[len(above) :]) if is_title else sheet
 
 
 def _read_blocks(sheet: Sheet) -> tuple[dict[Sharding, Blocks], list[str]]:

@@ -15,6 +15,7 @@ from ...core.text import quoted
 
 MAX_BYTES = 16 << 20  # a profile has a few hundred rows
 SEPARATORS = ";\t|,"  # the comma last, because it may be the decimal mark
+MIN_SEPARATORS = 2  # of the smallest table: two rows of two
 
 _SEPARATOR_LINE = re.compile(r'\A"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _SPACING = re.compile(r"[\s'’]")  # between thousands, in French and in Switzerland
@@ -67,8 +68,7 @@ def read_sheet(path: Path) -> Sheet:
     if stated := _SEPARATOR_LINE.match(text):
         separator, text = stated[1], "\n" + text[stated.end() :]
     else:
-        first = next((line for line in text.splitlines() if line.strip()), "")
-        separator = next((mark for mark in SEPARATORS if mark in first), ",")
+        separator = next((mark for mark in SEPARATORS if text.count(mark) >= MIN_SEPARATORS), ",")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     rows = []
     try:

@@ -76,12 +76,21 @@ def test_as_spreadsheets_save_it(folder, name):
     [
         lambda text: text.partition("\n")[2],
         lambda text: text + "\n" + text,
+        lambda text: "Run 7; 910B\nnodes,2\n\n" + text,
         lambda text: "a,b,c,d,e,f,g,h,i,j\n" + text.partition("\n")[2],
         lambda text: "\n".join(sorted(text.splitlines())).strip(),
         each_line(lambda line: ",".join(line.split(",")[::-1])),
         each_line(lambda line: line + (",total" if line.startswith("config") else ",7")),
     ],
-    ids=["no header", "appended", "other headings", "sorted", "columns moved", "column added"],
+    ids=[
+        "no header",
+        "appended",
+        "title",
+        "other headings",
+        "sorted",
+        "columns moved",
+        "column added",
+    ],
 )
 def test_as_people_edit_it(folder, change):
     clean = read_profile(folder)
