@@ -72,9 +72,14 @@ def command_facts():
         yield f"{name} requires {required}"
         for action in parser._actions:
             for flag in {*action.option_strings} - {"-h", "--help"}:
-                takes = "" if action.nargs == 0 else f" VALUE = {action.default!r}"
+                takes = "" if action.nargs == 0 else f" VALUE = {_default(action)!r}"
                 yield f"{name} {flag}{takes}"
                 yield from (f"{name} {flag} may be {choice}" for choice in action.choices or ())
+
+
+def _default(action):
+    is_unparsed = isinstance(action.default, str) and action.type
+    return action.type(action.default) if is_unparsed else action.default
 
 
 def node_facts(nodes):
