@@ -24,7 +24,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-import official_sdmatte
+import official_sdmatte  # type: ignore[import-not-found]
 import torch
 from processes import peak_bytes, run_side
 from torch import Tensor
@@ -101,7 +101,8 @@ def official(arguments: argparse.Namespace, figures: Figures) -> Tensor:
         model = official_sdmatte.construct(model_class, arguments.prompt)
         load_weights(model, checkpoint)
     with step(figures, "first"):
-        return official_sdmatte.predict(model, arguments.prompt, image, first)
+        alpha: Tensor = official_sdmatte.predict(model, arguments.prompt, image, first)
+    return alpha
 
 
 @torch.no_grad()

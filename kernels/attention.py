@@ -20,9 +20,8 @@ def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = N
     key, value = (tokens.expand(len(query), -1, -1, -1) for tokens in (key, value))
     if bias is None:
         return _attend(query, key, value)
-    each = zip(
-        query.split(1), key.split(1), value.split(1), bias.expand(len(query), -1), strict=True
-    )
+    biases = bias.expand(len(query), -1)
+    each = zip(query.split(1), key.split(1), value.split(1), biases, strict=True)
     return torch.cat([_attend(*one) for one in each])  # each has its own keys that count
 
 

@@ -26,8 +26,10 @@ def resolve_device(device: torch.device | str) -> torch.device:
     return torch.device(device)
 
 
-def free_cuda_bytes(device: torch.device) -> int:
-    """Count what the card has free, and what torch holds there unused."""
+def free_gpu_bytes(device: torch.device) -> int:
+    """Count what a CUDA card has free, and what torch holds there unused. Others give 0."""
+    if device.type != "cuda":
+        return 0
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return int(torch.cuda.mem_get_info(device)[0] + unused)
 

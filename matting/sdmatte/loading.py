@@ -82,7 +82,10 @@ def is_sdmatte(checkpoint: Checkpoint) -> bool:
 
 
 def find_config(checkpoint: Checkpoint, folder: Path | None = None) -> SDMatteConfig:
-    """Return the config in `folder`, or beside the weights, or else the released one."""
+    """Return the config in `folder`, or beside the weights, or else the released one.
+
+    LiteSDMatte's is read from its tensors.
+    """
     beside = _config_folder(checkpoint)
     if folder is None and not config_file(beside, "unet").is_file():
         return lite_config(checkpoint.shapes) if is_lite(checkpoint.shapes) else SDMatteConfig()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress, portion
-from ...kernels.devices import free_cuda_bytes
+from ...kernels.devices import free_gpu_bytes
 from ...loaders.adapt import AdaptReport
 from ..hints import Hint
 from ..resize import resize_bilinear
@@ -27,6 +27,7 @@ from .text import CaptionEncoder
 # the decoder's last level takes twice that width, and normalises a copy of it.
 PEAK_FEATURE_MAPS = 8
 MAX_CHUNK = 8  # so that a long batch needs no more memory than a short one
+MAX_VALUES = 2**31 - 1  # in one feature map: several CUDA kernels index with 32 bits
 STAGES = (0.0, 0.2, 0.4, 0.65, 1.0)  # shares of the time: image, prompt, U-Net, decoder
 
 
@@ -111,14 +112,15 @@ class SDMatte:
 
         runs = groupby(starmap(_squashed, shots), key=lambda shot: len(shot.image))
         return chain.from_iterable(
-            in_chunks(work, run, chunk or self._chunk_that_fits(size)) for size, run in runs
+            in_chunks(work, run, self._chunk_size(size, chunk)) for size, run in runs
         )
 
-    def _chunk_that_fits(self, size: int) -> int:
-        device = next(self.network.parameters()).device
-        if device.type != "cuda":
-            return 1  # one shot keeps a CPU as busy as several do
-        return max(1, min(free_cuda_bytes(device) // self.working_bytes(size), MAX_CHUNK))
+    def _chunk_size(self, size: int, wanted: int | None) -> int:
+        if wanted is None:  # comes to 1 on a CPU, which one shot keeps as busy as several do
+            free_bytes = free_gpu_bytes(next(self.network.parameters()).device)
+            wanted = min(free_bytes // self.working_bytes(size), MAX_CHUNK)
+        largest_map = 2 * self.network.vae.width * size**2
+        return max(1, min(wanted, MAX_VALUES // largest_map))
 
     @torch.no_grad()
     def _predict(

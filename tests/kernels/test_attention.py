@@ -38,3 +38,11 @@ def test_holds_no_matrix_of_scores():
     with profile(profile_memory=True) as run:
         attention(tokens, tokens, tokens, torch.rand(4096))
     assert 0 < max(event.cpu_memory_usage for event in run.events()) < 4096**2 * 4 / 2
+
+
+def test_each_of_a_batch_has_its_own_bias_over_shared_keys():
+    torch.manual_seed(0)
+    query, (key, value) = torch.randn(4, 2, 9, 8), torch.randn(2, 1, 2, 50, 8)
+    biases = torch.stack(list(BIASES.values()))
+    expected = exact(query, key, value, biases[:, None, None])
+    torch.testing.assert_close(attention(query, key, value, biases), expected, atol=1e-3, rtol=0)

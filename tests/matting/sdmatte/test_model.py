@@ -10,6 +10,7 @@ from weightsmith import MattingError, load_sdmatte
 from weightsmith.matting.hints import Hint
 from weightsmith.matting.images import load_mask, load_photo
 from weightsmith.matting.resize import resize_bilinear
+from weightsmith.matting.sdmatte import model as module
 from weightsmith.matting.sdmatte.prompts import box_prompt, mask_prompt, points_prompt
 from weightsmith.tests.support import read_png, shared
 
@@ -65,6 +66,20 @@ def test_running_out_of_memory_halves_the_chunk_and_changes_nothing(model):
     chunked = list(model.predict_each(shots, chunk=8))
     assert sizes == [5, 2, 2, 1]
     torch.testing.assert_close(chunked, one_by_one, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("room", "size", "chunk", "read"),
+    [(0.5, 64, None, 1), (3.5, 64, None, 3), (999, 64, None, 8), (0, 64, 9, 9), (0, 2048, 9, 7)],
+)
+def test_the_chunk_fits_free_memory_and_32_bit_indices(
+    tiny_sdmatte, monkeypatch, room, size, chunk, read
+):
+    free_bytes = int(room * tiny_sdmatte.working_bytes(size))
+    monkeypatch.setattr(module, "free_gpu_bytes", lambda device: free_bytes)
+    monkeypatch.setattr(module.SDMatte, "_predict", lambda self, shots, *_: [len(shots)])
+    shots = [(photo(0), box_prompt((0, 0, 1, 1), 1, 1, size))] * 10
+    assert next(tiny_sdmatte.predict_each(shots, chunk=chunk)) == read
 
 
 def test_one_shot_that_does_not_fit_is_raised(model):
