@@ -11,7 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.errors import OutputError
-from ..core.files import REPLACE_ADVICE, check_free_space, parents_of, writing
+from ..core.files import (
+    REPLACE_ADVICE,
+    check_free_space,
+    check_name,
+    parents_of,
+    patiently,
+    writing,
+)
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.folders import SIDE_WEIGHTS, is_weights_name
 from ..loaders.training_folders import MANIFEST, RELEASE, UNTRAINED
@@ -29,6 +36,7 @@ def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite
         raise OutputError(
             path, "only safetensors is written. Name a .safetensors file or a folder."
         )
+    check_name(path)
     with writing(path):
         if not target.exists():
             return
@@ -83,12 +91,12 @@ def take_name(folder: Path, target: Path) -> None:
     """Rename a folder. What had the name is removed afterwards, or put back if that fails."""
     old = folder.with_suffix(".replaced")
     if target.exists():
-        target.rename(old)
+        patiently(target.rename, old)
     try:
-        folder.rename(target)
+        patiently(folder.rename, target)
     except BaseException:
         if old.exists():
-            old.rename(target)
+            patiently(old.rename, target)
         raise
     shutil.rmtree(old, ignore_errors=True)
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +25,13 @@ from ..core.text import counted, examples
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.json_files import read_object
 from ..loaders.source import SourceFile
-from .destination import check_destination, copy_side_files, subfolders_left_out
+from .destination import (
+    check_destination,
+    copy_side_files,
+    remove_abandoned,
+    subfolders_left_out,
+    take_name,
+)
 from .ranks import ALONE, Ranks
 from .safetensors_writer import SaveReport, write_safetensors
 
@@ -108,11 +113,8 @@ class _Job:
 
     def prepare(self) -> None:
         """Remove what other jobs left for this destination, and this job's half-written files."""
-        abandoned = re.compile(rf"\.{re.escape(self.target.name)}\.[0-9a-f]+\.partial")
         with writing(self.path):
-            for folder in self.target.parent.iterdir():
-                if abandoned.fullmatch(folder.name) and folder != self.hidden:
-                    shutil.rmtree(folder)
+            remove_abandoned(self.target, keep=self.hidden)
             (self.hidden / RECEIPTS).mkdir(parents=True, exist_ok=True)
             for file in self.hidden.glob(".*.partial"):
                 file.unlink()
@@ -145,20 +147,8 @@ class _Job:
             if self.checkpoint.config:
                 _write_json(self.hidden / "config.json", dict(self.checkpoint.config))
             self.check()  # hours may have passed
-            self._take_name()
-
-    def _take_name(self) -> None:
-        old = self.hidden.with_suffix(".replaced")
-        if self.target.exists():
-            self.target.rename(old)
-        try:
-            self.hidden.rename(self.target)
-        except OSError:
-            if old.exists():
-                old.rename(self.target)
-            raise
-        shutil.rmtree(self.target / RECEIPTS)
-        shutil.rmtree(old, ignore_errors=True)
+            take_name(self.hidden, self.target)
+            shutil.rmtree(self.target / RECEIPTS)
 
     def _receipt(self, shard: str) -> Path:
         return self.hidden / RECEIPTS / f"{shard}.json"

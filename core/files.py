@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 from .errors import OutputError
-from .text import format_bytes
+from .text import format_bytes, quoted
 
 REPLACE_ADVICE = "Choose another name, or replace it with --force (in Python, overwrite=True)."
+ON_WINDOWS = sys.platform == "win32"
+MAX_WINDOWS_PATH = 247  # of a folder, and 12 more of a file, unless long paths are turned on
+RENAME_PAUSES_SECONDS = (0.05, 0.15, 0.3, 0.5, 1.0, 1.0, 2.0)
+
+_NOT_ON_WINDOWS = re.compile(
+    r'[\0-\x1f<>:"|?*]|^(CON|PRN|AUX|NUL|(COM|LPT)[1-9])(?= *(\.|$))', re.IGNORECASE
+)
 
 
 def leaves_folder(name: str) -> bool:
@@ -27,12 +37,33 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        problem = f"cannot write this ({error.strerror or error}). Choose another place."
-        raise OutputError(path, problem) from error
+        cause = f"cannot write this ({str(error.strerror or error).rstrip('.')})"
+        raise OutputError(path, f"{cause}. {_advice(error)}") from error
+
+
+def _advice(error: OSError) -> str:
+    """Windows says "access is denied" of a file in use, and "not found" of too long a path."""
+    if ON_WINDOWS and isinstance(error, PermissionError) and error.filename2:
+        return "If ComfyUI or another program has it open, close that. Or choose another name."
+    if ON_WINDOWS and isinstance(error, FileNotFoundError):
+        paths = [Path(name).absolute() for name in (error.filename, error.filename2) if name]
+        if any(len(str(path)) > MAX_WINDOWS_PATH for path in paths):
+            return "Windows limits a path to 260 characters. Choose a shorter one."
+    return "Choose another place."
+
+
+def check_name(path: Path) -> None:
+    """Refuse a name that Windows would take for a device or a stream, or refuse after the work."""
+    if not ON_WINDOWS:
+        return
+    for part in path.parts[bool(path.anchor) :]:
+        if found := _NOT_ON_WINDOWS.search(part):
+            raise OutputError(path, f"Windows allows no {quoted(found[0])} in a name. Rename it.")
 
 
 def check_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse an output path that would destroy something, before any work is done."""
+    check_name(path)
     with writing(path):
         if not path.exists():
             return
@@ -71,17 +102,30 @@ def parents_of(path: Path) -> Iterator[None]:
         raise
 
 
+def patiently(rename: Callable[[Path], object], target: Path) -> None:
+    """Call a path's `rename` or `replace`. On Windows, virus scanners hold new files a while."""
+    for seconds in RENAME_PAUSES_SECONDS if ON_WINDOWS else ():
+        with suppress(PermissionError):
+            rename(target)
+            return
+        time.sleep(seconds)
+    rename(target)
+
+
 @contextmanager
 def atomic_write(path: Path, expected_bytes: int = 0) -> Iterator[BinaryIO]:
     """Yield a file that takes the name `path` only if the block ends without an exception."""
-    partial = path.with_name(f".weightsmith-{os.urandom(16).hex()}.partial")
+    partial = path.with_name(f".weightsmith-{os.urandom(4).hex()}.partial")
     with parents_of(path), writing(path):
         check_free_space(path, expected_bytes, on=path.parent)
+        if ON_WINDOWS and path.exists():
+            with suppress(FileExistsError):
+                patiently(path.rename, path)  # fails now if the file is open, not after the work
         try:
             with partial.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            patiently(partial.replace, path)
         finally:
             partial.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import CheckpointError, FileError, MattingError
-from ..core.files import check_free_space, check_output, parents_of, writing
+from ..core.files import check_free_space, check_output, parents_of, patiently, writing
 from ..core.progress import Progress, no_progress
 from ..core.text import format_bytes, quoted
 from ..loaders.hub_client import HubClient
@@ -69,7 +69,7 @@ def download_weights(
         except CheckpointError as error:
             part.unlink()
             raise FileError(address, f"what arrived was discarded: {error.problem}") from error
-        part.replace(path)
+        patiently(part.replace, path)
     return DownloadReport(path, file_bytes, resumed_bytes)
 
 
