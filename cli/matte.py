@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -105,7 +106,7 @@ def run(arguments: Namespace) -> MatteReport:
     device, behind = resolve_device(arguments.device), arguments.background
     background = None if behind is None else load_background(behind)
     jobs = plan_jobs(
-        arguments.images,
+        [match for path in arguments.images for match in _matches(path)],
         arguments.output,
         arguments.alpha,
         prompts=arguments.mask or arguments.trimap,
@@ -119,6 +120,14 @@ def run(arguments: Namespace) -> MatteReport:
     work = partial(_write, arguments, Matter(model, settings, device), background)
     with progress_bar("Matting") as progress:
         return run_jobs(jobs, work, model, progress)
+
+
+def _matches(path: Path) -> list[Path]:
+    """Expand * and ?, which the shells of Windows leave to the program. Brackets are just text."""
+    if os.path.lexists(path):
+        return [path]
+    found = glob.glob(str(path).replace("[", "[[]"))  # noqa: PTH207 (Path.glob takes no drive)
+    return sorted(map(Path, found)) or [path]
 
 
 def _write(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -12,13 +13,14 @@ from typing import Any
 
 from ..core.layout import KEYS, STAGE_KEYS, Layout, LayoutError, whole_number
 from ..core.text import examples, printable, quoted
-from .json_files import check_json_size
+from .json_files import MAX_JSON_BYTES
 from .sniff import decode_text
 from .source import SourceFile
 
 HF, DCP, MEGATRON_DCP = "hf", "dcp", "dcp-megatron"
 FORMATS = (HF, DCP, MEGATRON_DCP)
 MAX_YAML_CHARACTERS = 200_000  # PyYAML reads that in a second; a commented layout has 3,000
+_TOO_LONG = "this is too long to be a layout. Check the path."
 MAX_WRAPPERS = 4  # the converter's name, its subcommand and "cfg"
 
 Locate = Callable[[str], Path]
@@ -78,9 +80,12 @@ def read_layout(
 ) -> Recipe:
     """Read a layout file. Its folders are looked for in the working directory, then beside it."""
     path = Path(path)
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise LayoutError(f"{path}: there is no such file. Give a layout file or {', '.join(FORMATS)}.")
     source = SourceFile.at(path)
+    if source.size > MAX_JSON_BYTES:
+        raise LayoutError(f"{path}: {_TOO_LONG}")
     with source.open() as file:
-        check_json_size(source.size, "text")
         data = file.read()
 
     def here_or_beside(name: str) -> Path:
@@ -155,7 +160,7 @@ def _parse(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         if len(text) > MAX_YAML_CHARACTERS:
-            raise LayoutError("this is too long to be a layout. Check the path.") from None
+            raise LayoutError(_TOO_LONG) from None
     try:
         return yaml.safe_load(text.expandtabs(2))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -214,6 +219,8 @@ def _count(key: str, value: object) -> int:
 
 
 def _text(key: str, value: object) -> str:
-    if not isinstance(value, str | None) or "\0" in (value or ""):
+    if not isinstance(value, str | None):
         raise LayoutError(f"{key} is not a name. Put it in single quotes.")
+    if value and re.search(r"[\0-\x1f]", value):  # in double quotes, C:\new has a line break
+        raise LayoutError(f"{key} is not a name: {quoted(value)}. Write paths with / for each \\.")
     return value or ""
