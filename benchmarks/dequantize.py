@@ -4,8 +4,10 @@
 
 Both sides start from the stored tensors in memory and end with a new bfloat16 tensor. A writer that
 decodes to another type pays for the cast; one that decodes to [K, N] does not pay for a transpose.
-"fill" allocates the output and writes a constant into it, which no decoder can beat. Use no more
-threads than there are idle cores: each of our many short passes waits for its slowest thread.
+"fill" allocates the output and writes a constant into it, which no decoder can beat. "cast" only
+turns int8 into a new bfloat16 tensor, with no scale: the least that any decoder in torch must do.
+Times are the fastest of the rounds, and the spread is that of writer/ours within a round. Use no
+more threads than there are idle cores: each of our many short passes waits for its slowest thread.
 
 On a GPU, it times the kernel alone against the card's own copy.
 """
@@ -13,13 +15,15 @@ On a GPU, it times the kernel alone against the card's own copy.
 from __future__ import annotations
 
 import argparse
-import math
-import time
+import os
 from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from statistics import geometric_mean
+from timeit import timeit
+from typing import NamedTuple
 
 import torch
+from processes import added_bytes, return_free_memory
 from torch import Tensor
 from writers import BF16, SHAPE, Decoder, Sample, samples  # type: ignore[import-not-found]
 
@@ -34,19 +38,14 @@ GPU_REPEATS = 20
 COPY_BYTES = 1 << 30  # far more than any card's cache
 
 
-def fastest(works: Sequence[Callable[[], object]], rounds: int) -> list[float]:
-    """Run the works in turn, and return the fewest seconds that each took."""
-    best = [math.inf] * len(works)
-    for _ in range(rounds):
-        for index, work in enumerate(works):
-            start = time.perf_counter()
-            work()
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best
+def interleaved(works: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:
+    """Run the works in turn on fresh memory, and return the seconds of each in each round."""
+    times = [[timeit(work, return_free_memory, number=1) for work in works] for _ in range(rounds)]
+    return [list(own) for own in zip(*times, strict=True)]
 
 
 def print_row(name: str, *cells: str) -> None:
-    print(f"{name:32}", *(f"{cell:>12}" for cell in cells), flush=True)
+    print(f"{name:32}", *(f"{cell:>11}" for cell in cells), flush=True)
 
 
 def peer_of(sample: Sample) -> Decoder | str:
@@ -66,43 +65,64 @@ def check_same(name: str, ours: Tensor, theirs: Tensor) -> None:
         raise SystemExit(f"{name}: the two results differ by {error:.2g} of the largest value.")
 
 
-def compare(sample: Sample, rounds: int) -> tuple[float | None, float]:
-    """Print a row. Return our speed as a multiple of the writer's, and our time in fills."""
+class Ratios(NamedTuple):
+    lead: float | None
+    """The writer's time over ours."""
+    fills: float
+    cast_fills: float
+
+
+def compare(sample: Sample, rounds: int) -> Ratios:
+    """Print a row."""
     workspace = Workspace.within(torch.device("cpu"), DEFAULT_MEMORY_BYTES)
+    codes = torch.ones(SHAPE, dtype=torch.int8)
 
     def ours() -> Tensor:
         return decode(sample.scheme, sample.shape, sample.parts, BF16, workspace)
 
-    def fill() -> Tensor:
-        return empty(SHAPE, BF16).fill_(1)
-
-    peer = peer_of(sample)
+    works = [ours, lambda: empty(SHAPE, BF16).fill_(1), lambda: empty(SHAPE, BF16).copy_(codes)]
+    if not isinstance(peer := peer_of(sample), str):
+        check_same(sample.name, ours(), peer())
+        works.append(peer)
+    times = interleaved(works, rounds)
+    own, fill, cast, *theirs = map(min, times)
+    cells = [f"{own * 1e3:.1f}", f"{own / fill:.1f}", f"{added_bytes(ours) / 1e6:.0f}"]
     if isinstance(peer, str):
-        own, limit = fastest([ours, fill], rounds)
-        print_row(sample.name, f"{own * 1e3:.1f}", "-", "-", f"{own / limit:.1f}", f"({peer})")
-        return None, own / limit
-    check_same(sample.name, ours(), peer())
-    own, limit, theirs = fastest([ours, fill, peer], rounds)
-    cells = own * 1e3, theirs * 1e3, theirs / own, own / limit
-    print_row(sample.name, *(f"{cell:.1f}" for cell in cells))
-    return theirs / own, own / limit
+        print_row(sample.name, *cells, f"({peer})")
+        return Ratios(None, own / fill, cast / fill)
+    leads = [b / a for a, b in zip(times[0], times[-1], strict=True)]
+    cells += [f"{theirs[0] * 1e3:.1f}", f"{added_bytes(peer) / 1e6:.0f}", f"{theirs[0] / own:.1f}"]
+    print_row(sample.name, *cells, f"{min(leads):.1f}–{max(leads):.1f}")
+    return Ratios(theirs[0] / own, own / fill, cast / fill)
 
 
 def on_cpu(chosen: Iterable[Sample], rounds: int) -> None:
-    print_row("format", "ours, ms", "writer, ms", "writer/ours", "ours/fill")
-    speedups, fills, libraries = {}, [], set()
-    for sample in chosen:
-        speedup, in_fills = compare(sample, rounds)
-        fills.append(in_fills)
-        if speedup is not None:
-            speedups[sample.name] = speedup
-            libraries.add(sample.library)
-    if speedups:
-        means = geometric_mean(speedups.values()), geometric_mean(fills)
-        print_row(f"geometric mean of {len(speedups)}", "", "", *(f"{mean:.1f}" for mean in means))
-        closest = min(speedups, key=speedups.__getitem__)
-        print(f"The least lead is {speedups[closest]:.2f}×, on {closest}.")
-    versions = (f"{name} {metadata.version(name)}" for name in ("torch", *sorted(libraries)))
+    titles = (
+        "ours, ms",
+        "ours/fill",
+        "ours, MB",
+        "writer, ms",
+        "writer, MB",
+        "writer/ours",
+        "spread",
+    )
+    print_row("format", *titles)
+    rows = {(sample.name, sample.library): compare(sample, rounds) for sample in chosen}
+    leads = {key: row.lead for key, row in rows.items() if row.lead is not None}
+    if rows:
+        _, fills, casts = zip(*rows.values(), strict=True)
+        print(
+            f"In geometric mean, {len(rows)} formats take {geometric_mean(fills):.1f} fills "
+            f"({min(fills):.1f} to {max(fills):.1f}). A cast takes {geometric_mean(casts):.1f}."
+        )
+    if leads:
+        closest = min(leads, key=leads.__getitem__)
+        print(
+            f"{len(leads)} are {geometric_mean(leads.values()):.1f}× as fast as their writers. "
+            f"The least lead is {leads[closest]:.2f}×, on {closest[0]}."
+        )
+    libraries = sorted({library for _, library in leads})
+    versions = (f"{name} {metadata.version(name)}" for name in ("torch", *libraries))
     print(f"Threads: {torch.get_num_threads()}.", ", ".join(versions))
 
 
@@ -113,7 +133,7 @@ def gpu_seconds(work: Callable[[], object], device: torch.device, rounds: int) -
         torch.cuda.synchronize(device)
 
     repeated()  # compiles the kernel
-    return fastest([repeated], rounds)[0] / GPU_REPEATS
+    return min(interleaved([repeated], rounds)[0]) / GPU_REPEATS
 
 
 def copy_bandwidth(device: torch.device, rounds: int) -> float:
@@ -123,7 +143,7 @@ def copy_bandwidth(device: torch.device, rounds: int) -> float:
 
 
 def kernel_bandwidth(sample: Sample, device: torch.device, rounds: int) -> float:
-    """Return the stored and the decoded bytes per second, before any rotation or transpose."""
+    """Return the stored and the decoded bytes per second, before any transpose."""
     matrix = next(matrices(sample.scheme, sample.shape, sample.parts)).to(device)
     out = torch.empty(matrix.rows, matrix.columns, dtype=BF16, device=device)
     seconds = gpu_seconds(
@@ -148,10 +168,11 @@ def main() -> None:
     parser.add_argument("--only", default="", help="time the formats with this in their name")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if options.device.type != "cpu" and not torch.cuda.is_available():
         parser.error("torch sees no CUDA device")
+    os.environ["HF_HUB_OFFLINE"] = "1"  # or bitsandbytes asks the hub for a kernel
     torch.set_num_threads(options.threads)
     chosen = (sample for sample in samples() if options.only.lower() in sample.name.lower())
     if options.device.type == "cpu":

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -17,6 +19,21 @@ def peak_bytes() -> int:
     """Return this process's peak resident memory. Linux only."""
     status = Path("/proc/self/status").read_text()
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def return_free_memory() -> None:
+    """Make the next allocations fresh ones, whatever ran before. Only with glibc."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+def added_bytes(work: Callable[[], object]) -> int:
+    """Return how far `work` raises this process's resident memory. Linux only."""
+    return_free_memory()
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
+    before = peak_bytes()
+    work()
+    return peak_bytes() - before
 
 
 def run_side(script: str, side: str, *arguments: str) -> dict[str, float]:

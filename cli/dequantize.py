@@ -8,7 +8,7 @@ from pathlib import Path
 from ..convert.ranks import launched_ranks
 from ..loaders.opening import open_checkpoint
 from ..loaders.targets.plain import OUTPUT_DTYPES
-from .output import Conversion, add_conversion_arguments, is_one_file, save
+from .output import Conversion, add_conversion_arguments, import_torch, is_one_file, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> Conversion | None:
+    import_torch()
     from ..convert.dequantize import dequantize
     from ..loaders.llama_cpp import with_transformers_names
 

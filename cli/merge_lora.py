@@ -8,7 +8,7 @@ from pathlib import Path
 from ..convert.ranks import launched_ranks
 from ..loaders.opening import open_checkpoint
 from ..loaders.targets.plain import OUTPUT_DTYPES
-from .output import Conversion, add_output_arguments, save
+from .output import Conversion, add_output_arguments, import_torch, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> Conversion | None:
+    import_torch()
     from ..convert.merge_lora import merge_lora
 
     with launched_ranks() as ranks:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
+import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +13,7 @@ from typing import Protocol
 from ..convert.folder_writer import DEFAULT_SHARD_BYTES, save_folder
 from ..convert.ranks import Ranks
 from ..convert.safetensors_writer import SaveReport, save_checkpoint
+from ..core.collector import without_cycle_collection
 from ..core.errors import OutputError
 from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..loaders.checkpoint import Checkpoint
@@ -71,6 +75,14 @@ def add_output_arguments(parser: ArgumentParser) -> None:
         help="4G by default",
     )
     add("--force", action="store_true", help="replace DST if it exists")
+
+
+def import_torch() -> None:
+    """Keep the cycle collector from torch's objects, now and at exit: a third of its start-up."""
+    if "torch" not in sys.modules:
+        with without_cycle_collection():
+            importlib.import_module("torch")
+            gc.freeze()
 
 
 def is_one_file(arguments: Namespace) -> bool:

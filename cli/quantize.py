@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from ..convert.ranks import launched_ranks
 from ..loaders.opening import open_checkpoint
 from ..loaders.targets.formats import FORMATS
-from .output import Conversion, add_conversion_arguments, save
+from .output import Conversion, add_conversion_arguments, import_torch, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> Conversion | None:
+    import_torch()
     from ..convert.quantize import quantize
 
     with launched_ranks() as ranks:

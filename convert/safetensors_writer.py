@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 from ..core.errors import CheckpointError
 from ..core.files import atomic_write, check_output
@@ -18,7 +20,11 @@ from ..loaders.dialects.settings import header_entry
 from ..loaders.json_files import MAX_JSON_BYTES
 from ..loaders.safetensors_file import LENGTH_BYTES, METADATA_KEY
 
+if TYPE_CHECKING:
+    from .background_file import BackgroundFile
+
 ALIGNMENT = 8  # the widest element
+LARGE_FILE_BYTES = 64 << 20  # a smaller file is written before a second thread would pay
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def write_safetensors(checkpoint: Checkpoint, path: Path, progress: Progress) ->
     offsets = _offsets(checkpoint)
     header = _header(checkpoint, offsets)
     total_bytes = len(header) + checkpoint.nbytes
-    with atomic_write(path, total_bytes) as file:
+    with atomic_write(path, total_bytes) as raw, _for_size(raw, total_bytes) as file:
         written = file.write(header)
         for name, tensor in checkpoint.tensors.items():  # in the order that is cheapest to read
             file.seek(len(header) + offsets[name])
@@ -72,6 +78,14 @@ def write_safetensors(checkpoint: Checkpoint, path: Path, progress: Progress) ->
                 del piece  # or it would be held while the next is read
                 progress(written / total_bytes)
     return total_bytes
+
+
+def _for_size(file: BinaryIO, nbytes: int) -> AbstractContextManager[BinaryIO | BackgroundFile]:
+    if nbytes < LARGE_FILE_BYTES:
+        return nullcontext(file)
+    from .background_file import in_background
+
+    return in_background(file)
 
 
 def _offsets(checkpoint: Checkpoint) -> dict[str, int]:
