@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import json
 import re
-from collections import defaultdict
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -22,7 +21,7 @@ Workflow = dict[str, Any]
 Pair = tuple[int, int]
 
 MIN_WIDTH, COLUMN_GAP, ROW_GAP = 320, 60, 70  # a row's gap holds the next node's title
-COLUMN_HEIGHT = 1100  # more than this makes the graph too small to read when it is fitted
+OVERPASS = 120  # a column drops by this when a link passes it
 # What these show is not in them until a file or a result arrives.
 LEAST_HEIGHTS = {"LoadImage": 360, "LoadImageMask": 360, "SaveImage": 440, "PreviewImage": 400}
 LEAST_HEIGHTS |= {"PreviewAny": 260, "MaskPreview": 400}
@@ -43,32 +42,28 @@ def sizes_of(comfy: Any, workflow: Workflow) -> dict[str, Pair]:
     return sizes
 
 
-def columns_of(workflow: Workflow) -> list[list[str]]:
-    """Put each node right of all that feed it. Loaders then move up to their first reader."""
+def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
+    """Put each node right of all that feed it, and a loader beside its first reader."""
     sources = {
         key: [value[0] for value in node["inputs"].values() if isinstance(value, list)]
         for key, node in workflow.items()
     }
-    depths: dict[str, int] = {}
+    links = [(source, reader) for reader in workflow for source in sources[reader]]
+    columns: dict[str, int] = {}
     for key in TopologicalSorter(sources).static_order():
-        depths[key] = max((depths[source] + 1 for source in sources[key]), default=0)
-    columns = defaultdict(list)
+        columns[key] = max((columns[source] + 1 for source in sources[key]), default=0)
     for key in workflow:
-        readers = [depths[reader] for reader in workflow if key in sources[reader]]
-        columns[min(readers) - 1 if readers and not sources[key] else depths[key]].append(key)
-    return [columns[depth] for depth in sorted(columns)]
+        if not sources[key]:
+            columns[key] = min((columns[to] - 1 for start, to in links if start == key), default=0)
 
-
-def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
     positions, left = {}, 0
-    for column in columns_of(workflow):
-        top, width = 0, 0
-        for key in column:
-            if top and top + sizes[key][1] > COLUMN_HEIGHT:
-                left, top, width = left + width + COLUMN_GAP, 0, 0
+    for column in sorted(set(columns.values())):
+        keys = [key for key in workflow if columns[key] == column]
+        top = OVERPASS * any(columns[start] < column < columns[to] for start, to in links)
+        for key in keys:
             positions[key] = (left, top)
-            top, width = top + sizes[key][1] + ROW_GAP, max(width, sizes[key][0])
-        left += width + COLUMN_GAP
+            top += sizes[key][1] + ROW_GAP
+        left += max(sizes[key][0] for key in keys) + COLUMN_GAP
     return positions
 
 

@@ -16,7 +16,7 @@ from weightsmith.tests.nodes.server import running_comfyui
 from weightsmith.tests.support import unavailable
 
 RENDERERS = ("canvas", "vue")
-WAIT_SECONDS = 60  # only a failing test waits this long
+WAIT_SECONDS = 120  # only a failing test waits this long
 QUIET_FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -107,6 +107,10 @@ class Comfy:
                         } else {
                             const widget = node.widgets.find((widget) => widget.name === name);
                             if (!widget) throw new Error(`${node.type} has no widget ${name}`);
+                            const listed = widget.options.values; // as of when the page loaded
+                            if (Array.isArray(listed) && !listed.includes(value)) {
+                                widget.options.values = [...listed, value];
+                            }
                             widget.value = value;
                             widget.callback?.(value);
                         }

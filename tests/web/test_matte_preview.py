@@ -71,6 +71,18 @@ def test_backdrops_wipe_and_edge(comfy, workflow):
     assert {SUBJECT, green} <= set(map(tuple, middle))
 
 
+def test_the_full_size_edge_of_a_large_image_joins_the_rest_without_a_seam(classic, workflow):
+    workflow["4"] = node("ImageScale", image=["1", 0], width=2560, height=2560)
+    workflow["3"]["inputs"]["image"] = ["4", 0]
+    panel = shown(classic, workflow)
+    assert "was resized" in panel.inner_text()
+    assert panel.locator(".ws-stage > .ws-frame > img").count() == 2
+    panel.get_by_title("Alpha alone").click()
+    pixels, _ = classic.pixels(panel.locator(".ws-stage > .ws-frame"))
+    inside = slice(round(len(pixels) * 0.39), round(len(pixels) * 0.61))
+    assert pixels[inside, inside].min() > 250
+
+
 def test_stepping_through_a_batch(comfy, workflow):
     workflow["4"] = node("ImageInvert", image=["1", 0])
     workflow["5"] = node("ImageBatch", image1=["1", 0], image2=["4", 0])

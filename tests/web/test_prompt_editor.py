@@ -156,9 +156,23 @@ def test_a_phone_photo_is_turned_as_load_image_turns_it(classic, orientation, ki
     spotted().save(classic.server.folder / "input" / name, exif=exif, quality=95)
     graph = workflow(name) | {"5": node("SaveImage", images=["1", 0])}
     classic.load(graph)
+    if orientation == 6 and kind == "jpg":  # the usual kind needs no run
+        classic.panel(EDITOR).locator(".ws-filled").wait_for(state="attached")
     with Image.open(classic.server.saved(classic.run()["5"]["images"][0])) as loaded:
         classic.page.mouse.click(*find_spots(classic)[RED])
         assert_near(loaded.getpixel(points(classic)[0]), RED, 40)
+
+
+def test_it_is_added_from_the_search_and_looks_through_bypassed_nodes(classic):
+    classic.load({"1": workflow()["1"], "5": node("ImageInvert", image=["1", 0])})
+    classic.show(1, 0.3)
+    classic.page.mouse.dblclick(300, 300)
+    classic.page.keyboard.type("click points")
+    classic.page.get_by_role("dialog").get_by_text("Prompt Editor").first.click()
+    classic.page.mouse.click(300, 300)
+    added = classic.page.evaluate("app.graph.nodes.find((n) => n.title.startsWith('Prompt')).id")
+    classic.on_node(5, "node.connect(0, app.graph.getNodeById(value), 0); node.mode = 4", added)
+    classic.panel(added).locator(".ws-filled").wait_for()
 
 
 def test_it_follows_the_chosen_file_and_warns_of_what_cannot_work(classic):

@@ -203,10 +203,14 @@ export class MattePreview {
   }
 }
 
-/** Return a clip path for a picture with a rectangular hole. */
+/** Return a clip path that leaves out a rectangle, less a pixel all round to hide the seam. */
 function allBut({ x, y, width, height }, size) {
-  const [left, right] = [x, x + width].map((side) => percent(side / size.width));
-  const [top, bottom] = [y, y + height].map((side) => percent(side / size.height));
+  const sides = (start, length, total) => [
+    `calc(${percent(start / total)} + 1px)`,
+    `calc(${percent((start + length) / total)} - 1px)`,
+  ];
+  const [left, right] = sides(x, width, size.width);
+  const [top, bottom] = sides(y, height, size.height);
   const hole = `${left} ${top}, ${right} ${top}, ${right} ${bottom}, ${left} ${bottom}`;
   return `polygon(evenodd, 0 0, 100% 0, 100% 100%, 0 100%, 0 0, ${hole}, ${left} ${top})`;
 }

@@ -1,0 +1,192 @@
+"""Remake docs/pictures/ and the templates' thumbnails from screenshots of the real nodes.
+
+COMFYUI=path/to/ComfyUI python scripts/make_pictures.py [NAME ...]
+
+It needs Playwright, Chromium and the outside test data. Language models are their true headers
+over zeros, the quantized Flux is a small random one, and every cut-out is the solver's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageOps
+from safetensors.torch import save_file
+
+from weightsmith.tests.analysis.models import sparse_model
+from weightsmith.tests.nodes.server import EXAMPLES, example, node
+from weightsmith.tests.nodes.synthetic import flux
+from weightsmith.tests.support import ROOT
+from weightsmith.tests.web.browser import fresh_comfy
+
+THUMBNAIL_SIDE = 512  # ComfyUI shows a square of about half this
+GAP = 50
+QWEN, LLAMA = "LLM/Qwen3-30B-A3B", "LLM/Llama-3.1-8B"
+
+
+def install_inputs(folder: Path) -> None:
+    shutil.copytree(ROOT / "samples", folder / "input", dirs_exist_ok=True)
+    sparse_model("qwen3-30b-a3b", folder / "models" / QWEN)
+    sparse_model("llama-3.1-8b", folder / "models" / LLAMA)
+    (folder / "models/diffusion_models").mkdir(exist_ok=True)
+    save_file(flux(), folder / "models/diffusion_models/flux1-schnell.safetensors")
+
+
+def stage(comfy: Any, sizes: dict[int, tuple[int, int]], stacked: bool = False) -> list[int]:
+    """Move some nodes away from the rest, into a row or a column, and look at them."""
+    x, y = 0, -5_000
+    for key, size in sizes.items():
+        comfy.on_node(key, "node.pos = value[0]; node.setSize(value[1])", [(x, y), size])
+        comfy.settle()
+        width, height = comfy.on_node(key, "return [...node.size]")
+        x, y = (x, y + height + GAP) if stacked else (x + width + GAP, y)
+    script = """([x, y]) => {
+        app.canvas.links_render_mode = LiteGraph.HIDDEN_LINK;
+        Object.assign(app.canvas.ds, { scale: 1, offset: [x, y] });
+    }"""
+    comfy.page.evaluate(script, [150, 5_250])
+    comfy.settle()
+    return list(sizes)
+
+
+def shoot(comfy: Any, keys: list[int]) -> bytes:
+    comfy.page.mouse.move(0, 0)
+    comfy.page.wait_for_function("[...document.images].every((image) => image.complete)")
+    comfy.settle()
+    return bytes(comfy.screenshot(node_ids=keys))
+
+
+def press(comfy: Any, key: int, *titles: str) -> None:
+    for title in titles:
+        panel = comfy.panel(key)
+        panel.get_by_role("tab", name=title).or_(panel.get_by_title(title)).first.click()
+
+
+def matting(comfy: Any) -> bytes:
+    workflow = example("cutout")
+    comfy.load(workflow | {"5": workflow["3"]})
+    comfy.run()
+    keys = stage(comfy, {2: (400, 720), 3: (400, 720), 5: (400, 720)})
+    press(comfy, 3, "Wipe between")
+    press(comfy, 5, "Alpha alone")
+    comfy.panel(5).locator(".ws-stage").dblclick(position={"x": 110, "y": 70})
+    return shoot(comfy, keys)
+
+
+def prompt_editor(comfy: Any) -> bytes:
+    workflow = example("cutout_by_clicking")
+    boxed = node("WeightsmithPromptEditor", image=["1", 0], box="68,12,224,196")
+    comfy.load({"1": workflow["1"], "2": workflow["2"], "3": boxed})
+    keys = stage(comfy, {3: (380, 560), 2: (380, 560)})
+    for key in keys:
+        comfy.panel(key).locator(".ws-filled").wait_for()
+    return shoot(comfy, keys)
+
+
+def inspection(comfy: Any) -> bytes:
+    comfy.load(example("inspect_and_fit"))
+    comfy.run()
+    return shoot(comfy, stage(comfy, {2: (480, 634), 3: (480, 634)}))
+
+
+def result(name: str, key: int, *titles: str) -> Callable[[Any], bytes]:
+    """Run an example, and picture what one of its nodes shows."""
+
+    def scene(comfy: Any) -> bytes:
+        comfy.load(example(name))
+        comfy.run()
+        return square_panel(comfy, key, *titles)
+
+    return scene
+
+
+def square_panel(comfy: Any, key: int, *titles: str) -> bytes:
+    stage(comfy, {key: (440, 950)})
+    area = comfy.panel(key).bounding_box()
+    stage(comfy, {key: (440, 950 + area["width"] - area["height"])})
+    press(comfy, key, *titles)
+    shoot(comfy, [key])
+    x, y, width, height = comfy.panel(key).bounding_box().values()
+    clip = {"x": x - 4, "y": y - 2, "width": width + 8, "height": height + 6}
+    return bytes(comfy.page.screenshot(clip=clip))
+
+
+def clicking(comfy: Any) -> bytes:
+    comfy.load(example("cutout_by_clicking"))
+    stage(comfy, {2: (440, 600)})
+    comfy.panel(2).locator(".ws-filled").wait_for()
+    return square_panel(comfy, 2)
+
+
+def plan(comfy: Any) -> bytes:
+    opened = node("WeightsmithOpenCheckpoint", file=LLAMA)
+    comfy.load({"1": opened, "2": example("plan_and_reshard")["2"]})
+    comfy.run()
+    return square_panel(comfy, 2)
+
+
+def product(comfy: Any) -> bytes:
+    comfy.load(example("product_shot"))
+    return bytes(comfy.server.saved(comfy.run()["4"]["images"][0]).read_bytes())
+
+
+def nodes(name: str, *keys: int) -> Callable[[Any], bytes]:
+    """For an example whose models are not at hand: some of its nodes, one above the other."""
+
+    def scene(comfy: Any) -> bytes:
+        comfy.load(example(name))
+        return shoot(comfy, stage(comfy, dict.fromkeys(keys, (400, 0)), stacked=True))
+
+    return scene
+
+
+PICTURES = {"matting": matting, "prompt_editor": prompt_editor, "inspection": inspection}
+THUMBNAILS = {name: nodes(name, 1, 2) for name in EXAMPLES} | {
+    "convert_checkpoint": nodes("convert_checkpoint", 1, 3),
+    "cutout": result("cutout", 3, "Wipe between"),
+    "cutout_by_clicking": clicking,
+    "cutout_sdmatte": nodes("cutout_sdmatte", 5, 2),
+    "dequantize_and_sample": nodes("dequantize_and_sample", 1, 2, 3),
+    "inspect_and_fit": result("inspect_and_fit", 2),
+    "plan_and_reshard": plan,
+    "product_shot": product,
+    "quantize_to_fp8": result("quantize_to_fp8", 2),
+}
+
+
+def save(name: str, screenshot: bytes) -> Path:
+    picture = Image.open(io.BytesIO(screenshot)).convert("RGB")
+    path = ROOT / f"docs/pictures/{name}.webp"
+    if name in THUMBNAILS:
+        path = ROOT / f"example_workflows/{name}.jpg"
+        side = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+        picture = ImageOps.pad(picture, side, color=picture.getpixel((0, 0)))
+    path.parent.mkdir(exist_ok=True)
+    picture.save(path, quality=82, optimize=True)
+    return path
+
+
+def main() -> None:
+    scenes = PICTURES | THUMBNAILS
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(scenes)}")
+    names = parser.parse_args().names or list(scenes)
+    if unknown := sorted(set(names) - set(scenes)):
+        parser.error(f"there is no picture {', '.join(unknown)}")
+    with fresh_comfy(width=1500, height=1250, device_scale_factor=1.5) as comfy:
+        install_inputs(comfy.server.folder)
+        comfy.use_renderer("vue")
+        comfy.setting("Comfy.NodeBadge.NodeSourceBadgeMode", "None")
+        comfy.setting("Comfy.Canvas.SelectionToolbox", False)
+        comfy.page.evaluate("app.canvas.background_image = null")
+        for name in names:
+            print(f"Wrote {save(name, scenes[name](comfy)).relative_to(ROOT)}.")
+
+
+if __name__ == "__main__":
+    main()
