@@ -77,7 +77,7 @@ def merge_lora(
 class _Merge:
     def __init__(self, base: Checkpoint, adapter: Adapter) -> None:
         self.base, self.adapter = base, adapter
-        self.vocabulary = Vocabulary.of(base)
+        self.vocabulary = Vocabulary.of(base, adapter)
         self.tensors = self.vocabulary.with_head(base.tensors)
         self.notes: list[str] = []
         self.names = BaseNames(replace(base, tensors=self.tensors))
@@ -134,7 +134,9 @@ class _Merge:
             else:
                 located[found[0]] = key
         if absent:
-            raise self._mismatch(f"the base lacks {examples(absent)}")
+            raise self._mismatch(
+                f"the base lacks {examples(absent)}, or ties them under other names"
+            )
         return located
 
     def _replacement(self, name: str, old: str) -> LazyTensor:

@@ -58,12 +58,12 @@ class Vocabulary:
     is_tied: bool
 
     @classmethod
-    def of(cls, base: Checkpoint) -> Vocabulary:
+    def of(cls, base: Checkpoint, adapter: Adapter) -> Vocabulary:
         endings = tuple(f".{module}.weight" for module in EMBEDDINGS)
         named = [name for name in base if f".{name}".endswith(endings)]
         size = (_setting(base.config, "vocab_size"),)
         embeddings = [name for name in named if base.info(name).shape[:1] == size] or named
-        head = _head_of(base)
+        head = _head_of(base, adapter)
         says_tied = _setting(base.config, "tie_word_embeddings")
         is_tied = says_tied or (says_tied is None and head not in base)
         return cls(base, tuple(embeddings), head, bool(is_tied and head and embeddings))
@@ -109,6 +109,10 @@ class Vocabulary:
                 )
             config = _with_setting(config, "tie_word_embeddings", False)
             notes.append("The output head is no longer tied: the adapter has its own for each.")
+        elif "MaskedLM" in str(config.get("architectures")) and any(
+            tensors[name] is not self.base.tensors[name] for name in self.embeddings
+        ):
+            notes.append("A masked-token head that is tied to the embedding changes with it.")
         kept, taken = _side_files(self.base, adapter)
         if taken:
             notes.append(f"From the adapter's folder: {examples([f.name for f in taken], 5)}.")
@@ -119,10 +123,13 @@ def _levels(name: str) -> set[str]:
     return set(name.split(".")) - {"model"}
 
 
-def _head_of(base: Checkpoint) -> str | None:
+def _head_of(base: Checkpoint, adapter: Adapter) -> str | None:
     if stored := [name for name in base if f".{name}".endswith(f".{HEAD}")]:
         return stored[0]
-    if not any(kind in str(base.config.get("architectures")) for kind in LANGUAGE_MODELS):
+    # A base may have been saved without any head, and trained with one.
+    classes = base.config.get("architectures"), adapter.config.get("auto_mapping")
+    is_causal = adapter.config.get("task_type") == "CAUSAL_LM"
+    if not (is_causal or any(kind in str(classes) for kind in LANGUAGE_MODELS)):
         return None
     is_nested = any(name.startswith("language_model.model.") for name in base)
     return f"language_model.{HEAD}" if is_nested else HEAD

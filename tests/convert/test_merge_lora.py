@@ -141,6 +141,13 @@ def test_a_tied_model_computes_what_the_adapter_did(tmp_path, options, stays_tie
     assert assert_same_logits(tmp_path, adapted).config.tie_word_embeddings == stays_tied
 
 
+@pytest.mark.parametrize("target", ["wte", "lm_head"])
+def test_a_base_that_was_saved_without_its_head(tmp_path, target):
+    gpt2().transformer.save_pretrained(tmp_path / "base")
+    model = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "base")
+    assert_same_logits(tmp_path, trained(model, tmp_path, target_modules=[target]))
+
+
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("targets", [["q_proj"], ["embed_tokens", "lm_head"]])
 def test_new_tokens_come_with_their_tokenizer(tmp_path, tied, targets):
