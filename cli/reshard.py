@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    named = "; by default the one that the layout file names"
-    add("source", metavar="SRC", nargs="?", help=f"a model, PEFT, Megatron or DCP folder{named}")
-    add("destination", metavar="DST", nargs="?", help=f"the folder to write{named}")
+    ends = {"source": "a model, PEFT, Megatron or DCP folder", "destination": "the folder to write"}
+    for (name, meaning), metavar in zip(ends.items(), ("SRC", "DST"), strict=True):
+        end = add(name, metavar=metavar, help=f"{meaning}; by default the one in the layout file")
+        end.required = False  # with nargs="?", no option could stand between the two
     add(
         "--layout",
         metavar="FILE",

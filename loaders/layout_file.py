@@ -81,7 +81,9 @@ def read_layout(
     """Read a layout file. Its folders are looked for in the working directory, then beside it."""
     path = Path(path)
     if not os.path.isfile(path):  # noqa: PTH113
-        raise LayoutError(f"{path}: there is no such file. Give a layout file or {', '.join(FORMATS)}.")
+        raise LayoutError(
+            f"{path}: there is no such file. Give a layout file or {', '.join(FORMATS)}."
+        )
     source = SourceFile.at(path)
     if source.size > MAX_JSON_BYTES:
         raise LayoutError(f"{path}: {_TOO_LONG}")

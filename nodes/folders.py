@@ -9,7 +9,7 @@ from pathlib import Path
 import folder_paths
 
 from ..core.errors import FileError
-from ..core.files import leaves_folder, writing
+from ..core.files import check_name, leaves_folder, writing
 from ..core.text import quoted
 from ..loaders.folders import INDEX, PIPELINE_INDEX, is_weights_name
 from ..loaders.shards import NUMBERED
@@ -70,8 +70,9 @@ def find_weights(roots: Roots, name: str) -> Path | None:
         return None
     name = name.replace("\\", "/")
     for prefix, root in roots:
-        path = root / name.removeprefix(prefix)
-        if name.startswith(prefix) and path != root and os.path.exists(path):  # noqa: PTH110
+        rest = name.removeprefix(prefix)
+        is_inside = name.startswith(prefix) and not leaves_folder(rest)  # as input//etc would
+        if is_inside and (path := root / rest) != root and os.path.exists(path):  # noqa: PTH110
             return path
     return None
 
@@ -92,6 +93,7 @@ def numbered_output(prefix: str, suffix: str) -> Path:
         raise FileError(
             output, f"the prefix {quoted(prefix)} is not a name inside this folder. Change it."
         )
+    check_name(Path(f"{prefix}_"))  # before ComfyUI makes its folders
     with writing(Path(output, prefix)):
         folder, stem, counter, _, _ = folder_paths.get_save_image_path(prefix, output)
     return Path(folder, f"{stem}_{counter:05}_{suffix}")

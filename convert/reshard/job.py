@@ -17,6 +17,7 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.folders import is_weights_name
 from ...loaders.layout_file import DCP, FORMATS, HF, Recipe, read_layout, recipe_of
 from ...loaders.megatron.fitting import fit, remarks
+from ...loaders.megatron.origin import UNFUSED
 from ...loaders.opening import training_folder_at
 from .cutting import cut, widths
 from .outputs import Output
@@ -130,9 +131,16 @@ def _recipe(layout: LayoutLike) -> Recipe:
 
 
 def _about_source(source: Recipe, recipe: Recipe) -> Recipe:
-    """Read a file that describes the source as one that merges it."""
-    counts = {**source.counts, **recipe.counts}
-    return replace(source, target=HF, source_layout=source.layout, counts=counts)
+    """Join what two files say of the source. How the output is fused says nothing of it."""
+    switches = recipe.switches if recipe.target == HF else recipe.switches - {UNFUSED}
+    return replace(
+        source if source.folders else recipe,
+        target=HF,
+        source_layout=source.layout,
+        switches=source.switches | switches,
+        counts={**source.counts, **recipe.counts},
+        model_prefix=source.model_prefix or recipe.model_prefix,
+    )
 
 
 def _ends(

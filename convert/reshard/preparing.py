@@ -12,20 +12,14 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.layout_file import Recipe
 from ...loaders.megatron.adapters import adapter_model
 from ...loaders.megatron.families import HEAD, PROJECTOR
-from ...loaders.megatron.model import EXPERTS, TIED, Config, Model, setting, with_setting
+from ...loaders.megatron.model import TIED, Config, Model, setting, with_decoder_of, with_overrides
 from ...loaders.megatron.names import HfNames, best_spelling
 from ...loaders.megatron.origin import UNFUSED, Origin
 from ...loaders.megatron.weights import OWN_HEAD, STORED_HEAD, TIED_HEAD, Weights, missing_tensors
 from ...loaders.opening import open_checkpoint
 from ...loaders.views import are_equal
-from .sources import origin_of, plain
+from .sources import origin_of, overrides, plain
 
-# What a second language model brings into the config. Its rotary sections stay the tower's.
-_DECODER_SETTINGS = (
-    *("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),
-    *("num_key_value_heads", "head_dim", "vocab_size", "rms_norm_eps", "rope_theta", "layer_types"),
-    *("max_window_layers", "moe_intermediate_size", "num_experts_per_tok", *EXPERTS, TIED),
-)
 _LAYER_CHOICES = ("layers_to_transform", "exclude_modules")  # of PEFT's config
 
 
@@ -62,7 +56,7 @@ def _model(source: Checkpoint, recipe: Recipe) -> Prepared:
     weights = Weights.from_hf(model, source.tensors, recipe.model_prefix if has_prefix else "")
     job = Prepared(source, weights, origin_of(source))
     if (folder := recipe.folder("llm_hf_dir")) is not None:
-        job = _with_decoder(job, folder)
+        job = _with_decoder(job, folder, recipe)
     if "save_vit_only" in recipe.switches:
         return job
     if absent := [tower.title for tower in model.towers if tower not in job.weights.towers]:
@@ -98,15 +92,16 @@ def _with_head_settled(job: Prepared, *, is_forced: bool) -> Prepared:
     return Prepared(source, replace(weights, naming=replace(weights.naming, head=kind)), job.origin)
 
 
-def _with_decoder(job: Prepared, folder: Path) -> Prepared:
+def _with_decoder(job: Prepared, folder: Path, recipe: Recipe) -> Prepared:
     """Replace the language model by that of another folder."""
     second = plain(open_checkpoint(folder))
+    second = replace(second, config=with_overrides(second.config, overrides(recipe)))
     first = job.weights.model
     theirs = Weights.from_hf(
         replace(Model.of(second.config, second.path), unfused=first.unfused), second.tensors
     )
     theirs.check_complete()
-    config = _with_settings_of(first.config, second.config)
+    config = with_decoder_of(first.config, second.config)
     sizes = {**first.sizes, "llm": theirs.model.sizes["llm"]}
     model = replace(first, config=config, sizes=sizes)
     rules = dict(zip(theirs.model.decoder.rules, model.decoder.rules, strict=True))
@@ -115,21 +110,15 @@ def _with_decoder(job: Prepared, folder: Path) -> Prepared:
         if slot.tower.key == "llm":
             slots[slot._replace(tower=model.decoder, rule=rules[slot.rule])] = parts
     notes = [f"The language model is that of {folder}."]
+    kinds = [{(s.rule, s.leaf) for s in of} for of in (job.weights.slots, slots)]
+    if {kind for kind in kinds[0] ^ kinds[1] if kind[0] is not HEAD}:
+        notes.append(f"Warning: it has other modules than transformers builds for a {first.kind}.")
     widths = [setting(c, "llm", ("hidden_size",)) for c in (first.config, config)]
     if widths[0] != widths[1] and (projector := _projector(job.weights)):
         slots = {slot: parts for slot, parts in slots.items() if slot not in projector}
         notes.append(f"Left the projector out: it gives {widths[0]} values, not {widths[1]}.")
     source = replace(job.source, config=config, files=(*job.source.files, *second.files))
     return Prepared(source.noting(*notes), replace(job.weights, model=model, slots=slots), Origin())
-
-
-def _with_settings_of(config: Config, second: Config) -> Config:
-    for key in _DECODER_SETTINGS:
-        value = second.get(key) if key == TIED else None
-        value = setting(second, "llm", (key,)) if value is None else value
-        if value is not None or setting(config, "llm", (key,)) is not None:
-            config = with_setting(config, "llm", (key,), value)
-    return config
 
 
 def _projector(weights: Weights) -> set[object]:

@@ -13,10 +13,10 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.dialects.leftovers import looks_quantized
 from ...loaders.folders import INDEX, holds_weights, with_config
 from ...loaders.json_files import read_object
-from ...loaders.layout_file import Recipe
+from ...loaders.layout_file import HF, Recipe
 from ...loaders.llama_cpp import with_transformers_names
 from ...loaders.megatron.folder import Hints, open_training_folder
-from ...loaders.megatron.model import OVERRIDES, TIED, Model, with_overrides
+from ...loaders.megatron.model import OVERRIDES, TIED, Model, with_decoder_of, with_overrides
 from ...loaders.megatron.names import NEWEST, Naming
 from ...loaders.megatron.origin import UNFUSED, Origin
 from ...loaders.megatron.weights import Weights
@@ -36,8 +36,7 @@ def open_source(
 ) -> Checkpoint:
     """Return the whole model under Hugging Face's names, with its config."""
     if isinstance(source, Path) and (training := training_folder_at(source)):
-        hints = _hints(training, recipe, config)
-        hints = replace(hints, layout=recipe.source_layout, first_copy=first_copy)
+        hints = replace(_hints(training, recipe, config), first_copy=first_copy)
         return plain(without_wrapper_prefixes(open_training_folder(training, None, hints)))
     checkpoint = plain(open_checkpoint(source) if isinstance(source, Path) else source)
     if config is not None:
@@ -49,7 +48,10 @@ def open_source(
             files=(*checkpoint.files, *given.files),
             side_files=tuple(side_files.values()),
         )
-    return replace(checkpoint, config=with_overrides(checkpoint.config, _overrides(recipe)))
+    settings = overrides(recipe)
+    if "llm_hf_dir" in recipe.folders:  # what is said of the language model is said of that one
+        settings = {key: value for key, value in settings.items() if OVERRIDES[key][0] != "llm"}
+    return replace(checkpoint, config=with_overrides(checkpoint.config, settings))
 
 
 def plain(checkpoint: Checkpoint) -> Checkpoint:
@@ -77,30 +79,35 @@ def origin_of(checkpoint: Checkpoint) -> Origin:
     return Origin(shards=shards, base_config=origin.base_config)
 
 
-def _overrides(recipe: Recipe) -> dict[str, int]:
+def overrides(recipe: Recipe) -> dict[str, int]:
     """Zero and false are what MindSpeed-MM writes for a setting that was not given."""
     settings = {**recipe.counts, **dict.fromkeys(recipe.switches & {TIED}, True)}
     return {key: value for key, value in settings.items() if key in OVERRIDES}
 
 
 def _hints(training: TrainingFolder, recipe: Recipe, config: Path | None) -> Hints:
-    hints = Hints(overrides=_overrides(recipe))
-    if isinstance(recipe.target, str):  # or else it says what the new files are to be
-        hints = replace(hints, unfused=UNFUSED in recipe.switches)
+    is_new = "new_transformers_weight_key" in recipe.switches
+    hints = Hints(
+        recipe.source_layout,
+        naming=Naming(NEWEST if is_new else 0, recipe.model_prefix),
+        overrides=overrides(recipe),
+        unfused=recipe.target == HF and UNFUSED in recipe.switches,  # else it is of the output
+    )
     is_described = any((training.root / name).is_file() for name in ("config.json", MANIFEST))
     config = config or (None if is_described else recipe.folder("hf_dir"))
-    original = None if config is None else _config_at(config)
-    is_new = "new_transformers_weight_key" in recipe.switches
-    naming = Naming(NEWEST if is_new else 0, recipe.model_prefix)
-    if original is None or not original.config:
-        return replace(hints, original=original, naming=naming)
-    if original.path.is_dir() and holds_weights(original.path):
-        with suppress(CheckpointError):  # only its config is needed
-            whole = open_checkpoint(original.path)
-            weights = Weights.from_hf(Model.of(whole.config, whole.path), whole.tensors)
-            naming = replace(weights.naming, prefix=naming.prefix)
-            return replace(hints, original=whole, naming=naming, untrained=weights.untrained)
-    return replace(hints, original=original, naming=naming)
+    if config is None:
+        return hints
+    original = _config_at(config)
+    if original.config and config.is_dir() and holds_weights(config):
+        with suppress(CheckpointError):  # its weights are welcome, but only its config is needed
+            whole = open_checkpoint(config)
+            weights = Weights.from_hf(Model.of(whole.config, config), whole.tensors)
+            naming = replace(weights.naming, prefix=recipe.model_prefix)
+            original, hints = whole, replace(hints, naming=naming, untrained=weights.untrained)
+    if recipe.target == HF and (second := recipe.folder("llm_hf_dir")):
+        joined = with_decoder_of(original.config, _config_at(second).config)
+        original = replace(original, config=joined)
+    return replace(hints, original=original)
 
 
 def _config_at(path: Path) -> Checkpoint:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...core.errors import CheckpointError
 from ...core.layout import Layout
 from ...core.text import counted, examples
 from ..checkpoint import Checkpoint
@@ -79,6 +80,8 @@ def open_training_folder(
             return stored
         files = {"mp_rank_00": RankFile(folder.iteration, [_unstacked(stored.tensors)])}
         hints = replace(hints, layout=Layout())
+    elif section:
+        raise CheckpointError(folder.root, "rank files open as one model. Leave the section out.")
     else:
         files = open_rank_files(folder.iteration)
         stored = _with_surroundings(_summary(folder, list(files.values())), folder, hints)

@@ -39,6 +39,13 @@ OVERRIDES: dict[str, tuple[TowerKey, tuple[str, ...]]] = {
 }
 """What a layout file may say in place of the config."""
 
+_DERIVED = ("num_key_value_heads", "head_dim", "layer_types", TIED)  # from the others, if absent
+_DECODER_SETTINGS = (
+    *("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size"),
+    *("rms_norm_eps", "rope_theta", "max_window_layers", "moe_intermediate_size"),
+    *("num_experts_per_tok", *EXPERTS, *_DERIVED),
+)
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -108,6 +115,20 @@ def with_overrides(config: Config, overrides: Mapping[str, int]) -> Config:
     for key, (tower, keys) in OVERRIDES.items():
         if config and key in overrides:
             config = with_setting(config, tower, keys, overrides[key])
+    return config
+
+
+def with_decoder_of(config: Config, second: Config) -> Config:
+    """Return a config with the language model of another. Its rotary sections stay the tower's."""
+    rotary = [setting(c, "llm", ("rope_parameters",)) for c in (config, second)]
+    values = {key: second.get(key, setting(second, "llm", (key,))) for key in _DECODER_SETTINGS}
+    if isinstance(rotary[1], dict):
+        values["rope_theta"] = rotary[1].get("rope_theta")
+    if isinstance(rotary[0], dict) and values["rope_theta"]:
+        values["rope_parameters"] = {**rotary[0], "rope_theta": values.pop("rope_theta")}
+    for key, value in values.items():
+        if value is not None or (key in _DERIVED and setting(config, "llm", (key,)) is not None):
+            config = with_setting(config, "llm", (key,), value)
     return config
 
 

@@ -1,6 +1,6 @@
 """Run under torchrun: load rank files into megatron-core on the CPU, and save its logits.
 
-Each argument is a folder with rank files, a config and tokens.pt. Its layout uses both ranks.
+Each argument is a folder of two rank files. The working directory has tokens.pt and dcp/.
 """
 
 import json
@@ -10,14 +10,18 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-from megatron.core import parallel_state
+import torch.distributed.checkpoint as dcp
+from megatron.core import dist_checkpointing, parallel_state
 from megatron.core.models.gpt import GPTModel
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 from megatron.core.tensor_parallel.random import CudaRNGStatesTracker
 from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.moe import moe_utils
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, empty
 
 torch.cuda.current_device = lambda: torch.device("cpu")
+torch.cuda.synchronize = lambda: None
 CudaRNGStatesTracker.fork = lambda *_, **__: nullcontext()
 moe_utils.te_general_gemm = None  # which is left undefined without Transformer Engine
 
@@ -78,11 +82,35 @@ def run(folder, rank):
     trained.mkdir(parents=True)
     content = {"model": model.state_dict_for_save_checkpoint(), "args": Namespace(lr=1e-5)}
     torch.save({**content, "checkpoint_version": 3.0, "iteration": 7}, trained / file.name)
+    if ep > 1 or model.config.qk_layernorm:
+        save_in_megatrons_dcp(model, folder.with_name(f"{folder.name}.torch_dist"))
     parallel_state.destroy_model_parallel()
+
+
+def save_in_megatrons_dcp(model, folder):
+    folder.mkdir(exist_ok=True)
+    torch.distributed.barrier()
+    dist_checkpointing.save(model.sharded_state_dict(), str(folder))
+
+
+def load_and_save_dcp(folder):
+    """Load a DCP folder into DTensors, each rank half of every tensor, and save those."""
+    mesh = init_device_mesh("cpu", (2,))
+    entries = dcp.FileSystemReader(folder / "release").read_metadata().state_dict_metadata
+    model = {
+        name.removeprefix("model."): empty(
+            e.size, device_mesh=mesh, placements=[Shard(len(e.size) - 1)]
+        )
+        for name, e in entries.items()
+        if name != "checkpoint_version"
+    }
+    dcp.load({"model": model}, checkpoint_id=folder / "release")
+    dcp.save({"model": model}, checkpoint_id=folder.with_name("dcp.halves"))
 
 
 if __name__ == "__main__":
     torch.distributed.init_process_group("gloo")
     for argument in sys.argv[1:]:
         run(Path(argument), torch.distributed.get_rank())
+    load_and_save_dcp(Path("dcp"))
     torch.distributed.destroy_process_group()

@@ -67,6 +67,16 @@ def test_mindspeeds_three_files_run_as_they_are(tiny_vl, tmp_path, capsys):
     assert_same(tensors_in(back), tensors_in(tiny_vl))
 
 
+def test_the_commands_folders_come_before_the_files(tiny_vl, tmp_path, capsys):
+    job = tmp_path / "job.yaml"
+    job.write_text(TO_MEGATRON.format(cut=tmp_path / "unused", hf="nowhere"), encoding="utf-8")
+    assert main(["reshard", str(tiny_vl), "--layout", str(job), str(tmp_path / "cut")]) == 0
+    assert "129 tensors in 4 rank files (TP 2, PP 2)" in capsys.readouterr().out
+    assert main(["reshard", str(tiny_vl), str(tmp_path / "typo"), "--layout", "hff"]) == 1
+    assert "Give a layout file or hf, dcp" in capsys.readouterr().err
+    assert sorted(tmp_path.iterdir()) == [tmp_path / "cut", job]
+
+
 def test_the_vision_tower_alone(tiny_vl, tmp_path):
     layout = {"llm_pp_layers": [3, 3], "vit_pp_layers": [4, 0], "save_vit_only": True, "tp_size": 4}
     reshard(tiny_vl, tmp_path / "cut", layout)
@@ -81,12 +91,20 @@ def test_the_vision_tower_alone(tiny_vl, tmp_path):
 @pytest.mark.parametrize("name", ["qwen2-tied", "qwen3"])
 def test_the_language_model_from_a_second_folder(name, tiny_vl, saved, tmp_path):
     layout = {"tp_size": 2, "llm_pp_layers": [1, 3], "llm_hf_config": {"hf_dir": str(saved(name))}}
-    reshard(tiny_vl, tmp_path / "cut", layout)
+    report = reshard(tiny_vl, tmp_path / "cut", layout | {"num_key_value_heads": 4})
+    assert ("other modules" in str(report)) == (name == "qwen3")
     reshard(tmp_path / "cut", tmp_path / "back", "hf")
     tower = {name: t for name, t in tensors_in(tiny_vl).items() if name.startswith("visual.")}
     assert_same(tensors_in(tmp_path / "back"), tower | tensors_in(saved(name)))
     config = config_in(tmp_path / "back")
     assert (config["num_hidden_layers"], config["model_type"]) == (4, "qwen2_5_vl")
+    assert (config["rope_theta"], config["rope_scaling"]["type"]) == (10_000, "mrope")
+
+    for own in ("config.json", "weightsmith_layout.json"):
+        (tmp_path / "cut" / own).unlink()
+    export = {"save_hf_dir": str(tmp_path / "exported"), "hf_config": {"hf_dir": str(tiny_vl)}}
+    reshard(tmp_path / "cut", None, layout | export)
+    assert_same(tensors_in(tmp_path / "exported"), tensors_in(tmp_path / "back"))
 
 
 def test_a_projector_of_another_width_is_left_out(tiny_vl, saved, tmp_path):

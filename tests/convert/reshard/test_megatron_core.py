@@ -10,6 +10,7 @@ import torch
 
 from weightsmith.convert.reshard.job import reshard
 from weightsmith.core.layout import Layout
+from weightsmith.loaders.opening import open_checkpoint
 from weightsmith.tests.convert.reshard.models import build, tensors_in
 from weightsmith.tests.support import unavailable
 from weightsmith.tests.tensors import assert_same
@@ -26,6 +27,7 @@ def results(saved, tmp_path_factory):
     folder = tmp_path_factory.mktemp("megatron")
     torch.save(TOKENS, folder / "tokens.pt")
     cut = [reshard(saved(name), folder / name, layout).path for name, layout in LAYOUTS.items()]
+    reshard(saved("llama"), folder / "dcp", "dcp")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     script = Path(__file__).with_name("megatron_ranks.py")
@@ -49,3 +51,14 @@ def test_what_megatron_saves_merges_with_only_the_config(name, results, saved, t
         results / f"{name}.trained", tmp_path / "back", "hf", config=saved(name) / "config.json"
     )
     assert_same(tensors_in(tmp_path / "back"), tensors_in(saved(name)))
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3-moe"])
+def test_megatrons_own_dcp_format_merges(name, results, saved, tmp_path):
+    reshard(results / f"{name}.torch_dist", tmp_path / "back", "hf", config=saved(name))
+    assert_same(tensors_in(tmp_path / "back"), tensors_in(saved(name)))
+
+
+def test_two_ranks_load_our_dcp_in_halves_and_we_read_theirs(results, saved):
+    assert len(list((results / "dcp.halves").glob("*.distcp"))) == 2
+    assert_same(open_checkpoint(results / "dcp.halves"), tensors_in(saved("llama")))

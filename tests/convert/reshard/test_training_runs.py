@@ -162,3 +162,19 @@ def test_a_tracker_that_names_no_iteration_is_refused(run):
 def test_a_run_is_never_replaced(run, tiny_vl):
     with pytest.raises(OutputError, match="more than a model"):
         reshard(tiny_vl, run, VL, overwrite=True)
+
+
+def test_mindspeeds_export_file_brings_the_layout_the_config_and_the_names(run, tiny_vl, tmp_path):
+    job = {
+        "mm_dir": str(run),
+        "save_hf_dir": str(tmp_path / "back"),
+        "parallel_config": VL.to_json(),
+    }
+    job["hf_config"] = {"hf_dir": str(variant(tiny_vl, tmp_path / "original"))}
+    (tmp_path / "original/tokenizer.json").write_text("{}")
+    assert "tokenizer.json" in reshard(None, None, job).files
+    assert_same(tensors_in(tmp_path / "back"), tensors_in(tiny_vl))
+
+    job["common_model_config"] = {"new_transformers_weight_key": True}
+    reshard(run, tmp_path / "new", job, config=tiny_vl / "config.json")
+    assert "model.language_model.norm.weight" in tensors_in(tmp_path / "new")
