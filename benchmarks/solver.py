@@ -17,9 +17,7 @@ import json
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -74,8 +72,10 @@ def cases(images: Path, megapixels: float, only: str) -> Iterator[Case]:
 
 
 def ours(case: Case, rough: bool) -> Callable[[], Layers]:
+    mask, trimap = (case.mask, None) if rough else (None, case.trimap)
+
     def work() -> Layers:
-        cutout = matte(case.pixels, **{"mask": case.mask} if rough else {"trimap": case.trimap})
+        cutout = matte(case.pixels, mask=mask, trimap=trimap)
         return cutout.alpha, cutout.foreground
 
     return work
@@ -112,15 +112,17 @@ def measure(work: Callable[[], Layers], truth: Layers) -> tuple[float, float, fl
 
 
 def compare(case: Case, rough: bool, rounds: int) -> None:
-    sides = [partial(measure, side(case, rough), case.truth) for side in (ours, theirs)]
-    our_runs, their_runs = zip(*([side() for side in sides] for _ in range(rounds)), strict=True)
-    ratios = [their[0] / our[0] for our, their in zip(our_runs, their_runs, strict=True)]
-    pairs = [
-        f"{pick(run[at] for run in our_runs):{form}} / {pick(run[at] for run in their_runs):{form}}"
-        for at, (pick, form) in enumerate([(median, ".2f"), (max, ".0f"), *[(max, ".3f")] * 2])
-    ]
-    speed = f"{median(ratios):.1f}x ({min(ratios):.1f}-{max(ratios):.1f})"
-    show(f"{case.name}, {case.mask.numel() / 1e6:.1f} MP", speed, *pairs)
+    sides = ours(case, rough), theirs(case, rough)
+    runs = np.array([[measure(side, case.truth) for side in sides] for _ in range(rounds)])
+    ratios = runs[:, 1, 0] / runs[:, 0, 0]
+    seconds, (_, megabytes, *errors) = np.median(runs[..., 0], 0), runs.max(0).T
+    show(
+        f"{case.name}, {case.mask.numel() / 1e6:.1f} MP",
+        f"{np.median(ratios):.1f}x ({ratios.min():.1f}-{ratios.max():.1f})",
+        "{:.2f} / {:.2f}".format(*seconds),
+        "{:.0f} / {:.0f}".format(*megabytes),
+        *("{:.3f} / {:.3f}".format(*pair) for pair in errors),
+    )
 
 
 def scale(megapixels: float) -> None:

@@ -87,7 +87,8 @@ def _refine(
     image: Tensor, alpha: Tensor, pending: Tensor, coarse: Tensor, progress: Progress
 ) -> Tensor:
     """Fill in the `pending` pixels of `alpha`, in place, from its `coarse` half-size copy."""
-    work = blocks(*alpha.shape, BLOCK_SIDE, BLOCK_MARGIN)
+    height, width = alpha.shape
+    work = blocks(height, width, BLOCK_SIDE, BLOCK_MARGIN)
     work = [block for block in work if pending[block.padded][block.core].any()]
     for index, (padded, halved, core) in enumerate(work):
         step = nth_of(progress, index, len(work))
