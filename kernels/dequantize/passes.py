@@ -7,6 +7,7 @@ its constants anew for every tile would take as long again.
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import repeat
@@ -20,6 +21,18 @@ from ..buffers import empty
 
 CACHE_LINE_BYTES = 64
 HUGE_PAGE_BYTES = 2 << 20
+KEPT_BYTES = 16 << 20  # only the pages that are used take memory
+
+
+class _Kept(threading.local):
+    """Each thread's scratch memory. Fresh pages for every matrix would add a tenth to its time."""
+
+    def __init__(self) -> None:
+        pages = empty((KEPT_BYTES + HUGE_PAGE_BYTES,), torch.uint8)
+        self.memory = pages[-pages.data_ptr() % HUGE_PAGE_BYTES :][:KEPT_BYTES]
+
+
+_kept = _Kept()
 
 
 class Tiles(list[Any]):
@@ -27,9 +40,11 @@ class Tiles(list[Any]):
 
 
 class Passes:
+    """A thread sets up and runs one at a time, because they share their scratch memory."""
+
     def __init__(self, tile_count: int) -> None:
         self.tile_count = tile_count
-        self._free = torch.empty(0, dtype=torch.uint8)
+        self._free = _kept.memory
         self._passes: list[tuple[Callable[..., object], Iterable[Sequence[object]]]] = []
 
     def tiles(self, whole: Any) -> Tiles:
@@ -42,11 +57,10 @@ class Passes:
         self._passes.append((call, zip(*columns, strict=True)))
 
     def scratch(self, shape: Shape, dtype: torch.dtype) -> Tensor:
-        """Return a tensor that every tile uses in turn. Together they fill a few huge pages."""
+        """Return a tensor that every tile uses in turn."""
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes > len(self._free):
-            pages = empty((nbytes + 3 * HUGE_PAGE_BYTES,), torch.uint8)
-            self._free = pages[-pages.data_ptr() % HUGE_PAGE_BYTES :]
+            return empty(shape, dtype)
         taken, self._free = self._free[:nbytes], self._free[nbytes + -nbytes % CACHE_LINE_BYTES :]
         return taken.view(dtype).view(shape)
 
