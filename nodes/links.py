@@ -10,7 +10,7 @@ from ..loaders.checkpoint import Checkpoint
 
 CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
 LayoutType = io.Custom("WEIGHTSMITH_LAYOUT")
-"""Carries a `core.layout.Layout` as it is."""
+"""Carries a `core.layout.Layout`, or the error that says why there is none."""
 
 
 @dataclass(frozen=True)

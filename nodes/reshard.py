@@ -6,6 +6,7 @@ from pathlib import Path
 
 from comfy_api.latest import io
 
+from ..core.errors import WeightsmithError
 from ..core.layout import Layout, LayoutError
 from ..core.text import quoted
 from ..loaders.layout_file import Recipe, parse_layout, read_layout
@@ -63,12 +64,14 @@ class Reshard(io.ComfyNode):
     def execute(
         cls,
         checkpoint: CheckpointLink,
-        layout: Layout | None = None,
+        layout: Layout | WeightsmithError | None = None,
         filename_prefix: str = "resharded/model",
         settings: str = "",
     ) -> io.NodeOutput:
         from ..convert.reshard.job import reshard
 
+        if isinstance(layout, WeightsmithError):
+            raise layout
         recipe = _recipe(settings.strip(), layout)
         path = numbered_output(filename_prefix, "")
         report = reshard(checkpoint.value, path, recipe, progress=node_progress())
