@@ -6,6 +6,7 @@ import argparse
 import importlib
 import io
 import json
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -54,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a Windows console is not UTF-8
     words = sys.argv[1:] if argv is None else argv
+    if sys.platform == "win32":  # its shells leave ~ to the program
+        words = [os.path.expanduser(w) if w[:2] in ("~/", "~\\") else w for w in words]  # noqa: PTH111
     chosen = [word for word in words[:1] if word in COMMANDS]  # the others need not be imported
     arguments = build_parser(chosen or COMMANDS).parse_args(words)
     try:
@@ -72,4 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _show(report: Any, as_json: bool) -> None:
-    print(json.dumps(report.to_json(), indent=2) if as_json else report, flush=True)
+    try:
+        print(json.dumps(report.to_json(), indent=2) if as_json else report, flush=True)
+    except BrokenPipeError:  # `| head` has had enough; Python would try again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
