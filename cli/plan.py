@@ -127,8 +127,8 @@ def _choices(arguments: Namespace) -> Choices:
     if arguments.layout:
         from ..loaders.layout_file import read_layout
 
-        if arguments.tp or arguments.ep or arguments.stage_layers:
-            arguments.usage_error("--layout takes the place of --tp, --ep and --stage-layers")
+        if any((choices.tp, choices.ep, choices.pp, arguments.stage_layers)):
+            arguments.usage_error("--layout takes the place of --tp, --ep, --pp and --stage-layers")
         if (layout := read_layout(arguments.layout).layout) is None:
             raise FileError(arguments.layout, "it has no parallel layout. Give one with tp_size.")
         choices = replace(choices, tp=layout.tp_size, ep=layout.ep_size)

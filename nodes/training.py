@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from comfy_api.latest import io
-from comfy_execution.graph import ExecutionBlocker
 
 from ..analysis.hardware import ACCELERATORS, DEFAULT_ACCELERATOR
-from ..analysis.training.job import MAX_COUNT, MAX_DEVICES, PRECISIONS, RECOMPUTE, Choices
+from ..analysis.training.job import (
+    MAX_COUNT,
+    MAX_DEVICES,
+    PRECISIONS,
+    RECOMPUTE,
+    Choices,
+    PlanError,
+)
 from .feedback import node_progress, report_outputs, reported
 from .links import CheckpointLink, CheckpointType, LayoutType
 from .schema import advanced, schema
@@ -123,5 +129,5 @@ class PlanTraining(io.ComfyNode):
             progress=node_progress(),
         )
         # The chart still shows why nothing fits. Only a node that takes the layout fails.
-        layout = report.layout if report.fits else ExecutionBlocker(nothing_fits(report))
+        layout = report.layout if report.fits else PlanError(nothing_fits(report))
         return reported(report, after=[layout])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from ..hardware import Accelerator
+from ..hardware import A100_MATMUL_SHARE, Accelerator
 from .formulas import FITTED, Constants, Formulas
 from .job import Choices, Job, PlanError, Sharding
 from .network import Link, Network, mib_per_us
@@ -46,8 +46,10 @@ class Estimated:
         self.network = Network(
             intra_node, inter_node, job.devices, job.devices_per_node, memory, LATENCY_US
         )
+        # The constants were fitted on A100s, which come closer to their peak than later devices.
+        tflops = accelerator.tflops * accelerator.matmul_share / A100_MATMUL_SHARE
         self._formulas = partial(
-            Formulas, shape, job, accelerator.tflops, self.network, flash_attention, constants
+            Formulas, shape, job, tflops, self.network, flash_attention, constants
         )
 
     def shardings(self, choices: Choices) -> Sequence[Sharding]:

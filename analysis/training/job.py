@@ -73,13 +73,8 @@ class Job:
         check_count("global batch size", self.global_batch_size, MAX_COUNT)
         check_count("LoRA rank", self.lora_rank, MAX_COUNT, least=0)
         check_option("precision", self.precision, tuple(PRECISIONS))
-        for name, value in (
-            ("master", self.master_multiplier),
-            (
-                "optimizer",
-                self.optimizer_multiplier,
-            ),
-        ):
+        multipliers = {"master": self.master_multiplier, "optimizer": self.optimizer_multiplier}
+        for name, value in multipliers.items():
             if value is not None and not 0 <= value <= MAX_MULTIPLIER:
                 raise PlanError(
                     f"The {name} multiplier cannot be {value}. Give 0 to {MAX_MULTIPLIER}."

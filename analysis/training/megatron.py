@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from ...core.layout import Stages
 from .plan import Plan
 
 SHARDING_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
-VOCABULARY_STEP = 128  # on each tensor-parallel rank, unless Megatron is told otherwise
+VOCABULARY_STEP = 128  # Megatron's, on each tensor-parallel rank
 
 
 def megatron_flags(plan: Plan, vocabulary: int | None) -> str:
@@ -33,9 +32,9 @@ def _flags(plan: Plan, vocabulary: int | None) -> Iterator[str]:
         yield f"--expert-model-parallel-size {ep}"
     if sp:
         yield "--sequence-parallel"
-    if vocabulary and vocabulary % tp == 0 and vocabulary // tp % VOCABULARY_STEP:
-        # Megatron would pad the embedding, and then refuse rank files that are not padded.
-        yield f"--make-vocab-size-divisible-by {math.gcd(vocabulary // tp, VOCABULARY_STEP)}"
+    if vocabulary:  # Megatron would pad the tokenizer's size, which is often not the embedding's
+        padding = -vocabulary % (VOCABULARY_STEP * tp) if vocabulary % tp else 0
+        yield f"--padded-vocab-size {vocabulary + padding}"
     yield f"--micro-batch-size {mbs}"
     yield f"--global-batch-size {job.global_batch_size}"
     yield f"--seq-length {job.seq_length}"

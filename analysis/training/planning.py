@@ -15,7 +15,7 @@ from ...loaders.folders import INDEX, is_weights_name
 from ...loaders.json_files import read_object
 from ...loaders.source import reading
 from ..facts import facts_of
-from ..hardware import Accelerator, describe_accelerator
+from ..hardware import UNNAMED, Accelerator, describe_accelerator
 from ..inspection import open_whole
 from .estimated import Estimated
 from .job import Choices, Job, PlanError, check_count
@@ -96,12 +96,17 @@ def plan_training(
         workload, notes, shape = Measured(measured, job, device), measured.notes, None
         if not tinker_compatible and accelerator is None:
             notes += (f"The optimizer's step is timed for the memory of an {device.name}.",)
+        if seq_length is None and measured.seq_length is None:
+            notes += (f"The profile is taken to be of {job.seq_length:,} tokens a sequence.",)
     else:
         assert shape is not None
         shape = _deepened(shape, job.layers)
         workload = Estimated(shape, job, device, flash_attention=flash_attention)
         notes = shape.notes
-    limit_mib = None if measured and accelerator is None else device.memory_gib * 1024
+        if lora_rank:
+            notes += ("The Megatron flags set the layout only. Add your trainer's for the LoRA.",)
+    is_named = accelerator is not None and device.name != UNNAMED
+    limit_mib = device.memory_gib * 1024 if is_named or not measured else None
     if memory_limit is not None:
         limit_mib = _limit_mib(memory_limit)
     found = search(workload, job, choices or Choices(), limit_mib or math.inf, top, progress)
@@ -130,10 +135,13 @@ def read_shape(model: str | os.PathLike[str] | Checkpoint) -> ModelShape:
         shape = shape_from_config(facts_of(weightless), config)
     else:
         shape = shape_from_weights(open_whole(path, None))
-    if any(layer.experts and not layer.experts_per_token for layer in shape.layers):
-        raise CheckpointError(
-            path, "no config says how many experts a token uses. Add num_experts_per_tok to it."
-        )
+    for layer in shape.layers:
+        if layer.experts and not 0 < layer.experts_per_token <= layer.experts:
+            raise CheckpointError(
+                path,
+                "no config says how many experts a token uses. "
+                f"Set num_experts_per_tok in it, from 1 to {layer.experts:,}.",
+            )
     return shape
 
 

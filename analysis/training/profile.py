@@ -11,6 +11,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -137,9 +138,13 @@ def _find_columns(sheet: Sheet) -> Sequence[int]:
     """Go by Tinker's headings where they are used, and else by position, as Tinker does."""
     headings = [_letters(cell) for cell in sheet.rows[0].cells]
     missing = [name for name in COLUMNS if _letters(name) not in headings]
+    is_shifted = any(
+        name not in missing and headings.index(_letters(name)) != column
+        for column, name in enumerate(COLUMNS)
+    )
     if not missing:
         columns = [headings.index(_letters(name)) for name in COLUMNS]
-    elif len(headings) >= len(COLUMNS) and all(headings[: len(COLUMNS)]):
+    elif len(headings) >= len(COLUMNS) and all(headings[: len(COLUMNS)]) and not is_shifted:
         columns = list(range(len(COLUMNS)))
     elif len(missing) < len(COLUMNS):
         raise ProfileError(sheet.path, f"it has no column {examples(missing, 10)}. Add it.")
@@ -209,13 +214,22 @@ def _letters(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
 
+def _is_title(sheet: Sheet, row: Row, width: int) -> bool:
+    return len(row.cells) < width and sheet.parse(row.cells[0]) is None
+
+
 def _read_link(path: Path) -> Link:
     sheet = read_sheet(path)
-    if len(sheet.rows) < 2:
+    width = max(len(row.cells) for row in sheet.rows)
+    rows = list(dropwhile(lambda row: _is_title(sheet, row, width), sheet.rows))
+    if len(rows) < 2:
         raise ProfileError(
             path, "it needs a row of sizes and a row of bandwidths, and has one row."
         )
-    top, bottom = sheet.rows[:2]
+    top, bottom = rows[:2]
+    for before, cell in pairwise(top.cells):
+        if before == "512" and cell in ("1,024", "1.024"):  # which settles what the mark means
+            sheet = replace(sheet, decimal_mark="." if "," in cell else ",")
     columns = range(max(len(top.cells), len(bottom.cells)))
     sizes = [sheet.number(top, i, f"the size in column {i + 1}") for i in columns]
     speeds = [sheet.number(bottom, i, f"the bandwidth at {sizes[i]:g} MiB") for i in columns]

@@ -19,6 +19,11 @@ from .plan import Plan, Run, Stage
 from .schedule import shown_timeline
 from .shape import TOWER_KEYS, ModelShape
 
+STAGE_TERMS = (
+    *("receive_us", "send_us"),
+    *("in_flight_mib", "recomputed_mib", "gathered_mib", "reserved_mib"),
+)
+
 
 @dataclass(frozen=True)
 class PlanReport:
@@ -45,7 +50,7 @@ class PlanReport:
     def layout(self) -> Layout:
         """The winner, as `reshard` takes it. Raises PlanError if nothing fits."""
         if not self.fits:
-            raise PlanError(f"{report_text.nothing_fits(self)} So there is no layout to use.")
+            raise PlanError(report_text.nothing_fits(self))
         return self._layout_of(self.plan)
 
     @property
@@ -55,10 +60,7 @@ class PlanReport:
         return megatron_flags(self.plan, vocabulary) if self.fits else ""
 
     def save_layout(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        settings = self.layout.to_json()
-        if self.shape and self.shape.vocabulary % self.layout.tp_size:
-            settings["make_vocab_size_divisible_by"] = VOCABULARY_STEP
-        content = json.dumps(settings).encode() + b"\n"
+        content = json.dumps(self._layout_json(self.layout)).encode() + b"\n"
         check_output(Path(path), overwrite=overwrite)
         with atomic_write(Path(path), len(content)) as file:
             file.write(content)
@@ -97,6 +99,12 @@ class PlanReport:
             plan.split, tp_size=tp, ep_size=ep, vit_tp_size=vit_tp, audio_tp_size=audio_tp
         )
 
+    def _layout_json(self, layout: Layout) -> dict[str, Any]:
+        settings = layout.to_json()
+        if self.shape and self.shape.vocabulary % layout.tp_size:
+            settings["make_vocab_size_divisible_by"] = VOCABULARY_STEP
+        return settings
+
     def _plan_json(self, plan: Plan) -> dict[str, Any]:
         strategy, sharding = plan.strategy, plan.strategy.sharding
         return {
@@ -119,7 +127,7 @@ class PlanReport:
             "tokens_per_device_per_s": plan.tokens_per_s / plan.job.devices,
             "peak_memory_mib": plan.peak_mib,
             "time_us": plan.times_us,
-            "layout": self._layout_of(plan).to_json(),
+            "layout": self._layout_json(self._layout_of(plan)),
             "stages": [
                 _stage_json(plan, stage) | (_detail_json(plan, stage) if self.detail else {})
                 for stage in plan.stages
@@ -142,19 +150,11 @@ def _stage_json(plan: Plan, stage: Stage) -> dict[str, Any]:
 
 def _detail_json(plan: Plan, stage: Stage) -> dict[str, Any]:
     strategy = plan.strategy
-    own = (
-        "receive_us",
-        "send_us",
-        "in_flight_mib",
-        "recomputed_mib",
-        "gathered_mib",
-        "reserved_mib",
-    )
     return {
         "devices": strategy.sharding.tp * strategy.dp,
         "optimizer_shards": strategy.dp if strategy.zero else 1,
         "bubble_us": plan.bubble_us(stage),
-        "terms": stage.terms._asdict() | {key: getattr(stage, key) for key in own},
+        "terms": stage.terms._asdict() | {key: getattr(stage, key) for key in STAGE_TERMS},
         "blocks": [_run_json(run) for run in stage.runs],
     }
 

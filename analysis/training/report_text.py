@@ -25,7 +25,7 @@ def describe(report: PlanReport) -> str:
         _summary(report),
         _stages(plan),
         *(_detail(plan, stage) for stage in plan.stages if report.detail),
-        ["Megatron flags:", f"  {report.megatron_flags}"] if report.fits else [],
+        _flags(report),
         [f"Note: {note}" for note in report.notes],
     ]
     return "\n\n".join("\n".join(lines) for lines in map(list, blocks) if lines)
@@ -34,8 +34,13 @@ def describe(report: PlanReport) -> str:
 def nothing_fits(report: PlanReport) -> str:
     needed, limit = _mib(report.plan.peak_mib), _mib(report.memory_limit_mib or 0)
     if report.strategies_considered == 1:
-        return f"This layout does not fit: it needs {needed} MiB, and the limit is {limit}."
-    return f"No layout fits in {limit} MiB: the smallest needs {needed}."
+        problem = f"This layout does not fit: it needs {needed} MiB, and the limit is {limit}."
+    else:
+        problem = f"No layout fits in {limit} MiB: the smallest needs {needed}."
+    if not report.shape:
+        return f"{problem} Add devices, or profile a larger TP or shorter sequences."
+    lora = "" if report.plan.job.lora_rank else ", train a LoRA"
+    return f"{problem} Add devices{lora} or shorten the sequences."
 
 
 def why_rejected(report: PlanReport, plan: Plan) -> str:
@@ -63,15 +68,15 @@ def _heading(report: PlanReport) -> Iterator[str]:
     if report.shape:
         device = report.accelerator
         yield (
-            f"Estimated for {device.tflops:g} TFLOPS and {device.memory_gb_per_s:g} GB/s to "
-            f"memory, with {device.intra_node_gb_per_s:g} GB/s in a node and "
-            f"{device.inter_node_gb_per_s:g} between nodes"
+            f"Estimated for {device.matmul_share:.0%} of {device.tflops:g} TFLOPS and "
+            f"{device.memory_gb_per_s:g} GB/s to memory, with {device.intra_node_gb_per_s:g} GB/s "
+            f"in a node and {device.inter_node_gb_per_s:g} between nodes"
         )
 
 
 def _ranking(report: PlanReport) -> list[str]:
     if not report.fits:
-        return [f"{nothing_fits(report)} Add devices, shorten the sequences, or train a LoRA."]
+        return [nothing_fits(report)]
     if report.strategies_considered == len(report.best) == 1:
         return []
     heading = "TP SP PP VPP DP EP MBS ZeRO recompute layers ms/iteration tokens/s/device MiB"
@@ -170,6 +175,18 @@ def _detail(plan: Plan, stage: Stage) -> Iterator[str]:
         ("reserved", stage.reserved_mib),
     )
     yield f"  memory {stage.peak_mib:,.3f} MiB = {state}\n      + {rest}"
+
+
+def _flags(report: PlanReport) -> Iterator[str]:
+    if not report.fits:
+        return
+    yield f"Megatron flags:\n  {report.megatron_flags}"
+    if report.shape:
+        yield (
+            "To load reshard's files, add --transformer-impl local --no-persist-layer-norm.\n"
+            "That has no flash attention, and no SP with RMSNorm: plan for it with "
+            "--no-flash-attention --no-sp."
+        )
 
 
 def _name(plan: Plan) -> str:

@@ -16,7 +16,6 @@ from .workload import Workload
 
 TINKER_ROUNDS = 5  # splits of one strategy, each smaller than the one before
 TINKER_STEP_MIB = 1e-7
-REJECTED_WITHIN = 1.5  # times the best's time; else a job that always fits would try every split
 TIE_DIGITS = 12  # times that differ only in how they were added up are equal
 BOUND_SLACK = 1 - 1e-9  # likewise for a bound that is met exactly
 
@@ -26,7 +25,7 @@ class Outcome:
     considered: int
     best: tuple[Plan, ...]
     rejected: Plan | None
-    """Of the strategies' fastest splits, the fastest that is over the limit, if it is close."""
+    """Of the strategies' fastest splits, the fastest that is over the limit."""
     shown: Plan
     """The best, or where nothing fits, the smallest."""
 
@@ -46,14 +45,13 @@ def search(
         for strategy in list_strategies(workload, job, choices)
     ]
     best: list[Plan] = []
-    rejected = None
+    rejected: Plan | None = None
     for done, candidate in enumerate(sorted(candidates, key=lambda c: c.least_us)):
         progress(done / len(candidates))
         may_rank = len(best) < top or candidate.least_us <= best[-1].iteration_us
         may_rank &= candidate.least_mib < limit_mib
-        if not may_rank and (
-            limit_mib == math.inf or candidate.least_us > _worth_rejecting_us(best, rejected)
-        ):
+        may_be_rejected = not rejected or candidate.least_us <= rejected.iteration_us
+        if not may_rank and not (may_be_rejected and limit_mib < math.inf):
             continue
         splits = candidate.splits(counts)
         plan = splits.fastest(math.inf)
@@ -62,8 +60,6 @@ def search(
             plan = splits.fastest(limit_mib) if may_rank else None
         if plan and may_rank:
             best = sorted([*best, *_with_smaller(plan, splits)], key=_rank)[:top]
-    if rejected and rejected.iteration_us > _worth_rejecting_us(best, rejected):
-        rejected = None
     shown = best[0] if best else _smallest(candidates, counts)
     return Outcome(len(candidates), tuple(best), rejected, shown)
 
@@ -89,12 +85,6 @@ class _Candidate:
         if self._split:
             return _OneSplit(self._pipeline.plan(self._split))
         return Splitter(self._pipeline, counts)
-
-
-def _worth_rejecting_us(best: list[Plan], rejected: Plan | None) -> float:
-    """Return the time above which it is of no interest that a layout does not fit."""
-    near_best = REJECTED_WITHIN * best[0].iteration_us if best else math.inf
-    return min(near_best, rejected.iteration_us if rejected else math.inf)
 
 
 def _with_smaller(plan: Plan, splits: Splitter | _OneSplit) -> Iterator[Plan]:

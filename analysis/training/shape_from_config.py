@@ -8,13 +8,17 @@ from pathlib import Path
 from ...core.errors import CheckpointError
 from ..anatomy import Anatomy
 from ..attention import describe_cache
-from ..facts import Facts
+from ..facts import SPELLINGS, Facts
 from .shape import TOWER_KEYS, LayerShape, Matrices, ModelShape, head_sizes, not_a_language_model
 
 FFN_KEYS = ("intermediate_size_mlp", "intermediate_size", "ffn_hidden_size", "ffn_dim", "n_inner")
 EXPERT_KEYS = ("moe_intermediate_size", "expert_intermediate_size", "intermediate_size", *FFN_KEYS)
 SHARED_KEYS = ("shared_expert_intermediate_size", "shared_intermediate_size")
 SHARED_COUNT_KEYS = ("n_shared_experts", "num_shared_experts", "num_shared_expert")
+SIZE_FACTS = (
+    *("layers", "hidden_size", "heads", "kv_heads", "head_dim", "vocab_size"),
+    *("experts", "experts_per_token", *EXPERT_KEYS, *SHARED_KEYS, *SHARED_COUNT_KEYS),
+)
 ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function", "activation")
 GATED_ACTIVATIONS = ("silu", "swish", "glu")
 GATED_FAMILIES = ("gemma", "chatglm", "qwen", "llama", "bitnet")  # whatever their activation
@@ -35,6 +39,12 @@ CHECKED_FAMILIES = (
 def shape_from_config(facts: Facts, path: Path) -> ModelShape:
     if not facts.has_one_stack:
         raise not_a_language_model(path, "this is a diffusion model or an encoder-decoder")
+    for fact in SIZE_FACTS:
+        if (value := facts.get(fact)) is not None and facts.count(fact) is None:
+            key = next(
+                key for key in SPELLINGS.get(fact, (fact,)) if facts.values.get(key) is value
+            )
+            raise CheckpointError(path, f"{key} is not a whole number of a usual size. Correct it.")
     stated = {
         "num_hidden_layers": facts.layers,
         "hidden_size": facts.count("hidden_size") or facts.count("n_embed"),

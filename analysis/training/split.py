@@ -15,11 +15,11 @@ Table = NDArray[np.float64]
 
 
 def count_kinds(kinds: Sequence[int]) -> Table:
-    """Return [end, start, kind]: how many layers of each kind lie between two cuts."""
-    before = np.zeros((len(kinds) + 1, max(kinds) + 1))
-    before[np.arange(1, len(kinds) + 1), kinds] = 1
-    before = before.cumsum(axis=0)
-    return before[:, None] - before[None]
+    """Return [kind, end, start]: how many layers of each kind lie between two cuts."""
+    before = np.zeros((max(kinds) + 1, len(kinds) + 1))
+    before[kinds, np.arange(1, len(kinds) + 1)] = 1
+    before = before.cumsum(axis=1)
+    return before[:, :, None] - before[:, None]
 
 
 class Splitter:
@@ -38,7 +38,7 @@ class Splitter:
         repeats = 1 if pipeline.job.tinker_compatible else pipeline.micro_batches - 1
         terms = [layer.terms for layer in pipeline.layers]
         paces = np.array([repeats * layer.time_us + layer.update_us for layer in terms])
-        width = len(counts) - pp
+        width = pipeline.job.layers + 1 - pp
         self._pace, self._memory = np.empty((2, pp, width, width))
         for index in range(pp):
             stage = pipeline.stage(index, [[0]])
@@ -46,9 +46,10 @@ class Splitter:
             ends = [run.terms for run in stage.runs if run.block is not pipeline.layers[0].block]
             fixed_us = sum(end.time_us for end in ends) + (stage.receive_us + stage.send_us)
             fixed_pace = repeats * fixed_us + sum(end.update_us for end in ends)
-            own = counts[index + 1 : index + 1 + width, index : index + width]
-            self._pace[index] = (own * paces).sum(axis=-1) + fixed_pace
-            self._memory[index] = (own * sizes).sum(axis=-1) + (stage.peak_mib - sizes[0])
+            own = counts[:, index + 1 : index + 1 + width, index : index + width]
+            self._pace[index] = (own * paces[:, None, None]).sum(axis=0) + fixed_pace
+            fixed_mib = stage.peak_mib - sizes[0]
+            self._memory[index] = (own * sizes[:, None, None]).sum(axis=0) + fixed_mib
         self._is_cut = np.tri(width, dtype=bool)
 
     def fastest(self, limit_mib: float) -> Plan | None:

@@ -79,7 +79,14 @@ def test_a_config_on_a_described_accelerator(plan, tmp_path):
     assert "also an input" in plan("--force -o", config, tmp_path, status=1)
 
 
-@pytest.mark.parametrize("options", ["", "x --stage-layers 7,,x", "x --memory-limit lots"])
+def test_only_a_named_accelerator_limits_a_profiles_memory(tinker):
+    assert tinker("--json --memory-bandwidth 1600")["memory_limit_mib"] is None
+    assert tinker("--json --accelerator a100-40gb")["memory_limit_mib"] == 40 * 1024
+
+
+@pytest.mark.parametrize(
+    "options", ["", "x --stage-layers 7,,x", "x --memory-limit lots", "x --layout y --pp 4"]
+)
 def test_usage(options):
     with pytest.raises(SystemExit, match="2"):
         main(["plan", *options.split()])

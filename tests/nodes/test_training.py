@@ -40,7 +40,8 @@ def test_the_node_reports_what_the_library_plans(server, mixtral):
 
 def test_where_nothing_fits_the_report_shows_and_nothing_is_resharded(server, mixtral):
     reshard = node("WeightsmithReshard", checkpoint=["1", 0], layout=["2", 2])
-    outputs, _ = server.wait(server.queue(planning() | {"4": reshard}))
+    outputs, messages = server.wait(server.queue(planning() | {"4": reshard}))
+    assert "No layout fits in 81,920 MiB" in messages["execution_error"]["exception_message"]
     assert "No layout fits in 81,920 MiB" in outputs["2"]["text"][0]
     assert "4" not in outputs
 

@@ -52,9 +52,8 @@ def test_the_papers_memory(paper):
     for name, wanted in row["activation_percent_of_tp_only"].items():
         assert 100 * kept[name] / kept["tp_only"] == pytest.approx(wanted, abs=0.14)
     state = gib(plans["sp"], lambda b: b["memory_mib"]) - kept["sp"]
-    assert state == pytest.approx(
-        row["model_state_gib"], rel=3e-4
-    )  # the paper leaves out the norms
+    # The paper leaves out the norms.
+    assert state == pytest.approx(row["model_state_gib"], rel=3e-4)
 
 
 def test_the_papers_a100_times(paper):
@@ -114,6 +113,15 @@ def test_tied_embeddings_are_copied_only_to_another_stage():
         return sum(stage["memory_mib"]["weights"] for stage in stages) * 2**19
 
     assert (weights(1), weights(2)) == pytest.approx((1_334_628_352, 1_334_628_352 + 49155 * 1024))
+
+
+@pytest.mark.parametrize(("name", "tflops"), [("a100", 271.2), ("h100", 794.5), ("mi300x", 668.4)])
+def test_arithmetic_runs_at_the_rate_that_a_device_was_measured_to_reach(name, tflops):
+    device = describe_accelerator(name, memory_gb_per_s=1e9)
+    stage = cost(released("llama-3.1-8b"), accelerator=device, layout={})["stages"][0]
+    matrices, causal_attention = 2 * 7.505e9 * 4096, 32 * 2 * 4096**3
+    wanted_us = (matrices + causal_attention) / tflops / 1e6
+    assert stage["time_us"]["forward"] == pytest.approx(wanted_us, rel=0.01)
 
 
 def test_a_described_accelerator_scales_its_own_terms():

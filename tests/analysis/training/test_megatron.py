@@ -18,7 +18,8 @@ def test_every_choice_has_its_flag():
     assert flags(tp=2, pp=2, vpp=4, ep=4, mbs=2, zero=1, recompute="full") == (
         "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
         "--num-layers-per-virtual-pipeline-stage 4 --expert-model-parallel-size 4 "
-        "--sequence-parallel --micro-batch-size 2 --global-batch-size 128 --seq-length 4096 --bf16 "
+        "--sequence-parallel --padded-vocab-size 32000 "
+        "--micro-batch-size 2 --global-batch-size 128 --seq-length 4096 --bf16 "
         "--use-distributed-optimizer --recompute-granularity full --recompute-method uniform "
         "--recompute-num-layers 1"
     )
@@ -43,9 +44,10 @@ def test_megatron_reads_uneven_stages_as_planned(split):
     assert tuple(zip(*counts, strict=True)) == split
 
 
-def test_megatron_is_kept_from_padding_a_vocabulary_that_reshard_does_not_pad():
-    assert "--make-vocab-size-divisible-by 64" in flags(tp=4)  # 32,000 is 4 x 64 x 125
-    assert "--make-vocab" not in flags(tp=2) + flags("granite-3.1-1b-a400m", tp=2)
+def test_megatron_is_told_the_size_of_the_embedding():
+    assert "--padded-vocab-size 151936 " in flags("qwen3-30b-a3b", tp=1)  # for 151,669 tokens
+    assert "--padded-vocab-size 49155 " in flags("granite-3.1-1b-a400m", tp=1)
+    assert "--padded-vocab-size 49408 " in flags("granite-3.1-1b-a400m", tp=2)  # 193 x 2 x 128
 
 
 def test_tinkers_trainer_takes_a_list_of_layers():

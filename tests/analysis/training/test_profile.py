@@ -98,6 +98,21 @@ def test_as_people_edit_it(folder, change):
     assert read_profile(folder) == clean
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace("1024", '"1,024"'),
+        lambda text: text.replace(",", ";").replace("1024", "1.024"),
+        lambda text: "Links of node 7\nmeasured,twice\n" + text,
+    ],
+    ids=["thousands", "german thousands", "title"],
+)
+def test_bandwidths_as_people_edit_them(folder, change):
+    clean = read_profile(folder)
+    edit(folder / "p2p_intra_node.csv", change)
+    assert read_profile(folder) == clean
+
+
 def without_column(index):
     return each_line(lambda line: ",".join(c for i, c in enumerate(line.split(",")) if i != index))
 
@@ -112,6 +127,11 @@ def without_column(index):
         ),
         (BLOCKS, lambda text: re.sub(".*embedding.*", "", text), "has no row for embedding"),
         (BLOCKS, without_column(6), "has no column weights"),
+        (
+            BLOCKS,
+            lambda text: without_column(6)(text).replace("\n", ",7\n").replace(",7", ",sum", 1),
+            "has no column weights",
+        ),
         (BLOCKS, without_column(0), "has no column config"),
         (BLOCKS, lambda text: text.replace(",272.000\n", "\n"), "3 has no value for bwd_reserved"),
         (BLOCKS, lambda text: text.replace("386.000", ""), "line 3 has no value for weights"),
@@ -163,6 +183,7 @@ def test_two_more_columns_are_a_blocks_multipliers(folder):
 def test_the_profiles_own_settings(folder):
     with pytest.raises(PlanError, match="Give --layers"):
         plan_training(profile=folder)
+    assert "taken to be of 4,096 tokens" in str(plan_training(profile=folder, layers=4))
     edit(folder / BLOCKS, lambda text: text.replace("dense_7b", "chatglm3_6b"))
     assert read_profile(folder).precision == "fp16"
     info = {"seq_length": 8192, "fp16": False, "bf16": True, "num_layers": 28}

@@ -21,9 +21,20 @@ from weightsmith.tests.support import shared
 def test_reshard_takes_the_saved_layout(tmp_path, family, changes, choices):
     model, layout = tmp_path / "model", tmp_path / "layout.json"
     build(family, **changes).save_pretrained(model)
-    plan_training(model, seq_length=64, choices=choices).save_layout(layout)
+    report = plan_training(model, seq_length=64, choices=choices)
+    report.save_layout(layout)
+    assert json.loads(layout.read_text()) == report.to_json()["best"][0]["layout"]
     reshard(model, tmp_path / "ranks", layout)
     assert len(rank_files(tmp_path / "ranks")) == choices.tp * choices.pp * (choices.ep or 1)
+
+
+def test_advice_suits_the_job():
+    config = shared("inspect/models/llama-3.1-8b/config.json")
+    assert "train a LoRA" in str(plan_training(config, memory_limit="1G"))
+    assert "train a LoRA" not in str(plan_training(config, memory_limit="1G", lora_rank=8))
+    text = str(plan_training(config, lora_rank=8))
+    assert "Add your trainer's for the LoRA" in text
+    assert "add --transformer-impl local" in text
 
 
 def test_the_breakdowns_add_up():

@@ -71,7 +71,9 @@ def test_against_brute_force(seed, tmp_path):
     strategies = list_strategies(workload, job, Choices())
     groups = [[figures(p) for p in every_plan(workload, job, s)] for s in strategies]
     peaks = sorted(peak for group in groups for _, peak in group)
-    for limit in (peaks[0] - 1, peaks[3] + 1e-3, peaks[len(peaks) // 3] + 1e-3, math.inf):
+    only_one_over = max(min(group)[1] for group in groups) - 1e-3
+    limits = peaks[0] - 1, peaks[3] + 1e-3, peaks[len(peaks) // 3] + 1e-3, only_one_over, math.inf
+    for limit in limits:
         found = search(workload, job, Choices(), limit, TOP)
         fitting = ([plan for plan in group if plan[1] < limit] for group in groups)
         best = sorted(min(group) for group in fitting if group)[:TOP]
@@ -85,8 +87,6 @@ def test_against_brute_force(seed, tmp_path):
             assert [figures(plan) for plan in found.best] == best
         if not job.tinker_compatible:
             rejected = min((min(g) for g in groups if min(g)[1] >= limit), default=None)
-            if best and rejected and rejected[0] > 1.5 * best[0][0]:
-                rejected = None
             assert (found.rejected and figures(found.rejected)) == rejected
 
 
