@@ -146,6 +146,7 @@ def nodes(name: str, *keys: int) -> Callable[[Any], bytes]:
 
 
 PICTURES = {"matting": matting, "prompt_editor": prompt_editor, "inspection": inspection}
+# A new example is pictured by its first two nodes.
 THUMBNAILS = {name: nodes(name, 1, 2) for name in EXAMPLES} | {
     "convert_checkpoint": nodes("convert_checkpoint", 1, 3),
     "cutout": result("cutout", 3, "Wipe between"),
@@ -161,11 +162,12 @@ THUMBNAILS = {name: nodes(name, 1, 2) for name in EXAMPLES} | {
 
 def save(name: str, screenshot: bytes) -> Path:
     picture = Image.open(io.BytesIO(screenshot)).convert("RGB")
-    path = ROOT / f"docs/pictures/{name}.webp"
+    path: Path = ROOT / f"docs/pictures/{name}.webp"
     if name in THUMBNAILS:
         path = ROOT / f"example_workflows/{name}.jpg"
         side = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
-        picture = ImageOps.pad(picture, side, color=picture.getpixel((0, 0)))
+        corner = tuple(picture.tobytes()[:3])
+        picture = ImageOps.pad(picture, side, color=corner)
     path.parent.mkdir(exist_ok=True)
     picture.save(path, quality=82, optimize=True)
     return path

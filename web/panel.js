@@ -63,7 +63,7 @@ export function after(owner, handler, listener) {
   };
 }
 
-/** Call `listener` with the node's `ui` after each run, and when a tab or an undo brings it back. */
+/** Call `listener` with the node's `ui` after a run, and when a tab or an undo brings it back. */
 export function followOutput(node, listener) {
   let shown;
   const update = (output) => {
