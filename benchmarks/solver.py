@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
 import io
 import json
 import tempfile
@@ -102,6 +103,7 @@ def clock() -> float:
 
 def measure(work: Callable[[], Layers], truth: Layers) -> tuple[float, float, float, float]:
     """Return seconds, peak MB above the start, and the SAD of alpha and of alpha × foreground."""
+    ctypes.CDLL("libc.so.6").malloc_trim(0)  # or reusing freed memory would not count
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, start = peak_bytes(), clock()
     alpha, foreground = work()
