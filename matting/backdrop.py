@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,17 @@ SPECK = 0.002  # of the subject's area: smaller parts are dust, and smaller hole
 GAP = 0.5  # of the strongest colour nearby: what is closer to the backdrop may be a gap in hair
 EVEN = 0.25  # how much stronger a neighbour may be in an area of one colour
 SHADOW_DEPTH = 0.45  # the most that a shadow darkens the backdrop
-SHADOW_SLOPE = 0.012  # per pixel at the working size; an object's outline is steeper
+SHADOW_SLOPE = 0.03  # per pixel at the working size; only an object's outline is steeper
+EDGE_SLOPE = 0.2  # of the tolerance: the faintest outline that is told from noise
+EDGE_BLUR, EDGE_LOSS = 5, 1.45  # this blur flattens an outline by more than this, and a shadow less
 SHADOW_NOTED = 0.05  # of the subject's area
+FADING_NOTED = 0.05  # of the subject's outline
+INK, LETTERS = 0.25, 3  # a label has this many marks that differ this much from the backdrop
+LABEL_SHARE = 1.5  # of the area of the rest of the subject, at most
+
+FOUND = "The mask was found from the plain backdrop."
+LEFT_OUT = "A soft shadow or glow was left out. If that is part of the subject, give a mask."
+FADES = "The subject fades into the backdrop, so its outline is a guess. If wrong, give a mask."
 
 
 def trimap_from_backdrop(pixels: Tensor) -> tuple[Tensor, tuple[str, ...]]:
@@ -42,15 +52,19 @@ def trimap_from_backdrop(pixels: Tensor) -> tuple[Tensor, tuple[str, ...]]:
     distance = np.abs(small - backdrop).max(axis=2)
     differs = ndimage.median_filter(distance, 3) > tolerance
     outside = _elected(~differs, _rim(size, 1))
-    shadows = _shadows(small, backdrop, tolerance, outside)
+    lighting = _Lighting.of(small, backdrop, tolerance)
+    shadows = lighting.shadows(outside)
     inside = ~(outside | shadows)
     subject = _without_specks(inside, inside.sum())
     holes = _without_specks(subject & ~differs, subject.sum())
     holes = _elected(holes, np.sign(tolerance / 2 - distance))
+    holes &= ~_labels(holes, distance > INK, LABEL_SHARE * (subject & ~holes).sum())
 
-    notes = ["The mask was found from the plain backdrop."]
+    notes = [FOUND]
     if shadows.sum() > SHADOW_NOTED * subject.sum():
-        notes.append("A soft shadow was left out. If that is part of the subject, give a mask.")
+        notes.append(LEFT_OUT)
+    if lighting.fading_share(subject) > FADING_NOTED:
+        notes.append(FADES)
     if count := ndimage.label(holes)[1]:
         notes.append(
             f"The backdrop's colour shows in {counted(count, 'area')} inside the subject, now "
@@ -98,16 +112,50 @@ def _fit_backdrop(pixels: Array) -> tuple[Array, float]:
     return terms @ weights, max(MIN_TOLERANCE, NOISE_TO_TOLERANCE * noise)
 
 
-def _shadows(pixels: Array, backdrop: Array, tolerance: float, outside: Array) -> Array:
-    """Mark what is the backdrop's colour but darker, and fades into it with no edge."""
-    light = (pixels * backdrop).sum(axis=2) / np.maximum(np.square(backdrop).sum(axis=2), 1e-6)
-    tint = np.abs(pixels - light[..., None] * backdrop).max(axis=2)
-    is_steep = ndimage.gaussian_gradient_magnitude(light, 1) > SHADOW_SLOPE
-    is_dimmed = (light < 1) & (light > 1 - SHADOW_DEPTH) & (tint < tolerance)
-    # A pale product looks the same within, and may run into its shadow. But it has an outline.
-    outline = ndimage.maximum_filter(is_steep & ndimage.maximum_filter(outside, 3), 7)
-    fading = ndimage.maximum_filter(outside, 7) & ~outline
-    return _elected(is_dimmed & ~is_steep & ~outside, fading - 2.0 * outline)
+@dataclass(frozen=True)
+class _Lighting:
+    """What tells the backdrop under more or less light from an object. All are bool [H, W]."""
+
+    is_untinted: Array
+    is_relit: Array
+    is_edge: Array
+    is_steep: Array
+
+    @classmethod
+    def of(cls, pixels: Array, backdrop: Array, tolerance: float) -> _Lighting:
+        strength = np.maximum(np.linalg.norm(backdrop, axis=2), 1e-3)
+        light = (pixels * backdrop).sum(axis=2) / strength**2
+        is_untinted = np.abs(pixels - light[..., None] * backdrop).max(axis=2) < tolerance
+        is_relit = is_untinted & (light > 1 - SHADOW_DEPTH) & (light < 1 / (1 - SHADOW_DEPTH))
+        hue = backdrop.clip(min=0) + tolerance  # grey for a black backdrop
+        change = ((pixels - backdrop) * hue).sum(axis=2) / hue.sum(axis=2)
+        slope, blurred = (ndimage.gaussian_gradient_magnitude(change, s) for s in (1, EDGE_BLUR))
+        is_edge = slope > np.maximum(EDGE_SLOPE * tolerance, EDGE_LOSS * blurred)
+        return cls(is_untinted, is_relit, is_edge, is_edge | (slope > SHADOW_SLOPE))
+
+    def shadows(self, outside: Array) -> Array:
+        """Mark what is the backdrop's colour but darker or lighter, and fades into it."""
+        # A pale product looks the same within, and may run into its shadow. But it has an outline.
+        outline = ndimage.maximum_filter(self.is_edge & ndimage.maximum_filter(outside, 3), 7)
+        fading = ndimage.maximum_filter(outside, 7) & ~outline
+        smooth = self.is_relit & ~self.is_steep & ~outside
+        return _elected(smooth, fading - 2.0 * outline)
+
+    def fading_share(self, subject: Array) -> float:
+        """Return how much of the subject's outline has the backdrop's hue and no edge."""
+        outline = subject & ndimage.maximum_filter(~subject, 3)
+        fading = outline & self.is_untinted & ~ndimage.maximum_filter(self.is_edge, 7)
+        return float(fading.sum() / max(1, outline.sum()))
+
+
+def _labels(holes: Array, is_ink: Array, largest_area: float) -> Array:
+    """Mark the holes that have print in them, and so are labels of the backdrop's colour."""
+    filled, count = ndimage.label(ndimage.binary_fill_holes(holes))
+    marks, _ = ndimage.label(is_ink & (filled > 0), np.ones((3, 3)))
+    _, firsts = np.unique(marks, return_index=True)
+    letters = np.bincount(filled.ravel()[firsts[1:]], minlength=count + 1)
+    found: Array = ((letters >= LETTERS) & (np.bincount(filled.ravel()) < largest_area))[filled]
+    return found
 
 
 def _rim(shape: tuple[int, ...], depth: int) -> Array:

@@ -39,12 +39,13 @@ def make_trimap(
 
 def is_cut_out(photo: Photo) -> bool:
     """Tell whether a photo's own alpha is final: it is a matte, or what it hides was cleared."""
-    if photo.alpha is None:
+    alpha = _own_mask(photo)
+    if alpha is None:
         return False
-    inside = photo.alpha >= 0.5
+    inside = alpha >= 0.5
     outline = inside.diff(dim=0).count_nonzero() + inside.diff(dim=1).count_nonzero()
-    soft = ((photo.alpha > 0) & (photo.alpha < 1)).count_nonzero()
-    hidden = photo.pixels[photo.alpha == 0]
+    soft = ((alpha > 0) & (alpha < 1)).count_nonzero()
+    hidden = photo.pixels[alpha == 0]
     return bool(soft > SOFT_PIXELS_PER_OUTLINE * outline or (hidden == hidden[:1]).all())
 
 
@@ -59,7 +60,7 @@ def hint_for_solver(photo: Photo, hint: Hint) -> Hint:
         _check_both_known(hint.trimap)
     if hint.mask is not None or hint.trimap is not None:
         return hint
-    if photo.alpha is not None:
+    if _own_mask(photo) is not None:
         return replace(hint, mask=photo.alpha, notes=("The image's own alpha was the mask.",))
     trimap, notes = trimap_from_backdrop(photo.pixels)
     return replace(hint, trimap=trimap, notes=notes)
@@ -72,6 +73,11 @@ def solve(pixels: Tensor, hint: Hint, progress: Progress) -> Tensor:
         return solve_alpha(pixels, hint.trimap, progress)
     trimap = trimap_from_mask(hint.mask.to(pixels.device), pixels=pixels)
     return solve_alpha(pixels, trimap, progress)
+
+
+def _own_mask(photo: Photo) -> Tensor | None:
+    """Return the photo's alpha if it hides anything. Resizing leaves some that is nearly opaque."""
+    return photo.alpha if photo.alpha is not None and photo.alpha.min() < 0.5 else None
 
 
 def _check_both_known(trimap: Tensor) -> None:

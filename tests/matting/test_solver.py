@@ -103,3 +103,48 @@ def test_a_trimap_takes_the_images_size():
         160,
         200,
     )
+
+
+def wrong_share(cutout, alpha):
+    return ((cutout.alpha - alpha[..., 0]).abs() > 0.5).float().mean()
+
+
+BALL, BLUE = drawn(((60, 25, 140, 115), 255)), torch.tensor([0.1, 0.25, 0.7])
+
+
+@pytest.mark.parametrize(
+    "light",
+    [
+        (0.35 + 0.3 * torch.exp(-4 * (X**2 + Y**2)))[..., None],
+        1 - 0.35 * drawn(((40, 105, 170, 135), 255), blur=8),
+    ],
+    ids=["a spotlight", "a deep shadow"],
+)
+def test_light_and_shade_on_the_backdrop_are_left_out(light):
+    cutout = matte(torch.lerp(light.expand(-1, -1, 3), BLUE, BALL))
+    assert wrong_share(cutout, BALL) < 0.002
+    assert "shadow or glow was left out" in cutout.notes[1]
+
+
+def test_a_pale_product_out_of_focus_is_not_a_shadow():
+    ball = drawn(((60, 25, 140, 115), 255), blur=3)
+    assert matte(torch.lerp(torch.ones(3), torch.tensor(0.8), ball)).alpha[50:90, 85:115].min() == 1
+
+
+def test_a_shadow_that_cannot_be_told_from_the_product_is_noted():
+    table = 1 - 0.2 * drawn(((40, 100, 170, 135), 255), blur=7).expand(-1, -1, 3)
+    cutout = matte(torch.lerp(table, torch.tensor(0.82), BALL))
+    assert cutout.alpha[40:100, 90:110].min() == 1
+    assert "outline is a guess" in cutout.notes[-1]
+
+
+def test_a_white_label_with_print_on_it_is_no_hole():
+    letters = [((x, 66, x + 6, 74), 0) for x in (85, 97, 109)]
+    product = torch.lerp(BLUE, torch.ones(3), drawn(((75, 50, 125, 90), 255), *letters))
+    assert wrong_share(matte(torch.lerp(torch.ones(3), product, BALL)), BALL) < 0.002
+
+
+def test_an_alpha_that_hides_nothing_is_no_mask():
+    rgba = torch.dstack([torch.lerp(torch.ones(3), BLUE, BALL), torch.ones_like(BALL)])
+    rgba[0, :, 3] = 254 / 255
+    assert wrong_share(matte(rgba), BALL) < 0.002
