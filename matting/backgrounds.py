@@ -21,14 +21,18 @@ Background = ImageLike | tuple[int, int, int] | Photo
 
 
 def load_background(background: Background) -> Photo:
-    """Return an image as it is, and a colour as one sRGB pixel. A file's name comes first."""
+    """Return an image over white, and a colour as one sRGB pixel. A file's name comes first."""
     if isinstance(background, Photo):
         return background
     if isinstance(background, tuple):
         return read_colour(",".join(map(str, background)))
     if isinstance(background, str) and not os.path.exists(background):  # noqa: PTH110
         return read_colour(background, "is not a file or a colour")
-    return load_photo(background)
+    photo = load_photo(background)
+    if photo.alpha is None:
+        return photo
+    on_white = torch.ones_like(photo.pixels).lerp_(photo.pixels, photo.alpha[..., None])
+    return Photo(on_white, photo.icc_profile)
 
 
 def read_colour(text: str, problem: str = "is not a colour") -> Photo:

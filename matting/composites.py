@@ -25,11 +25,13 @@ def composite_batch(
     crop: bool = False,
     canvas: tuple[int, int] | None = None,
     margin: int = 0,
+    invert: bool = False,
     progress: Progress = no_progress,
 ) -> tuple[Tensor, Tensor]:
     """Return pictures [B, H, W, 3] and their alphas [B, H, W].
 
     Crops with no canvas differ in size, so each is centred in a frame that holds the largest.
+    `invert` is for the `alphas`, and not for a foreground's own.
     """
     if alphas is None and foregrounds.shape[-1] != 4:
         raise MattingError("The foreground has no transparency. Connect its alpha too.")
@@ -38,7 +40,8 @@ def composite_batch(
     def cutout_of(given: dict[str, Any]) -> Cutout:
         pixels = load_photo(given["foreground"]).pixels
         plane = given.get("alpha", given["foreground"][..., -1])
-        alpha, _ = fit_plane(plane, "alpha", len(pixels), pixels.shape[1])
+        rows, columns, _ = pixels.shape
+        alpha, _ = fit_plane(plane, "alpha", rows, columns, invert and alphas is not None)
         cutout = Cutout(alpha.to(pixels.device), pixels)
         return cutout.cropped(canvas, margin) if crop or canvas or margin else cutout
 

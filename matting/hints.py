@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ..core.errors import MattingError
@@ -55,19 +56,25 @@ def check_hint(
     box: Sequence[float] | None,
     points: Sequence[Sequence[float]] | None,
     invert: bool = False,
+    in_batch: bool = False,
 ) -> Hint:
-    """Load and check the prompt for an image of the given size. `invert` is for masks."""
+    """Load and check the prompt for an image of the given size. `invert` is for masks.
+
+    A faint mask is refused, but `in_batch` it is empty: a segmenter leaves such a haze in the
+    frames that the subject is not in.
+    """
     prompts = {"mask": mask, "trimap": trimap, "box": box, "points": points}
     given = [name for name, value in prompts.items() if value is not None]
     if len(given) > 1:
         raise MattingError(f"Give one prompt, not {' and '.join(given)} together.")
     if mask is not None:
-        fitted, notes = fit_plane(mask, "mask", height, width, invert)
-        if 0 < (brightest := float(fitted.max())) < 0.5:
-            raise MattingError(
-                f"The mask's brightest value is {brightest * 255:.0f} of 255. Make it white."
-            )
-        return Hint(mask=fitted, notes=notes)
+        fitted, notes = fit_plane(mask, "mask", height, width)
+        fitted, faint = _without_haze(fitted)
+        if invert:
+            fitted, faint = (1 - fitted, faint) if faint else _without_haze(1 - fitted)
+        if faint and not in_batch:
+            raise MattingError(f"{faint} Make it white.")
+        return Hint(mask=fitted, notes=(*notes, f"{faint} It counts as black.") if faint else notes)
     if trimap is not None:
         fitted, notes = fit_plane(trimap, "trimap", height, width, invert)
         return Hint(trimap=fitted, notes=notes)
@@ -86,9 +93,19 @@ def fit_plane(
         return plane, ()
     sizes = f"The {what} is {columns}x{rows} and the image is {width}x{height}"
     if not math.isclose(columns / rows, width / height, rel_tol=ASPECT_TOLERANCE):
-        raise MattingError(f"{sizes}, which is another shape. Give the {what} of this image.")
+        advice = f"Give the {what} of this image."
+        if math.isclose(rows / columns, width / height, rel_tol=ASPECT_TOLERANCE):
+            advice = f"A photo is turned upright by its EXIF tag, so turn the {what} likewise."
+        raise MattingError(f"{sizes}, which is another shape. {advice}")
     resize = resize_nearest if what == "trimap" else resize_bilinear  # blending would add grey
     return resize(plane, height, width), (f"{sizes}, so the {what} was resized.",)
+
+
+def _without_haze(mask: Tensor) -> tuple[Tensor, str]:
+    """Make a mask black if all of it is nearer to that than to white, and then also say so."""
+    if not 0 < (brightest := float(mask.max())) < 0.5:
+        return mask, ""
+    return torch.zeros_like(mask), f"The mask's brightest value is {brightest * 255:.0f} of 255."
 
 
 def _clip_box(box: Sequence[float], height: int, width: int) -> Box:

@@ -24,6 +24,7 @@ OVERSHOOT = 0.5  # resampling rings a little past 0..1; anything further is anot
 PAINTED_SHARE = 0.5  # of a painted mask's opaque pixels are pure black or white
 # Pillow reads more, but hands some of those (EPS) to other programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM", "TGA", "QOI")
+FIRST_FRAME = "Only the file's first frame was used. For all, save them into a folder one by one."
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -40,10 +41,14 @@ class Photo:
     pixels: Tensor  # float32 [H, W, 3] in 0..1
     icc_profile: bytes | None = None
     alpha: Tensor | None = None  # [H, W], if the image has any transparency of its own
+    notes: tuple[str, ...] = ()
 
 
 def load_photo(source: ImageLike) -> Photo:
     """Return an upright RGB photo. CMYK and grey with a profile become sRGB."""
+    has_more = False
+    if isinstance(source, (str, os.PathLike)):
+        source, has_more = _read_file(Path(source))
     channels, profile = _load(source, "image")
     has_alpha = channels.shape[2] in (2, 4) and bool(channels[..., -1].min() < 1)
     alpha = channels[..., -1].contiguous() if has_alpha else None
@@ -51,7 +56,8 @@ def load_photo(source: ImageLike) -> Photo:
     if profile and describes(profile, "L"):
         colours, profile = grey_to_srgb(colours[..., :1], profile), srgb_profile()
     pixels = colours.expand(-1, -1, 3).contiguous()
-    return Photo(pixels, profile if describes(profile, "RGB") else None, alpha)
+    notes = (FIRST_FRAME,) if has_more else ()
+    return Photo(pixels, profile if describes(profile, "RGB") else None, alpha, notes)
 
 
 def load_mask(source: ImageLike, what: str = "mask") -> Tensor:
@@ -79,7 +85,7 @@ def _is_painted(opaque: Tensor, what: str) -> bool:
 def _load(source: ImageLike, what: str) -> tuple[Tensor, bytes | None]:
     """Return float32 [H, W, C] and the colour profile."""
     if isinstance(source, (str, os.PathLike)):
-        source = _read_file(Path(source))
+        source, _ = _read_file(Path(source))
     if not isinstance(source, Image.Image):
         return _to_channels(source, what), None
     image, profile = _upright(source), source.info.get("icc_profile")
@@ -88,7 +94,8 @@ def _load(source: ImageLike, what: str) -> tuple[Tensor, bytes | None]:
     return _to_channels(_to_array(image), what), profile
 
 
-def _read_file(path: Path) -> Image.Image:
+def _read_file(path: Path) -> tuple[Image.Image, bool]:
+    """Return a file's first frame, and whether there are more."""
     Image.init()
     formats = [name for name in FORMATS if name in Image.OPEN]
     too_large = f"it is over the limit of {MAX_PIXELS:,} pixels. Make it smaller."
@@ -98,8 +105,10 @@ def _read_file(path: Path) -> Image.Image:
             with Image.open(path, formats=formats) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise ImageError(path, too_large)
+                # A phone's JPEG is an MPO, whose further frames are previews and depth maps.
+                has_more = image.format != "MPO" and getattr(image, "is_animated", False)
                 image.load()
-                return image
+                return image, has_more
     except Image.DecompressionBombError as error:
         raise ImageError(path, too_large) from error
     except FileNotFoundError as error:

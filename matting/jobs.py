@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import ImageError, OutputError
 from .cutout import check_cutout_paths
 
-# What Pillow cannot read (HEIC, camera raw) is taken too, to be listed as failed and not missed.
-IMAGE_SUFFIXES = frozenset(
-    ".apng .arw .avif .bmp .cr2 .cr3 .dng .exr .gif .heic .heif .j2k .jfif .jp2 .jpe .jpeg .jpg "  # noqa: SIM905
-    ".jxl .nef .pbm .pgm .png .pnm .ppm .psd .qoi .raf .tga .tif .tiff .webp".split()
+READABLE_SUFFIXES = frozenset(
+    ".apng .avif .bmp .gif .j2k .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .qoi .tga "  # noqa: SIM905
+    ".tif .tiff .webp".split()
+)
+# These are taken too, to be listed as failed and not missed, unless a readable copy is beside them.
+UNREADABLE_SUFFIXES = frozenset(
+    ".arw .cr2 .cr3 .dng .exr .heic .heif .jxl .nef .orf .psd .raf .rw2".split()  # noqa: SIM905
 )
 
 
@@ -51,10 +55,12 @@ def plan_jobs(
     images = [image for source in sources for image in _images_at(source)]
     masks = [] if prompts is None else _images_at(prompts)
     several = len(images) > 1 or any(source.is_dir() for source in sources)
+    if skip_done:
+        images = _without_results(images, output, several)
     inputs = {_identity(path): path for path in (*images, *masks, background) if path}
     masks_by_stem = defaultdict(list)
     for mask in masks:
-        masks_by_stem[mask.stem.casefold()].append(mask)
+        masks_by_stem[_key(mask)].append(mask)
 
     jobs: dict[str, Job] = {}
     for image in images:
@@ -70,10 +76,12 @@ def plan_jobs(
         )
         prompt, problem = prompts, None
         if prompts is not None and prompts.is_dir():
-            prompt, problem = _only(masks_by_stem[image.stem.casefold()], image, prompts)
+            prompt, problem = _only(masks_by_stem[_key(image)], image, prompts)
         is_done = skip_done and len(existing) == 1 + bool(alpha_file)
+        if cutout in existing and not (is_done or overwrite):
+            problem = f"{cutout}: this exists, but its alpha does not. Write both with --force."
         job = Job(image, cutout, alpha_file, prompt, is_done, problem)
-        other = jobs.setdefault(cutout.name.casefold(), job)
+        other = jobs.setdefault(_key(cutout), job)
         if other is not job:
             raise OutputError(cutout, f"{other.image} and {image} both go here. Rename one.")
     return list(jobs.values())
@@ -85,7 +93,7 @@ def _images_at(path: Path) -> list[Path]:
     if not os.path.isdir(path):  # noqa: PTH112
         raise ImageError(path, "there is no such file. Check the path.")
     try:
-        images = sorted(_images_in(path))
+        images = _images_in(path)
     except OSError as error:
         raise ImageError(path, f"cannot list this ({error.strerror}). Check access.") from error
     if not images:
@@ -93,11 +101,25 @@ def _images_at(path: Path) -> list[Path]:
     return images
 
 
-def _images_in(folder: Path) -> Iterator[Path]:
-    for path in folder.iterdir():
-        is_hidden = path.name.startswith(".")  # macOS leaves a ._photo.jpg beside each photo
-        if path.suffix.lower() in IMAGE_SUFFIXES and not is_hidden and not path.is_dir():
-            yield path
+def _images_in(folder: Path) -> list[Path]:
+    # macOS leaves a ._photo.jpg beside each photo.
+    files = [path for path in folder.iterdir() if path.name[0] != "." and not path.is_dir()]
+    readable = [path for path in files if path.suffix.lower() in READABLE_SUFFIXES]
+    others = [path for path in files if path.suffix.lower() in UNREADABLE_SUFFIXES]
+    names = set(map(_key, readable))
+    return sorted(readable + [path for path in others if _key(path) not in names])
+
+
+def _without_results(images: list[Path], output: str, several: bool) -> list[Path]:
+    """Leave out the cut-outs that an earlier run wrote beside their photos."""
+    pairs = ((_identity(image), _identity(_place(output, image, several))) for image in images)
+    results = {result for image, result in pairs if result != image}
+    return [image for image in images if _identity(image) not in results]
+
+
+def _key(path: Path) -> str:
+    """Return a file's stem, alike in any case and however a system stores its accents."""
+    return unicodedata.normalize("NFC", path.stem).casefold()
 
 
 def _identity(path: Path) -> object:

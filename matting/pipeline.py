@@ -134,30 +134,32 @@ class Matter:
     ) -> Iterator[_Task]:
         for index, frame in enumerate(frames):
             try:
-                task = self._prepare(frame, nth_of(progress, index, count))
+                task = self._prepare(frame, count > 1, nth_of(progress, index, count))
             except MattingError as error:
                 if count == 1:
                     raise
                 raise MattingError(f"Image {index + 1}: {error}") from error
             yield task
 
-    def _prepare(self, frame: Frame, progress: Progress) -> _Task:
+    def _prepare(self, frame: Frame, in_batch: bool, progress: Progress) -> _Task:
         settings, photo = self.settings, load_photo(frame.image)
         height, width, _ = photo.pixels.shape
         prompts = frame.mask, frame.trimap, frame.box, frame.points
-        hint = check_hint(height, width, *prompts, invert=settings.invert)
-        if self.model is None and all(given is None for given in prompts) and is_cut_out(photo):
-            return _Task(photo, hint, (KEPT,), progress, alpha=photo.alpha)
-        if self.model is None:
+        hint = check_hint(height, width, *prompts, invert=settings.invert, in_batch=in_batch)
+        notes = photo.notes + frame.notes
+        if self.model is None and not frame.is_empty:
+            if all(given is None for given in prompts) and is_cut_out(photo):
+                return _Task(photo, hint, (*notes, KEPT), progress, alpha=photo.alpha)
             hint = hint_for_solver(photo, hint)
-        if settings.refine and hint.is_empty:
-            return _Task(photo, hint, hint.notes, progress, alpha=torch.zeros(height, width))
+        notes += hint.notes
+        if frame.is_empty or (settings.refine and hint.is_empty):
+            return _Task(photo, hint, notes, progress, alpha=torch.zeros(height, width))
         if self.model is None:
             has_unused = settings.caption or settings.transparent or settings.prompt != "mask"
-            return _Task(photo, hint, (*hint.notes, UNUSED) if has_unused else hint.notes, progress)
+            return _Task(photo, hint, (*notes, UNUSED) if has_unused else notes, progress)
         kind, size = settings.prompt, settings.size
         drawn = self.model.draw_prompt(hint, kind, width, height, size, settings.seed)
-        return _Task(photo, hint, hint.notes + drawn.notes, progress, drawn)
+        return _Task(photo, hint, notes + drawn.notes, progress, drawn)
 
     def _predict(self, tasks: Iterable[_Task]) -> Iterator[tuple[_Task, Tensor]]:
         """Run the network, which takes several tasks before it answers the first."""

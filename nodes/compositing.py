@@ -51,12 +51,16 @@ class Trimap(io.ComfyNode):
         from ..matting.frames import pair
         from ..matting.solver import make_trimap
 
-        pairs, progress, trimaps = pair(mask=planes(mask, image), image=image), node_progress(), []
-        for given in pairs:
+        pairs, progress = pair(mask=planes(mask, image), image=image), node_progress()
+        height, width = pairs[0]["mask" if image is None else "image"].shape[:2]
+        trimaps = torch.empty(len(pairs), height, width, device=memory.intermediate_device())
+        for index, given in enumerate(pairs):
             rough, photo = with_pure_ends(given["mask"]), given.get("image")
-            trimaps.append(make_trimap(rough, photo, band=band or None, invert=invert_mask))
-            progress(len(trimaps) / len(pairs))
-        return io.NodeOutput(torch.stack(trimaps).to(memory.intermediate_device()))
+            if len(pairs) > 1 and not rough.min() < 0.5 <= rough.max():
+                rough = rough >= 0.5  # a frame that is only haze does not stop a batch
+            trimaps[index] = make_trimap(rough, photo, band=band or None, invert=invert_mask)
+            progress((index + 1) / len(pairs))
+        return io.NodeOutput(trimaps)
 
 
 class Composite(io.ComfyNode):
@@ -98,6 +102,7 @@ class Composite(io.ComfyNode):
                 pixels("width", "The canvas that the subject is fitted to. 0 with 0 is none."),
                 pixels("height", "The canvas's height. If one side is 0, the canvas is square."),
                 pixels("margin", "Pixels left free around the subject."),
+                invert_input(),
             ],
             outputs=[
                 io.Image.Output("image", tooltip="Plain RGB."),
@@ -116,6 +121,7 @@ class Composite(io.ComfyNode):
         width: int = 0,
         height: int = 0,
         margin: int = 0,
+        invert_mask: bool = False,
     ) -> io.NodeOutput:
         from ..matting.backgrounds import read_colour
         from ..matting.composites import composite_batch
@@ -127,6 +133,7 @@ class Composite(io.ComfyNode):
             crop=crop,
             canvas=(width or height, height or width) if width or height else None,
             margin=margin,
+            invert=invert_mask,
             progress=node_progress(),
         )
         device = memory.intermediate_device()

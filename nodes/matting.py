@@ -105,27 +105,29 @@ class LoadMattingModel(io.ComfyNode):
     def execute(
         cls, file: str, precision: str = "auto", variant: str = "auto", device: str = "auto"
     ) -> io.NodeOutput:
-        from ..matting.sdmatte.loading import load_sdmatte
+        model = load_model(file, precision, variant, device)
+        return io.NodeOutput(model, ui=history(model.sdmatte.summary, model.sdmatte.to_json()))
 
-        path = find_weights(matting_roots(), file)
-        if path is None:
-            raise WeightsmithError(_absent(file))
-        resting, working = memory.unet_offload_device(), memory.get_torch_device()
-        if device == "cpu":
-            resting = working = torch.device("cpu")
-        model = load_sdmatte(
-            path,
-            variant=variant,
-            tokenizer=CLIP_VOCABULARY,
-            device=resting,
-            runs_on=working,
-            dtype=precision,
-            progress=node_progress(),
-        )
-        patcher = ModelPatcher(model.network, working, resting)
-        return io.NodeOutput(
-            ManagedModel(model, patcher), ui=history(model.summary, model.to_json())
-        )
+
+def load_model(file: str, precision: str, variant: str, device: str) -> ManagedModel:
+    from ..matting.sdmatte.loading import load_sdmatte
+
+    path = find_weights(matting_roots(), file)
+    if path is None:
+        raise WeightsmithError(_absent(file))
+    resting, working = memory.unet_offload_device(), memory.get_torch_device()
+    if device == "cpu":
+        resting = working = torch.device("cpu")
+    model = load_sdmatte(
+        path,
+        variant=variant,
+        tokenizer=CLIP_VOCABULARY,
+        device=resting,
+        runs_on=working,
+        dtype=precision,
+        progress=node_progress(),
+    )
+    return ManagedModel(model, ModelPatcher(model.network, working, resting))
 
 
 def invert_input() -> io.Boolean.Input:
@@ -278,9 +280,9 @@ class Matte(io.ComfyNode):
 
 
 def _absent(file: object) -> str:
+    wanted = str(file) if str(file) in options.RELEASED else "SDMatte.safetensors"
     return (
-        f"{quoted(str(file))} is not among the matting models. Download SDMatte.safetensors from "
-        "https://huggingface.co/1038lab/SDMatte (or SDMatte.pth from "
-        "https://huggingface.co/LongfeiHuang/SDMatte) into "
+        f"{quoted(str(file))} is not among the matting models. Download {wanted} from "
+        f"https://huggingface.co/{options.RELEASED[wanted]} into "
         f"{Path(folder_paths.models_dir, 'SDMatte')}."
     )

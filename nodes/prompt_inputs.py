@@ -11,6 +11,7 @@ from torch import Tensor
 from ..core.errors import MattingError
 from ..core.text import printable
 from ..matting.frames import Frame, pair
+from ..matting.hints import MAX_POINTS, Point
 
 BLANK_MASK_SHAPE = (64, 64)
 # Load Image widens an 8-bit grey file by shifting, so its white arrives as this and not as 1.
@@ -24,7 +25,7 @@ def frames(
     """Return how many results there will be, and what each is made from."""
     pairs = pair(
         image=images,
-        mask=planes(mask, images),
+        mask=[()] if mask is not None and not len(mask) else planes(mask, images),
         trimap=planes(trimap, images),
         box=_boxes(box) or None,
         points=read_points(points) or None,
@@ -34,19 +35,37 @@ def frames(
 
 def _frame(given: dict[str, Any]) -> Frame:
     found = {name: value for name, value in given.items() if len(value)}
-    if len(found) == 1 < len(given):  # a detector that found nothing does not mean the whole frame
-        found["mask"] = given["image"].new_zeros(given["image"].shape[:2])
     for name in found.keys() & {"mask", "trimap"}:
         found[name] = with_pure_ends(found[name])
-    return Frame(**found)
+    if "points" in found:
+        height, width, _ = found["image"].shape
+        found["points"], found["notes"] = _usable_points(found["points"], width, height)
+    return Frame(**found, is_empty=len(found) == 1 < len(given))
+
+
+def _usable_points(
+    points: list[Point], width: int, height: int
+) -> tuple[list[Point], tuple[str, ...]]:
+    """Point editors can give fractions of the image, and any number of points."""
+    notes = []
+    if all(0 <= min(point) <= max(point) < 1 for point in points) and any(map(any, points)):
+        points = [(x * width, y * height) for x, y in points]
+        notes.append("The points were taken as fractions of the image.")
+    if len(points) > MAX_POINTS:
+        notes.append(f"Of {len(points)} points, {MAX_POINTS} were used, evenly through the list.")
+        points = [points[n * len(points) // MAX_POINTS] for n in range(MAX_POINTS)]
+    return points, tuple(notes)
 
 
 def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
     """Return a MASK as [B, H, W, 1], unless it is Load Image's stand-in for no mask."""
     if masks is None:
         return None
+    if masks.ndim == 4 and masks.shape[3] == 1:
+        masks = masks[..., 0]
     image_shape = None if images is None else images.shape[1:3]
-    if masks.shape[-2:] == BLANK_MASK_SHAPE != image_shape and not masks.any():
+    is_stand_in_size = masks.shape[-2:] == BLANK_MASK_SHAPE != image_shape
+    if is_stand_in_size and (not masks.any() or (masks == 1).all()):  # or after Invert Mask
         raise MattingError(
             "The mask is the blank 64x64 that Load Image gives for a file without transparency. "
             "Paint one in the mask editor, or load one with Load Image (as Mask)."
@@ -56,6 +75,8 @@ def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
 
 def with_pure_ends(mask: Tensor) -> Tensor:
     """Make white 1 and black 0, inverted or not. A trimap would otherwise be all unknown."""
+    if not mask.is_floating_point():
+        return mask
     grey_white = mask.new_tensor(GREY_FILE_WHITE)  # rounded as the mask was, which may be float16
     exact = mask.float()
     is_white = (exact > 1 - ROUNDING) | ((exact - grey_white).abs() < ROUNDING)
@@ -79,11 +100,14 @@ def _boxes(value: Any) -> list[tuple[float, ...]]:
 
 def _enclosing(boxes: list[dict[str, Any]]) -> tuple[float, ...]:
     sides = [[float(box[key]) for key in ("x", "y", "width", "height")] for box in boxes]
-    x0, y0, x1, y1 = zip(*((x, y, x + w, y + h) for x, y, w, h in sides), strict=True)
+    corners = [(x, y, x + w, y + h) for x, y, w, h in sides if w and h]
+    if not corners:  # as a tracker says that it lost the subject
+        return ()
+    x0, y0, x1, y1 = zip(*corners, strict=True)
     return min(x0), min(y0), max(x1), max(y1)
 
 
-def read_points(text: str | None) -> list[list[tuple[float, float]]]:
+def read_points(text: str | None) -> list[list[Point]]:
     if text is None or not text.strip():
         return []
     try:

@@ -9,7 +9,7 @@ from server import PromptServer
 
 import nodes as comfy_nodes
 
-from .stand_ins import STAND_INS
+from .stand_ins import STAND_INS, kept_model
 
 
 async def register_replacements() -> None:
@@ -27,13 +27,27 @@ async def register_replacements() -> None:
         )
         await ComfyAPI().node_replacement.register(replacement)
     PromptServer.instance.add_on_prompt_handler(_rename_missing)
+    PromptServer.instance.add_on_prompt_handler(_release_model)
 
 
 def _rename_missing(request: Any) -> Any:
     """Serve posted workflows before ComfyUI's replacement, which fails on an input left out."""
     missing = {n.OLD_ID: n for n in STAND_INS if n.OLD_ID not in comfy_nodes.NODE_CLASS_MAPPINGS}
-    prompt = request.get("prompt")
-    for node in prompt.values() if isinstance(prompt, dict) else ():
-        if isinstance(node, dict) and (stand_in := missing.get(str(node.get("class_type")))):
+    for node in _nodes_of(request):
+        if stand_in := missing.get(str(node.get("class_type"))):
             node["class_type"] = stand_in.define_schema().node_id
     return request
+
+
+def _release_model(request: Any) -> Any:
+    """Let go of the stand-ins' model when a workflow without them is queued."""
+    ids = [stand_in.define_schema().node_id for stand_in in STAND_INS]
+    if not any(node.get("class_type") in ids for node in _nodes_of(request)):
+        kept_model.cache_clear()
+    return request
+
+
+def _nodes_of(request: Any) -> list[dict[str, Any]]:
+    prompt = request.get("prompt")
+    nodes = prompt.values() if isinstance(prompt, dict) else ()
+    return [node for node in nodes if isinstance(node, dict)]

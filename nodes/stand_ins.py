@@ -5,6 +5,7 @@ Input names and their order are the other pack's, because saved workflows rely o
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from comfy_api.latest import io
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from ..matting import options
 from .folders import find_weights, matting_roots
-from .matting import CATEGORY, MattingModelType
+from .matting import CATEGORY, LoadMattingModel, ManagedModel, MattingModelType, load_model
 
 UNUSED = "Kept for saved workflows. It has no effect."
 RUI_PROMPTS = {"bbox_mask": "box", "mask": "mask", "point_mask": "points", "auto_mask": None}
@@ -63,7 +64,7 @@ class SDMatteApply(StandIn):
         matte = graph.node(
             "WeightsmithMatte",
             image=image,
-            model=_load(graph, old["ckpt_name"], on_cpu=old.get("force_cpu", False)),
+            model=_model(old["ckpt_name"], on_cpu=old.get("force_cpu", False)),
             size=old["inference_size"],
             transparent=old.get("is_transparent", False),
             refine=old.get("mask_refine", True),
@@ -109,7 +110,7 @@ class AILabSDMatte(StandIn):
         matte = graph.node(
             "WeightsmithMatte",
             image=image,
-            model=_load(graph, _file_named(old["model"]), on_cpu=old["device"] == "CPU"),
+            model=_model(_file_named(old["model"]), on_cpu=old["device"] == "CPU"),
             size=old["process_res"],
             transparent=old.get("transparent_object", True),
             refine=old.get("mask_refine", True),
@@ -142,7 +143,8 @@ class RuiSDMatteLoader(StandIn):
     @classmethod
     def execute(cls, ckpt_name: str, precision: str, device: str, **_: Any) -> io.NodeOutput:
         graph, dtype = GraphBuilder(), precision.replace("fp", "float")
-        model = _load(graph, ckpt_name, on_cpu=device == "cpu", precision=dtype)
+        inputs = {"file": ckpt_name, "precision": dtype, "device": device}
+        model = graph.node("WeightsmithLoadMattingModel", **inputs).out(0)
         return io.NodeOutput(model, expand=graph.finalize())
 
 
@@ -204,17 +206,22 @@ def _file_named(stem: str) -> str:
     return next((name for name in names if find_weights(matting_roots(), name)), names[0])
 
 
-def _load(graph: GraphBuilder, file: str, *, on_cpu: bool, precision: str = "auto") -> Any:
-    inputs = {"file": file, "precision": precision, "device": "cpu" if on_cpu else "auto"}
-    return graph.node("WeightsmithLoadMattingModel", **inputs).out(0)
+def _model(file: str, *, on_cpu: bool) -> ManagedModel:
+    return kept_model(file, "cpu" if on_cpu else "auto", LoadMattingModel.fingerprint_inputs(file))
+
+
+@lru_cache(maxsize=1)
+def kept_model(file: str, device: str, _fingerprint: str) -> ManagedModel:
+    """ComfyUI's cache drops a loader that a node expands into, before that node runs again."""
+    return load_model(file, "auto", "auto", device)
 
 
 def _as_prompt(masks: Tensor | None) -> dict[str, Tensor]:
     """The old nodes take trimaps and rough masks at one input. A trimap has three levels."""
     if masks is None:
         return {}
-    first = masks.reshape(-1, *masks.shape[-2:])[0]
-    return {"trimap" if len(first.unique()) == 3 else "mask": masks}
+    levels = (len(frame.unique()) for frame in masks.reshape(-1, *masks.shape[-2:]))
+    return {"trimap" if next((count for count in levels if count > 2), 0) == 3 else "mask": masks}
 
 
 def _over(graph: GraphBuilder, colours: Any, alpha: Any, colour: str) -> Any:

@@ -143,3 +143,34 @@ def test_product_shots_go_on_a_canvas_with_no_prompt(shoot):
     expected = np.tile([1.0, 0, 0], (40, 60, 1))
     expected[5:35, 15:45] = 1
     np.testing.assert_allclose(read_png("out.png"), expected, atol=0.02)
+
+
+def test_raw_files_and_layers_beside_their_copies_are_passed_over(shoot, capsys):
+    for name in ("photos/a 1.CR2", "photos/alone.HEIC", "masks/B.V2.psd"):
+        Path(name).write_bytes(b"\0")
+    assert matte("photos", "--mask", "masks", "-o", "out") == 1
+    assert "1 of 4 photos failed" in capsys.readouterr().err
+    assert sorted(path.name for path in Path("out").iterdir()) == shoot
+
+
+def test_accents_pair_however_they_are_stored(shoot):
+    Path("photos/b.v2.png").rename("photos/cafe\u0301.png")
+    Path("masks/B.V2.png").rename("masks/caf\u00e9.png")
+    assert matte("photos", "--mask", "masks", "-o", "out") == 0
+
+
+def test_a_run_that_writes_beside_its_photos_is_resumed(shoot, capsys):
+    Path("photos/b.v2.png").unlink()
+    assert matte("photos/a 1.JPG", "-o", "photos") == 0
+    assert matte("photos", "-o", "photos", "--skip-done") == 0
+    assert "Skipped 1 photo" in capsys.readouterr().out
+    assert Path("photos", shoot[2]).exists()
+
+
+def test_skipping_does_not_replace_a_cutout_to_add_its_alpha(shoot, capsys):
+    Path("out.png").write_bytes(b"retouched")
+    command = ["photos/b.v2.png", "-o", "out.png", "--alpha", "alpha.png", "--skip-done"]
+    assert matte(*command) == 1
+    assert "--force" in capsys.readouterr().err
+    assert Path("out.png").read_bytes() == b"retouched"
+    assert matte(*command, "--force") == 0

@@ -100,3 +100,7 @@ def test_jpeg_needs_a_background(tmp_path):
     saved = load_photo(tmp_path / "out.jpg").pixels
     torch.testing.assert_close(saved[8, 27], RED, atol=0.03, rtol=0)
     assert saved[25, 5].min() > 0.99
+
+
+def test_a_backgrounds_hidden_colours_do_not_show():
+    assert block(height=0).over(block().rgba)[[0, 8], [0, 25]].tolist() == [[1, 1, 1], [1, 0, 0]]

@@ -35,6 +35,24 @@ def test_an_empty_mask_warns():
     assert "empty" in cutout.notes[0]
 
 
+@pytest.mark.parametrize("invert", [False, True])
+def test_a_segmenters_haze_does_not_stop_a_batch(invert):
+    masks = torch.stack([RAMP * 0.01, RAMP])
+    hazy, clear = matte_batch([PHOTO], masks=1 - masks if invert else masks, invert=invert)
+    assert not hazy.alpha.any()
+    assert "3 of 255" in hazy.notes[0]
+    torch.testing.assert_close(clear.alpha, RAMP, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize(("format", "notes"), [("GIF", 1), ("WEBP", 1), ("TIFF", 1), ("MPO", 0)])
+def test_the_frames_that_an_animation_loses_are_noted(tmp_path, format, notes):
+    first = Image.fromarray((PHOTO * 255).byte().numpy())
+    first.save(tmp_path / "in", format, save_all=True, append_images=[first.rotate(180)])
+    cutout = matte(tmp_path / "in", mask=torch.ones(40, 60))
+    assert (cutout.foreground - PHOTO).abs().mean() < 0.03
+    assert sum("first frame" in note for note in cutout.notes) == notes
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -50,6 +68,8 @@ def test_an_empty_mask_warns():
         ({"points": [(0.5, 0.5)]}, "not fractions"),
         ({"trimap": TRIMAP.clamp(min=1 / 255)}, "runs from 1 to 255"),
         ({"mask": (RAMP > 0.5).byte()}, "brightest value is 1 of 255"),
+        ({"mask": (RAMP > 0.5).byte(), "invert": True}, "brightest value is 1 of 255"),
+        ({"mask": RAMP.T}, "40x60 and the image is 60x40.*EXIF"),
         ({"size": 100}, "multiple of 8"),
         ({"prompt": "trimap"}, "mask, box, points"),
     ],

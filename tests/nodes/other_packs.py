@@ -1,6 +1,9 @@
 """A ComfyUI pack that plays the parts of others."""
 
+import gc
 from types import SimpleNamespace
+
+import torch
 
 import nodes
 
@@ -11,6 +14,30 @@ class FixedBackgroundRemoval:
 
     def run(self, mask):
         return (SimpleNamespace(encode_image=lambda _: mask),)
+
+
+class OddMask:
+    RETURN_TYPES, FUNCTION = ("MASK",), "run"
+    INPUT_TYPES = classmethod(lambda _: {"required": {"mask": ("MASK",), "kind": ("STRING",)}})
+
+    def run(self, mask, kind):
+        kinds = {"bool": mask > 0.5, "channel": mask[..., None], "none": mask[:0]}
+        return (kinds.get(kind, torch.cat([mask, mask * 0.01])),)
+
+
+class MarkModels:
+    """Tells for each matting model in memory whether an earlier run has seen it."""
+
+    RETURN_TYPES, FUNCTION, OUTPUT_NODE = (), "run", True
+    INPUT_TYPES = classmethod(lambda _: {"required": {"after": ("MASK",)}})
+
+    def run(self, after):
+        gc.collect()
+        models = [vars(o) for o in gc.get_objects() if type(o).__name__ == "ManagedModel"]
+        seen = ["mark" in model for model in models]
+        for model in models:
+            model["mark"] = True
+        return {"ui": {"seen": seen}}
 
 
 class Original:
@@ -37,4 +64,6 @@ class InstallOtherPack(Original):
 NODE_CLASS_MAPPINGS = {
     "FixedBackgroundRemoval": FixedBackgroundRemoval,
     "InstallOtherPack": InstallOtherPack,
+    "MarkModels": MarkModels,
+    "OddMask": OddMask,
 }

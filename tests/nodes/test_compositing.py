@@ -55,6 +55,27 @@ def test_load_images_own_mask_works_inverted(server):
     assert np.abs(saved(server, workflow)[0][..., 3] - MASK).mean() < 0.03
 
 
+def test_a_saved_cutout_is_composited_with_load_images_mask(server):
+    cutout = Image.new("RGBA", (8, 6), (0, 255, 0, 0))
+    cutout.paste((255, 0, 0, 255), (2, 2, 6, 4))
+    cutout.save(server.folder / "input/saved.png")
+    workflow = example("cutout")
+    workflow["1"]["inputs"]["image"], workflow["4"]["inputs"]["images"] = "saved.png", ["3", 0]
+    inputs = {"foreground": ["1", 0], "alpha": ["1", 1], "invert_mask": True}
+    (picture,) = saved(server, workflow | {"3": node("WeightsmithComposite", **inputs)})
+    np.testing.assert_allclose(picture[[0, 3], [0, 3]], [[1, 1, 1], [1, 0, 0]], atol=0.01)
+
+
+def test_a_frame_of_haze_has_an_empty_trimap(server):
+    workflow = example("cutout") | {
+        "6": node("OddMask", mask=["2", 0], kind="then haze"),
+        "3": node("WeightsmithTrimap", mask=["6", 0]),
+        "5": node("MaskToImage", mask=["3", 0]),
+    }
+    workflow["4"]["inputs"]["images"] = ["5", 0]
+    assert [trimap.max() for trimap in saved(server, workflow)] == [1, 0]
+
+
 def test_cores_background_removal_feeds_the_solver(server):
     """The real Remove Background node, with a model that answers with the sample's mask."""
     workflow = example("refine_background_removal")

@@ -79,12 +79,44 @@ def test_a_greyscale_trimap_keeps_its_white(server, inverted):
     assert error.sum() / 1000 < 0.494  # PyMatting's
 
 
-@pytest.mark.parametrize("nothing", [{"box": {"__value__": [[]]}}, {"points": "[]"}])
+@pytest.mark.parametrize(
+    "nothing",
+    [
+        {"box": {"__value__": [[]]}, "invert_mask": True},
+        {"box": dict.fromkeys(BOX, 0)},
+        {"points": "[]", "refine": False},
+        {"mask": ["6", 0]},
+    ],
+)
 def test_a_detector_that_found_nothing_gives_an_empty_alpha(server, lemur, nothing):
     lemur["3"]["inputs"] = {"image": ["1", 0], "model": ["5", 0], "size": 64, **nothing}
+    lemur["6"] = node("OddMask", mask=["2", 0], kind="none")
     outputs = server.run(lemur)
     assert not read_png(server.saved(outputs["4"]["images"][0]))[..., 3].any()
     assert "empty" in outputs["3"]["text"][0]
+
+
+def test_many_points_as_fractions_equal_ten_in_pixels(server, lemur):
+    def alpha(points):
+        text = json.dumps([{"x": x, "y": y} for x, y in points])
+        lemur["3"]["inputs"] = {"image": ["1", 0], "model": ["5", 0], "size": 64, "points": text}
+        outputs = server.run(lemur)
+        return read_png(server.saved(outputs["4"]["images"][0])), outputs["3"]["text"][0]
+
+    fractions = [(n / 16, 0.5) for n in range(3, 13)]
+    many, text = alpha([point for point in fractions for _ in range(2)])
+    height, width, _ = many.shape
+    assert np.array_equal(many, alpha([(x * width, y * height) for x, y in fractions])[0])
+    assert "fractions" in text
+    assert "Of 20 points" in text
+
+
+@pytest.mark.parametrize("kind", ["bool", "channel"])
+def test_masks_in_other_packs_forms(server, kind):
+    workflow = example("cutout") | {"6": node("OddMask", mask=["2", 0], kind=kind)}
+    workflow["3"]["inputs"]["mask"] = ["6", 0]
+    alpha = read_png(server.saved(server.run(workflow)["4"]["images"][0]))[..., 3]
+    assert np.abs(alpha - read_png(ROOT / "samples/mask.png")).mean() < 0.03
 
 
 def test_where_models_are_found(server, install):
@@ -155,12 +187,13 @@ def test_a_batch_shares_one_mask_and_warnings_reach_the_history(server):
     ("inputs", "cause"),
     [
         ({"mask": ["1", 1]}, "blank 64x64"),
+        ({"mask": ["6", 0]}, "blank 64x64"),
         ({"points": "10, 20"}, "Give JSON like"),
         ({"box": {"x": 1}}, "x, y, width and height"),
         ({"box": BOX}, "not mask and box together"),
     ],
 )
 def test_bad_prompts_are_explained(server, inputs, cause):
-    workflow = example("cutout")
+    workflow = example("cutout") | {"6": node("InvertMask", mask=["1", 1])}
     workflow["3"]["inputs"] |= inputs
     assert cause in server.failure(workflow)

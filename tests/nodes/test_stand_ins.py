@@ -77,6 +77,30 @@ def test_rui_sdmatte_equals_our_own_nodes(run):
     )
 
 
+def test_the_model_is_kept_for_the_next_image_and_no_longer(server, install):
+    def seen(width, after):
+        workflow = {
+            "1": node("EmptyImage", width=width, height=16, batch_size=1, color=0),
+            "2": node("SolidMask", width=width, height=16, value=1),
+            "3": node("SDMatteApply", **APPLY, output_mode="alpha_only"),
+            "4": node("MarkModels", after=[after, 0]),
+        }
+        return server.run({key: workflow[key] for key in {"1", "2", after, "4"}})["4"]["seen"]
+
+    install("models/SDMatte/SDMatte.safetensors")
+    seen(16, after="3")
+    kept = seen(17, after="3")
+    assert set(kept) == {True}
+    assert len(seen(18, after="2")) < len(kept)
+
+
+def test_missing_weights_are_named(server):
+    old = node("AILab_SDMatte", **AILAB | {"model": "SDMatte_plus"})
+    workflow = example("cutout") | {"3": old}
+    workflow["4"]["inputs"]["images"] = ["3", 0]
+    assert "Download SDMatte_plus.safetensors from" in server.failure(workflow)
+
+
 def test_the_old_ids_stay_free(server):
     offered = server.get("/node_replacements")
     for old_id in ("SDMatteApply", "AILab_SDMatte", "RuiSDMatteLoader", "RuiSDMatte"):
