@@ -243,12 +243,13 @@ def test_in_blocks_it_recovers_a_true_alpha_and_keeps_what_is_known(size, small_
 
 
 def test_blocks_leave_no_seams(small_blocks, monkeypatch):
-    made = make_composite(150, 190, "glass")
+    made = make_composite(190, 200)
     in_blocks = solve_alpha(made.pixels, made.trimap())
     monkeypatch.setattr(closed_form, "BLOCK_SIDE", 1000)
     difference = in_blocks - solve_alpha(made.pixels, made.trimap())
-    assert difference.diff(dim=0).abs().max() < 0.02
-    assert difference.diff(dim=1).abs().max() < 0.02
+    assert difference.any()
+    for across in (difference, difference.T):
+        assert across.diff(dim=0)[63::64].abs().max() < 0.015
 
 
 def test_no_system_is_larger_than_a_block(small_blocks, monkeypatch):
