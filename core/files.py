@@ -44,7 +44,7 @@ def writing(path: Path) -> Iterator[None]:
 def _advice(error: OSError) -> str:
     """Windows says "access is denied" of a file in use, and "not found" of too long a path."""
     if ON_WINDOWS and isinstance(error, PermissionError) and error.filename2:
-        return "If ComfyUI or another program has it open, close that. Or choose another name."
+        return "Close ComfyUI or whatever else has it open, and check that it is not read-only."
     if ON_WINDOWS and isinstance(error, FileNotFoundError):
         paths = [Path(name).absolute() for name in (error.filename, error.filename2) if name]
         if any(len(str(path)) > MAX_WINDOWS_PATH for path in paths):
