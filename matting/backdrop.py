@@ -33,7 +33,12 @@ EDGE_SLOPE = 0.2  # of the tolerance: the faintest outline that is told from noi
 EDGE_BLUR, EDGE_LOSS = 5, 1.45  # this blur flattens an outline by more than this, and a shadow less
 SHADOW_NOTED = 0.05  # of the subject's area
 FADING_NOTED = 0.05  # of the subject's outline
-INK, LETTERS = 0.25, 3  # a label has this many marks that differ this much from the backdrop
+INK = 0.25  # what differs this much from the backdrop is not noise
+OBJECT, LEAST_OBJECT = 1e-4, 12  # of the frame, and in pixels: this much ink is not dust
+THIN_BEYOND = 6  # pixels from anything solid
+WIRE_COVER = 0.35  # of its surroundings, at most; hair covers more
+WIRE_ALPHA = 0.65  # a thin part that must be this opaque is taken as solid
+LETTERS = 3  # a label has this many marks of ink
 LABEL_SHARE = 1.5  # of the area of the rest of the subject, at most
 
 FOUND = "The mask was found from the plain backdrop."
@@ -50,15 +55,17 @@ def trimap_from_backdrop(pixels: Tensor) -> tuple[Tensor, tuple[str, ...]]:
 
     backdrop, tolerance = _fit_backdrop(small)
     distance = np.abs(small - backdrop).max(axis=2)
-    differs = ndimage.median_filter(distance, 3) > tolerance
+    is_ink = distance > INK
+    differs = (ndimage.median_filter(distance, 3) > tolerance) | is_ink  # that filter erases wires
     outside = _elected(~differs, _rim(size, 1))
     lighting = _Lighting.of(small, backdrop, tolerance)
     shadows = lighting.shadows(outside)
     inside = ~(outside | shadows)
-    subject = _without_specks(inside, inside.sum())
-    holes = _without_specks(subject & ~differs, subject.sum())
+    objects = _without_specks(is_ink, max(LEAST_OBJECT, OBJECT * is_ink.size))
+    subject = _without_specks(inside, SPECK * inside.sum()) | _elected(inside, objects)
+    holes = _without_specks(subject & ~differs, SPECK * subject.sum())
     holes = _elected(holes, np.sign(tolerance / 2 - distance))
-    holes &= ~_labels(holes, distance > INK, LABEL_SHARE * (subject & ~holes).sum())
+    holes &= ~_labels(holes, is_ink, LABEL_SHARE * (subject & ~holes).sum())
 
     notes = [FOUND]
     if shadows.sum() > SHADOW_NOTED * subject.sum():
@@ -70,8 +77,29 @@ def trimap_from_backdrop(pixels: Tensor) -> tuple[Tensor, tuple[str, ...]]:
             f"The backdrop's colour shows in {counted(count, 'area')} inside the subject, now "
             "clear. If that is part of the subject, give a mask."
         )
-    trimap = _trimap(subject & ~holes, distance, tolerance)
-    return resize_nearest(torch.from_numpy(trimap), height, width), tuple(notes)
+    subject &= ~holes
+    trimap = _trimap(subject, distance, tolerance)
+    enlarged = resize_nearest(torch.from_numpy(trimap), height, width)
+    _mark_solid(enlarged, _wires(trimap, subject), pixels, torch.from_numpy(backdrop))
+    return enlarged, tuple(notes)
+
+
+def _wires(trimap: Array, subject: Array) -> Tensor:
+    """Mark the unknown around lone thin parts, which the solver loses unless some is solid."""
+    is_thin = (trimap == UNKNOWN) & ~ndimage.maximum_filter(trimap == 1, 2 * THIN_BEYOND + 1)
+    is_lone = ndimage.uniform_filter(subject.astype(np.float32), 21) < WIRE_COVER
+    return torch.from_numpy(is_thin & is_lone)
+
+
+def _mark_solid(trimap: Tensor, zone: Tensor, pixels: Tensor, backdrop: Tensor) -> None:
+    """Set to 1 what is too unlike the backdrop to be clear. Zone and backdrop may be smaller."""
+    height, width = trimap.shape
+    rows, columns = resize_nearest(zone, height, width).nonzero(as_tuple=True)
+    behind = backdrop[rows * len(backdrop) // height, columns * backdrop.shape[1] // width]
+    furthest = torch.maximum(behind, 1 - behind)
+    least_alpha = ((pixels[rows, columns].cpu() - behind).abs() / furthest).amax(dim=1)
+    is_solid = least_alpha > WIRE_ALPHA
+    trimap[rows[is_solid], columns[is_solid]] = 1
 
 
 def _trimap(subject: Array, distance: Array, tolerance: float) -> Array:
@@ -81,7 +109,7 @@ def _trimap(subject: Array, distance: Array, tolerance: float) -> Array:
     is_even = nearby - distance < EVEN * distance + tolerance  # as a pale part beside a dark one is
     gaps = ~subject | (distance < tolerance) | ((distance < GAP * around) & ~is_even)
     fringe = _elected(ndimage.maximum_filter(gaps, 7), ~subject)
-    solid = _without_specks(subject & ~fringe, subject.sum())
+    solid = _without_specks(subject & ~fringe, SPECK * subject.sum())
 
     parts, count = ndimage.label(subject, np.ones((3, 3)))
     if count:  # a part that is thin all over is solid where it stands out most
@@ -164,9 +192,9 @@ def _rim(shape: tuple[int, ...], depth: int) -> Array:
     return rim
 
 
-def _without_specks(region: Array, whole_area: int) -> Array:
+def _without_specks(region: Array, least_area: float) -> Array:
     parts, _ = ndimage.label(region, np.ones((3, 3)))
-    kept: Array = region & (np.bincount(parts.ravel()) >= SPECK * whole_area)[parts]
+    kept: Array = region & (np.bincount(parts.ravel()) >= least_area)[parts]
     return kept
 
 

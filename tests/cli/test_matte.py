@@ -42,10 +42,11 @@ def test_sdmatte_gives_the_official_alpha(name, tiny_weights):
 
 
 def test_cuts_out_the_sample(capsys):
-    assert matte(PHOTO, "--mask", MASK, "-o", "cutout.png", "--json") == 0
+    assert matte(PHOTO, "--mask", MASK, "-o", "cutout.png", "--alpha", "a.png", "--json") == 0
     assert json.loads(capsys.readouterr().out)["results"][0]["output"] == "cutout.png"
     cutout, mask = read_png("cutout.png"), read_png(MASK)
-    alpha = cutout[..., 3]
+    alpha = read_png("a.png")
+    np.testing.assert_allclose(cutout[..., 3], alpha, atol=0.002)
     assert ((alpha > 0.5) == (mask > 0.5)).mean() > 0.95
     assert ((alpha > 0) & (alpha < 1)).mean() > 0.01
     assert np.array_equal(cutout[alpha == 1, :3], read_png(PHOTO)[alpha == 1])

@@ -148,3 +148,16 @@ def test_an_alpha_that_hides_nothing_is_no_mask():
     rgba = torch.dstack([torch.lerp(torch.ones(3), BLUE, BALL), torch.ones_like(BALL)])
     rgba[0, :, 3] = 254 / 255
     assert wrong_share(matte(rgba), BALL) < 0.002
+
+
+def test_a_large_photo_keeps_a_string_and_a_button():
+    photo = Image.new("RGB", (2400, 1200), (245, 245, 245))
+    draw = ImageDraw.Draw(photo)
+    draw.rectangle((600, 100, 1700, 1100), (150, 40, 30))
+    draw.line((1700, 400, 2200, 900), (40, 40, 40), 3)
+    draw.ellipse((280, 580, 320, 620), (90, 90, 90))
+    draw.ellipse((100, 100, 104, 104), (90, 90, 90))
+    alpha = matte(photo.filter(ImageFilter.BoxBlur(1)), decontaminate=False).alpha
+    assert alpha[450:850, 1750:2150].diagonal().min() > 0.7
+    assert alpha[600, 300] == 1
+    assert alpha[102, 102] == 0

@@ -22,7 +22,9 @@ class OddMask:
 
     def run(self, mask, kind):
         kinds = {"bool": mask > 0.5, "channel": mask[..., None], "none": mask[:0]}
-        return (kinds.get(kind, torch.cat([mask, mask * 0.01])),)
+        kinds["then haze"] = torch.cat([mask, mask * 0.01])
+        kinds["after a blank"] = torch.cat([mask * 0, mask])
+        return (kinds[kind],)
 
 
 class MarkModels:

@@ -28,7 +28,7 @@ def run(server, install):
     def run(old, output, **others):
         workflow["4"]["inputs"]["images"] = ["3", output]
         outputs = server.run(workflow | {"3": old} | others)
-        return read_png(server.saved(outputs["4"]["images"][0]))
+        return read_png(server.saved(outputs["4"]["images"][-1]))
 
     return run
 
@@ -43,6 +43,14 @@ def test_sdmatte_apply(run, mode):
     photo, alpha = golden("lemur"), golden("mask.expected")[..., None]
     expected = np.dstack([photo, alpha]) if mode == "matted_rgba" else photo * alpha
     np.testing.assert_allclose(picture, expected, atol=0.005)
+
+
+def test_trimaps_are_recognised_after_an_empty_frame(run):
+    others = {"5": node("WeightsmithTrimap", mask=MASK, band=3)}
+    others["6"] = node("OddMask", mask=["5", 0], kind="after a blank")
+    inputs = APPLY | {"trimap": ["6", 0], "mask_refine": True, "output_mode": "matted_rgba"}
+    alpha = run(node("SDMatteApply", **inputs), 1, **others)[..., 3]
+    assert alpha[ndimage.minimum_filter(golden("lemur-mask"), 11) == 1].min() == 1
 
 
 def test_ailab_sdmatte(run):
