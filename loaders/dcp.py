@@ -11,7 +11,7 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -22,6 +22,7 @@ from ..core.errors import CheckpointError
 from ..core.files import leaves_folder
 from ..core.tensor_info import Shape, TensorInfo
 from ..core.text import examples, printable, quoted
+from .byte_stream import ByteStream
 from .checkpoint import Checkpoint, Section
 from .lazy import LazyTensor
 from .pickles.containers import load_zip
@@ -167,7 +168,8 @@ class _Chunk(View):
                     "its chunks are not torch.save archives. Copy it again, or save it in DCP's "
                     "default format."
                 )
-            records = list_records(source, io.BufferedReader(_RangeFile(self.archive)))
+            stream = ByteStream(self.archive.size, partial(read_range, self.archive))
+            records = list_records(source, io.BufferedReader(stream))
             for record in records.values():
                 record.member.header_offset += self.archive.offset
             saved, reader = load_zip(source, records)
@@ -175,29 +177,6 @@ class _Chunk(View):
             if tensor is None or tensor.info != self.info:
                 raise MalformedError(f"a chunk is not what {DCP_METADATA} says")
             return tensor
-
-
-class _RangeFile(io.RawIOBase):
-    """A part of a file as a file, for zipfile."""
-
-    def __init__(self, part: FileRange) -> None:
-        self.part, self.position = part, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = max(0, offset + (0, self.position, self.part.size)[whence])
-        return self.position
-
-    def readinto(self, buffer: Any) -> int:
-        data = read_range(self.part, self.position, len(buffer))
-        buffer[: len(data)] = data
-        self.position += len(data)
-        return len(data)
 
 
 def _covers(boxes: Sequence[tuple[Shape, Shape]], shape: Shape) -> bool:

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from ..core.errors import CheckpointError
-from .gguf_file import MAX_HEADER_BYTES, open_gguf
+from .byte_stream import ByteStream
+from .gguf_file import open_gguf
+from .gguf_header import MAX_HEADER_BYTES
 from .hub_client import HubClient
 from .json_files import check_json_size
 from .safetensors_file import LENGTH_BYTES
@@ -32,8 +34,9 @@ class HubFile(SourceFile):
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
+        stream = ByteStream(self.size, self._held_or_fetched)
         # A larger buffer would fetch bytes that nobody asked for.
-        with reading(self.path), io.BufferedReader(_Stream(self), buffer_size=1) as file:
+        with reading(self.path), io.BufferedReader(stream, buffer_size=1) as file:
             yield cast(io.BufferedReader, file)
 
     @contextmanager
@@ -54,6 +57,9 @@ class HubFile(SourceFile):
         if missing <= 0:
             return self
         return replace(self, head=self.head + self.fetch(len(self.head), missing, may_skip=True))
+
+    def _held_or_fetched(self, start: int, count: int) -> bytes:
+        return self.head[start : start + count] or self.fetch(start, count)
 
 
 def fetch_header(client: HubClient, name: str, path: Path) -> HubFile:
@@ -93,28 +99,3 @@ def _ends_within_header(file: HubFile) -> bool:
     except CheckpointError as error:
         return isinstance(error.__cause__, TruncatedError)
     return False
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, file: HubFile) -> None:
-        self._file = file
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        start, end = self._position, min(self._position + len(buffer), self._file.size)
-        if start >= end:
-            return 0
-        data = self._file.head[start:end] or self._file.fetch(start, end - start)
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

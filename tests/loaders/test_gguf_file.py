@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 from weightsmith import open_checkpoint
 from weightsmith.core.errors import CheckpointError
-from weightsmith.loaders.gguf_file import MAX_HEADER_BYTES
+from weightsmith.loaders.gguf_header import MAX_HEADER_BYTES
 from weightsmith.tests.support import shared
 
 # ggml's Q8_1 has two halves where the package still counts two floats. No file holds it.
