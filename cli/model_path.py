@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ..loaders.checkpoint import Checkpoint
+from ..loaders.hub_address import is_hub_path
 
 
 def local_or_from_hub(path: str) -> str | Checkpoint:
     """Open an hf:// address. Its client is imported only then, because that takes 40 ms."""
-    if path.lower().startswith("hf:/"):
+    if is_hub_path(path):
         from ..loaders.hub import open_from_hub
 
         return open_from_hub(path)

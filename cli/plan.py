@@ -13,8 +13,8 @@ from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices,
 from ..core.errors import FileError, OutputError
 from ..core.files import check_output
 from ..core.layout import Stages
-from ..loaders.hub import is_hub_path, open_from_hub
 from .html_page import add_html_arguments, with_html_page
+from .model_path import local_or_from_hub
 from .sizes import size
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def run(arguments: Namespace) -> PlanReport:
     if arguments.save_layout:
         _check_layout_output(arguments)
     report = plan_training(
-        open_from_hub(model) if model and is_hub_path(model) else model,
+        model and local_or_from_hub(model),
         profile=arguments.profile,
         devices=arguments.devices,
         devices_per_node=arguments.devices_per_node,

@@ -11,17 +11,18 @@ import posixpath
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
 from ..core.errors import CheckpointError
-from ..core.text import format_bytes, printable
+from ..core.text import format_bytes
 from .checkpoint import Checkpoint
 from .dialects.settings import SECTION, SETTINGS_FILES, section_in, settings_of
 from .folders import PIPELINE_INDEX, has_weights, is_weights_name
+from .hub_address import Address, is_plain, parse_address
 from .hub_client import AbsentError, HubClient
 from .hub_file import HubFile, fetch_header
 from .json_files import parse_object
@@ -51,20 +52,8 @@ WEIGHTS_NAMES = (
     "consolidated.safetensors",
 )
 
-_SCHEME = re.compile(r"hf:/+", re.IGNORECASE)  # a Path keeps only one of the slashes
-_ADDRESS = re.compile(
-    r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
-    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?"
-    r"(?:/(?P<inner>.+))?",
-    re.ASCII,
-)
 _LOCAL_ADVICE = re.compile(r"(?<=\. )(Download (or|it|them|the index)|Run `git lfs)\b.*")
 _HUB_ADVICE = "The server has it so. Try another revision, or check HF_ENDPOINT."
-
-
-def is_hub_path(text: str) -> bool:
-    """Tell whether `text` is meant for `open_from_hub`, well formed or not."""
-    return _SCHEME.match(text) is not None
 
 
 def open_from_hub(text: str) -> Checkpoint:
@@ -73,7 +62,7 @@ def open_from_hub(text: str) -> Checkpoint:
     Reading a tensor fetches that tensor. The result has no `files` and no `side_files`, so its
     `config` also holds the quantization settings from side files. Raises CheckpointError.
     """
-    address = _parse_address(text)
+    address = parse_address(text)
     with reading(address.path), TemporaryDirectory(prefix="weightsmith-") as root:
         stand_ins = _StandIns(address, Path(root))
         try:
@@ -84,40 +73,6 @@ def open_from_hub(text: str) -> Checkpoint:
     return replace(checkpoint, path=address.path, files=(), side_files=())
 
 
-@dataclass(frozen=True)
-class _Address:
-    repository: str
-    revision: str | None
-    inner: str
-    """A file or folder in the repository, or nothing for all of it."""
-
-    @property
-    def root(self) -> Path:
-        return Path("hf:", self.repository + (f"@{self.revision}" if self.revision else ""))
-
-    @property
-    def path(self) -> Path:
-        return self.root / self.inner
-
-
-def _parse_address(text: str) -> _Address:
-    scheme = _SCHEME.match(text)
-    match = _ADDRESS.fullmatch(text.rstrip("/"), scheme.end()) if scheme else None
-    if not match or not text.isprintable() or (match["inner"] and not _is_plain(match["inner"])):
-        raise CheckpointError(
-            printable(text),
-            "this does not name a model on the hub. "
-            "Write hf://OWNER/NAME, then @REVISION and /FOLDER or /FILE if you need them.",
-        )
-    return _Address(match["repository"], match["revision"], match["inner"] or "")
-
-
-def _is_plain(name: str) -> bool:
-    """Tell whether a name stays inside the folder that it is joined to, on any system."""
-    has_dots = any(not part.strip(". ") for part in name.split("/"))
-    return name.isprintable() and not has_dots and not re.search(r'[\\:*?"<>|]', name)
-
-
 def _is_needed(name: str) -> bool:
     base = posixpath.basename(name)
     return is_weights_name(base) or base.lower().endswith(".json")
@@ -126,7 +81,7 @@ def _is_needed(name: str) -> bool:
 class _StandIns:
     """An empty file under `root` for each file of the model. Names are those in the repository."""
 
-    def __init__(self, address: _Address, root: Path) -> None:
+    def __init__(self, address: Address, root: Path) -> None:
         self._address = address
         self._root = root
         self._client = HubClient(address.repository, unquote(address.revision or "main"))
@@ -154,7 +109,7 @@ class _StandIns:
         is_file = inner in listing
         folder = posixpath.dirname(inner) if is_file else inner
         prefix = posixpath.join(folder, "")
-        names = [name for name in listing if name.startswith(prefix) and _is_plain(name)]
+        names = [name for name in listing if name.startswith(prefix) and is_plain(name)]
         if not names:
             raise RefusedError("the repository has no such file or folder. Check the name.")
         depth = prefix.count("/") + (prefix + PIPELINE_INDEX in names)
@@ -172,7 +127,7 @@ class _StandIns:
             self._fetch_beside(inner, CONFIG_NAMES)
         elif self._has(index := posixpath.join(inner, PIPELINE_INDEX)):
             components = self._content_of(index)
-            models = [n for n, kind in components.items() if has_weights(kind) and _is_plain(n)]
+            models = [n for n, kind in components.items() if has_weights(kind) and is_plain(n)]
             for name in models:
                 self._ask_for_model(posixpath.join(inner, name))
         elif not self._ask_for_model(inner):
@@ -204,7 +159,7 @@ class _StandIns:
         if not isinstance(weight_map, dict):
             return []
         names = {name for name in weight_map.values() if isinstance(name, str)}
-        return sorted(filter(_is_plain, (name.removeprefix("./") for name in names)))
+        return sorted(filter(is_plain, (name.removeprefix("./") for name in names)))
 
     def _series_of(self, shard: str) -> list[str]:
         """Name the files that are opened with NAME-00001-of-00003."""

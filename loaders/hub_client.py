@@ -7,7 +7,6 @@ the files, but mirrors may not serve it. Failures are told apart by `X-Error-Cod
 
 from __future__ import annotations
 
-import os
 import re
 import ssl
 import time
@@ -16,15 +15,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from http.client import HTTPException, HTTPResponse, IncompleteRead
-from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 
 from ..core.text import printable, quoted
+from .hub_settings import check_online, find_endpoint, find_token, is_web_address
 from .json_files import MAX_JSON_BYTES, check_json_size, parse_object
 from .source import MalformedError, RefusedError
 
-DEFAULT_ENDPOINT = "https://huggingface.co"
 TIMEOUT_SECONDS = 20.0  # of silence; a storage host can take several to find a cold file
 RETRY_PAUSES_SECONDS = (0.5, 2.0)  # outlasts a hiccup, and still fails soon without a network
 STREAM_BYTES = 1 << 20
@@ -63,17 +61,13 @@ class HubClient:
     """Reads a repository's files. After the first answer that names a commit, it keeps to that."""
 
     def __init__(self, repository: str, revision: str) -> None:
-        if _is_set("HF_HUB_OFFLINE"):
-            raise RefusedError(
-                "HF_HUB_OFFLINE is set, so the hub is not asked. "
-                "Unset it, or give the path of a downloaded copy."
-            )
+        check_online()
         self.repository = repository
         self.revision = revision
         self.commit: str | None = None
-        self._endpoint = _endpoint()
+        self._endpoint = find_endpoint()
         self._host = urlsplit(self._endpoint).netloc
-        self._token = _token()
+        self._token = find_token()
         self._opener = _opener()
 
     def list_files(self) -> list[str] | None:
@@ -253,23 +247,12 @@ def _redirected(url: str, location: str) -> str:
         target = urljoin(url, location)
     except ValueError:
         target = ""
-    if not _is_web_address(target) or urlsplit(target).scheme not in (
-        "https",
-        urlsplit(url).scheme,
-    ):
+    safe_schemes = "https", urlsplit(url).scheme
+    if not is_web_address(target) or urlsplit(target).scheme not in safe_schemes:
         raise AnswerError(
             "the server redirects to an address that is not HTTPS. Check HF_ENDPOINT."
         )
     return target
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        host = (parts.hostname or "").encode("idna")
-        return parts.scheme in ("http", "https") and bool(host) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def _opener() -> urllib.request.OpenerDirector:
@@ -279,37 +262,3 @@ def _opener() -> urllib.request.OpenerDirector:
     opener.add_handler(urllib.request.HTTPHandler())
     opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
     return opener
-
-
-def _endpoint() -> str:
-    endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or DEFAULT_ENDPOINT
-    if not _is_web_address(endpoint) or not endpoint.isascii() or "@" in endpoint:
-        raise RefusedError(f"HF_ENDPOINT is not an address such as {DEFAULT_ENDPOINT}. Correct it.")
-    return endpoint
-
-
-def _token() -> str:
-    """Find the token where huggingface_hub does."""
-    if _is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
-        return ""
-    token = os.environ.get("HF_TOKEN", "").strip() or _saved_token()
-    if not (token.isascii() and token.isprintable()):
-        raise RefusedError(
-            "the Hugging Face token has characters that no token has. "
-            "Correct HF_TOKEN, or run `hf auth login`."
-        )
-    return token
-
-
-def _saved_token() -> str:
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    home = os.environ.get("HF_HOME") or Path(cache, "huggingface")
-    path = Path(os.environ.get("HF_TOKEN_PATH") or Path(home, "token"))
-    try:
-        return path.expanduser().read_text(encoding="utf-8-sig", errors="replace").strip()
-    except (OSError, RuntimeError):  # the second: there is no home folder
-        return ""
-
-
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE")

@@ -14,7 +14,8 @@ from weightsmith import CheckpointError, open_checkpoint
 from weightsmith.loaders import hub as hub_module
 from weightsmith.loaders import hub_client
 from weightsmith.loaders.dialects.settings import settings_of
-from weightsmith.loaders.hub import is_hub_path, open_from_hub
+from weightsmith.loaders.hub import open_from_hub
+from weightsmith.loaders.hub_address import is_hub_path
 from weightsmith.tests.hub_server import COMMIT, serve_hub
 
 INDEX = "model.safetensors.index.json"
