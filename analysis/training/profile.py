@@ -102,7 +102,7 @@ def _read_blocks(sheet: Sheet) -> tuple[dict[Sharding, Blocks], list[str]]:
     for row in sheet.rows[has_header:]:
         if has_header and row.cells == sheet.rows[0].cells:
             continue  # of a second file that was appended
-        config, name = (_text(sheet, row, columns[i], COLUMNS[i]) for i in (0, 1))
+        config, name = (sheet.text(row, columns[i], COLUMNS[i]) for i in (0, 1))
         sharding = _sharding(sheet, row, config)
         configs[sharding] = config
         # The profiler appends, so a block's last measurement stands.
@@ -202,12 +202,6 @@ def _block(sheet: Sheet, row: Row, columns: Sequence[int], name: str) -> Block:
             raise ProfileError(sheet.path, problem)
         values.append(value)
     return Block(printable(name), *values)
-
-
-def _text(sheet: Sheet, row: Row, column: int, heading: str) -> str:
-    if column >= len(row.cells) or not row.cells[column]:
-        raise ProfileError(sheet.path, f"line {row.line} has no value for {heading}. Fill it in.")
-    return row.cells[column]
 
 
 def _letters(heading: str) -> str:

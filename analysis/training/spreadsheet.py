@@ -52,10 +52,13 @@ class Sheet:
             return None
         return float(text) if math.isfinite(float(text)) else None
 
-    def number(self, row: Row, column: int, name: str) -> float:
-        cell = row.cells[column] if column < len(row.cells) else ""
-        if not cell:
+    def text(self, row: Row, column: int, name: str) -> str:
+        if column >= len(row.cells) or not row.cells[column]:
             raise ProfileError(self.path, f"line {row.line} has no value for {name}. Fill it in.")
+        return row.cells[column]
+
+    def number(self, row: Row, column: int, name: str) -> float:
+        cell = self.text(row, column, name)
         if (value := self.parse(cell)) is None:
             raise ProfileError(
                 self.path, f"line {row.line} has {quoted(cell)} for {name}. Give a number."
