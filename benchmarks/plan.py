@@ -12,7 +12,7 @@ from typing import Any
 from scipy.optimize import least_squares
 
 from weightsmith.analysis.facts import Facts
-from weightsmith.analysis.hardware import describe_accelerator
+from weightsmith.analysis.training.accelerators import describe_accelerator
 from weightsmith.analysis.training.estimated import Estimated
 from weightsmith.analysis.training.formulas import FITTED, Constants
 from weightsmith.analysis.training.job import Job, Sharding, Strategy

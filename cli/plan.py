@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..analysis.hardware import ACCELERATORS, Accelerator, describe_accelerator
+from ..analysis.training.accelerators import ACCELERATORS, Accelerator, describe_accelerator
 from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices, PlanError
 from ..core.errors import FileError, OutputError
 from ..core.files import check_output

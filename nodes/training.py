@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from comfy_api.latest import io
 
-from ..analysis.hardware import ACCELERATORS, DEFAULT_ACCELERATOR
+from ..analysis.training.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from ..analysis.training.job import (
     MAX_COUNT,
     MAX_DEVICES,

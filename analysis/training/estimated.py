@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from ..hardware import A100_MATMUL_SHARE, Accelerator
+from .accelerators import A100_MATMUL_SHARE, Accelerator
 from .formulas import FITTED, Constants, Formulas
 from .job import Choices, Job, PlanError, Sharding
 from .network import Link, Network, mib_per_us

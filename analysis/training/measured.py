@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...core.text import examples
-from ..hardware import Accelerator
+from .accelerators import Accelerator
 from .job import Choices, Job, PlanError, Sharding
 from .network import Network, mib_per_us
 from .profile import Profile

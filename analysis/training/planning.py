@@ -15,8 +15,8 @@ from ...loaders.folders import INDEX, is_weights_name
 from ...loaders.json_files import read_object
 from ...loaders.source import reading
 from ..facts import facts_of
-from ..hardware import UNNAMED, Accelerator, describe_accelerator
 from ..inspection import open_whole
+from .accelerators import UNNAMED, Accelerator, describe_accelerator
 from .estimated import Estimated
 from .job import Choices, Job, PlanError, check_count
 from .measured import Measured

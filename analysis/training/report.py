@@ -11,8 +11,8 @@ from typing import Any
 
 from ...core.files import atomic_write, check_output
 from ...core.layout import Layout
-from ..hardware import Accelerator
 from . import report_text
+from .accelerators import Accelerator
 from .job import PlanError
 from .megatron import VOCABULARY_STEP, megatron_flags
 from .plan import Plan, Run, Stage

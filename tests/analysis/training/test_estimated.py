@@ -2,7 +2,7 @@
 
 import pytest
 
-from weightsmith.analysis.hardware import describe_accelerator
+from weightsmith.analysis.training.accelerators import describe_accelerator
 from weightsmith.tests.analysis.training.profiles import cost, published, write_config
 from weightsmith.tests.support import shared
 

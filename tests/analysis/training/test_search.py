@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from weightsmith.analysis.hardware import describe_accelerator
+from weightsmith.analysis.training.accelerators import describe_accelerator
 from weightsmith.analysis.training.estimated import Estimated
 from weightsmith.analysis.training.job import Choices, Job, PlanError
 from weightsmith.analysis.training.measured import Measured

@@ -1,6 +1,6 @@
 import pytest
 
-from weightsmith.analysis.hardware import ACCELERATORS, describe_accelerator
+from weightsmith.analysis.training.accelerators import ACCELERATORS, describe_accelerator
 from weightsmith.core.errors import WeightsmithError
 
 
