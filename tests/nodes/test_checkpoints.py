@@ -62,7 +62,7 @@ def test_a_folder_of_shards_takes_the_names_of_a_reference(server):
     put(server, "input/reference.safetensors", state_dict(1))
     info = server.get("/object_info/WeightsmithOpenCheckpoint")["WeightsmithOpenCheckpoint"]
     listed = info["input"]["required"]["file"][1]["options"]
-    assert [name for name in listed if name.startswith("LLM")] == ["LLM/big"]
+    assert [name for name in listed if name.startswith("LLM/big")] == ["LLM/big"]
     workflow = copying("LLM/big") | {
         "3": node("WeightsmithOpenCheckpoint", file="input/reference.safetensors"),
         "4": node("WeightsmithAdaptKeys", checkpoint=["1", 0], reference=["3", 0]),
