@@ -27,10 +27,11 @@ from processes import added_bytes, return_free_memory
 from torch import Tensor
 from writers import BF16, SHAPE, Decoder, Sample, samples  # type: ignore[import-not-found]
 
+from weightsmith.core.sizes import DEFAULT_MEMORY_BYTES
 from weightsmith.kernels.buffers import empty
 from weightsmith.kernels.dequantize.prepare import matrices
 from weightsmith.kernels.dequantize.weights import decode
-from weightsmith.kernels.pieces import DEFAULT_MEMORY_BYTES, Workspace
+from weightsmith.kernels.pieces import Workspace
 from weightsmith.kernels.registry import DEQUANTIZE
 
 TOLERANCE = 2**-6  # of the largest value: writers round to bfloat16 up to three times on the way

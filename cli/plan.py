@@ -12,7 +12,7 @@ from ..analysis.training.accelerators import ACCELERATORS, Accelerator, describe
 from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices, PlanError
 from ..core.errors import FileError, OutputError
 from ..core.files import check_output
-from ..core.layout import Stages
+from ..core.layout import LAYOUT_SUFFIXES, Stages
 from .html_page import add_html_arguments, with_html_page
 from .model_path import local_or_from_hub
 from .sizes import size
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from ..analysis.training.report import PlanReport
 
 EVEN = "even"
-LAYOUT_SUFFIXES = (".json", ".yaml", ".yml")  # JSON is YAML too
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -140,7 +139,7 @@ def _choices(arguments: Namespace) -> Choices:
 
 def _check_layout_output(arguments: Namespace) -> None:
     path = arguments.save_layout
-    if path.suffix.lower() not in LAYOUT_SUFFIXES:
+    if path.suffix.lower() not in LAYOUT_SUFFIXES:  # JSON is YAML too
         raise OutputError(path, "a layout file is JSON. End the name in .json.")
     folders = [Path(folder) for folder in (arguments.model, arguments.profile) if folder]
     patterns = "config.json", "*.index.json", "model_info*.json", "VERSION*.json"

@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from ..core.errors import SchemeError
+from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..core.tensor_info import TensorInfo
 from ..core.text import counted, examples, quoted
 from ..kernels.dequantize.weights import decode, decode_pieces
 from ..kernels.devices import resolve_device
-from ..kernels.pieces import DEFAULT_MEMORY_BYTES, Workspace
+from ..kernels.pieces import Workspace
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.dialects.detection import Quantization, detect
 from ..loaders.dialects.layer import QuantizedWeight, ceil_div

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from ..core.errors import SchemeError, WeightsmithError
 from ..core.progress import Progress, no_progress
+from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..core.text import counted, format_bytes, printable, quoted
 from ..kernels.devices import resolve_device
-from ..kernels.pieces import DEFAULT_MEMORY_BYTES, Workspace
+from ..kernels.pieces import Workspace
 from ..kernels.quantize import quantize_matrix
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.dialects.settings import SECTION

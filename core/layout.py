@@ -11,6 +11,7 @@ from .errors import WeightsmithError
 from .text import printable
 
 MAX_RANKS = 1 << 16  # one copy of a model; the largest runs use a few thousand
+LAYOUT_SUFFIXES = (".json", ".yaml", ".yml")
 
 Stages = tuple[tuple[int, ...], ...]
 """Layers per pipeline stage: one row for each virtual stage, one column for each pipeline rank."""

@@ -7,7 +7,8 @@ import re
 from .errors import WeightsmithError
 from .text import quoted
 
-DEFAULT_MEMORY_BYTES = 256 << 20  # for quantizing and dequantizing on a device
+MIB = 1 << 20
+DEFAULT_MEMORY_BYTES = 256 * MIB  # for quantizing and dequantizing on a device
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])i?b?|b?)", re.IGNORECASE)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import torch
 
-from ..core.sizes import DEFAULT_MEMORY_BYTES as DEFAULT_MEMORY_BYTES
 from .devices import is_out_of_memory
 from .registry import logger
 

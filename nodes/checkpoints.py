@@ -8,7 +8,7 @@ from ..core.errors import WeightsmithError
 from ..core.text import counted, format_bytes, quoted
 from ..loaders.llama_cpp import with_transformers_names
 from ..loaders.opening import open_checkpoint
-from .feedback import history, node_progress
+from .feedback import checkpoint_and_report, history, history_of, node_progress
 from .folders import (
     checkpoint_roots,
     find_weights,
@@ -116,9 +116,7 @@ class AdaptKeys(io.ComfyNode):
             adapted, report = adapt_keys(source, empty_sdmatte(find_config(source)))
         else:
             adapted, report = adapt_keys(source, transformers_layout(source))
-        return io.NodeOutput(
-            CheckpointLink(adapted), str(report), ui=history(str(report), report.to_json())
-        )
+        return checkpoint_and_report(adapted, report)
 
 
 class SaveCheckpoint(io.ComfyNode):
@@ -161,7 +159,7 @@ class SaveCheckpoint(io.ComfyNode):
             )
         else:
             report = save_checkpoint(checkpoint.value, path, progress=node_progress())
-        return io.NodeOutput(ui=history(str(report), report.to_json(), files=view_records(path)))
+        return io.NodeOutput(ui=history_of(report, files=view_records(path)))
 
 
 def _absent(file: object) -> str:

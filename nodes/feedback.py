@@ -11,6 +11,8 @@ import comfy.utils
 from comfy_api.latest import io
 
 from ..core.progress import Progress
+from ..loaders.checkpoint import Checkpoint
+from .links import CheckpointLink
 
 BAR_STEPS = 1_000
 
@@ -33,6 +35,15 @@ def node_progress() -> Progress:
 def history(text: str, report: dict[str, Any], **lists: list[Any]) -> dict[str, list[Any]]:
     """Return a node's `ui`. ComfyUI takes apart any value that is not a list."""
     return {"text": [text], "report": [report], **lists}
+
+
+def history_of(report: Report, **lists: list[Any]) -> dict[str, list[Any]]:
+    return history(str(report), report.to_json(), **lists)
+
+
+def checkpoint_and_report(checkpoint: Checkpoint, report: Report) -> io.NodeOutput:
+    """Return the outputs of a node that turns one checkpoint into another."""
+    return io.NodeOutput(CheckpointLink(checkpoint), str(report), ui=history_of(report))
 
 
 def report_outputs() -> list[io.Output]:

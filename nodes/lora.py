@@ -5,7 +5,7 @@ from __future__ import annotations
 from comfy_api.latest import io
 
 from .checkpoints import CATEGORY
-from .feedback import history
+from .feedback import checkpoint_and_report
 from .links import CheckpointLink, CheckpointType
 from .schema import schema
 
@@ -14,11 +14,11 @@ class MergeLora(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return schema(
-            search_aliases=["bake lora", "fuse lora", "peft", "adapter"],
             node_id="WeightsmithMergeLora",
             display_name="Merge LoRA (Weightsmith)",
             category=CATEGORY,
             description="Merge a PEFT adapter into the model that it was trained on.",
+            search_aliases=["bake lora", "fuse lora", "peft", "adapter"],
             inputs=[
                 CheckpointType.Input("base", tooltip="The base model, plain or quantized."),
                 CheckpointType.Input(
@@ -37,6 +37,4 @@ class MergeLora(io.ComfyNode):
         from ..convert.merge_lora import merge_lora
 
         merged, report = merge_lora(base.value, lora.value)
-        return io.NodeOutput(
-            CheckpointLink(merged), str(report), ui=history(str(report), report.to_json())
-        )
+        return checkpoint_and_report(merged, report)

@@ -11,7 +11,7 @@ from ..core.errors import WeightsmithError
 from ..core.text import quoted
 from .building import build_clip, build_model, loadable
 from .checkpoints import CATEGORY
-from .feedback import history, node_progress
+from .feedback import history_of, node_progress
 from .links import CheckpointLink, CheckpointType
 from .schema import schema
 from .text_encoders import CLIP_TYPES, DEFAULT_TYPE, text_encoders
@@ -29,10 +29,10 @@ class ToModel(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return schema(
             node_id="WeightsmithToModel",
-            search_aliases=["load diffusion model", "GGUF UNet loader", "quantized model"],
             display_name="To Model (Weightsmith)",
             category=CATEGORY,
             description="Make a diffusion model from a checkpoint, or say what does not fit.",
+            search_aliases=["load diffusion model", "GGUF UNet loader", "quantized model"],
             inputs=[
                 CheckpointType.Input(
                     "checkpoint",
@@ -55,7 +55,7 @@ class ToModel(io.ComfyNode):
     def execute(cls, checkpoint: CheckpointLink, weight_dtype: str = "default") -> io.NodeOutput:
         options = _chosen(WEIGHT_DTYPES, weight_dtype)
         model, report = build_model(loadable(checkpoint.value), options, node_progress())
-        return io.NodeOutput(model, ui=history(str(report), report.to_json()))
+        return io.NodeOutput(model, ui=history_of(report))
 
 
 class ToClip(io.ComfyNode):
@@ -63,10 +63,10 @@ class ToClip(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return schema(
             node_id="WeightsmithToClip",
-            search_aliases=["load CLIP", "text encoder", "GGUF CLIP loader", "T5"],
             display_name="To Clip (Weightsmith)",
             category=CATEGORY,
             description="Make a CLIP from one to four text encoders, or say what does not fit.",
+            search_aliases=["load CLIP", "text encoder", "GGUF CLIP loader", "T5"],
             inputs=[
                 CheckpointType.Input(
                     "checkpoint",
@@ -100,7 +100,7 @@ class ToClip(io.ComfyNode):
         given = [checkpoint, *(others[name] for name in sorted(others))]
         encoders = text_encoders([link.value for link in given], type)
         clip, report = build_clip(encoders, _chosen(CLIP_TYPES, type), node_progress())
-        return io.NodeOutput(clip, ui=history(str(report), report.to_json()))
+        return io.NodeOutput(clip, ui=history_of(report))
 
 
 def _chosen(options: dict[str, Any], name: str) -> Any:

@@ -7,17 +7,16 @@ import torch
 from comfy_api.latest import io
 
 from ..core.errors import WeightsmithError
+from ..core.sizes import DEFAULT_MEMORY_BYTES, MIB
 from ..core.text import quoted
-from ..kernels.pieces import DEFAULT_MEMORY_BYTES
 from ..loaders.targets.formats import FORMATS, MAX_GROUP_SIZE
 from ..loaders.targets.plain import OUTPUT_DTYPES
-from .feedback import history, node_progress
+from .feedback import checkpoint_and_report, node_progress
 from .folders import checkpoint_roots, find_weights, fingerprint
 from .links import CheckpointLink, CheckpointType
 from .schema import advanced, schema
 
 CATEGORY = "weightsmith/quantization"
-MIB = 1 << 20
 
 
 class Dequantize(io.ComfyNode):
@@ -80,9 +79,7 @@ class Dequantize(io.ComfyNode):
             ignore=ignore.split(),
             max_memory=max_memory_mib * MIB,
         )
-        return io.NodeOutput(
-            CheckpointLink(plain), str(report), ui=history(str(report), report.to_json())
-        )
+        return checkpoint_and_report(plain, report)
 
 
 class Quantize(io.ComfyNode):
@@ -145,9 +142,7 @@ class Quantize(io.ComfyNode):
             max_memory=max_memory_mib * MIB,
         )
         report = quantizer.report(node_progress())
-        return io.NodeOutput(
-            CheckpointLink(quantized), str(report), ui=history(str(report), report.to_json())
-        )
+        return checkpoint_and_report(quantized, report)
 
 
 def _layers_input(name: str, meaning: str) -> io.Input:

@@ -7,16 +7,14 @@ from pathlib import Path
 from comfy_api.latest import io
 
 from ..core.errors import WeightsmithError
-from ..core.layout import Layout, LayoutError
+from ..core.layout import LAYOUT_SUFFIXES, Layout, LayoutError
 from ..core.text import quoted
 from ..loaders.layout_file import Recipe, parse_layout, read_layout
 from .checkpoints import CATEGORY
-from .feedback import history, node_progress
+from .feedback import history_of, node_progress
 from .folders import checkpoint_roots, find_weights, fingerprint, numbered_output, view_records
 from .links import CheckpointLink, CheckpointType, LayoutType
 from .schema import schema
-
-LAYOUT_SUFFIXES = (".json", ".yaml", ".yml")
 
 
 class Reshard(io.ComfyNode):
@@ -75,7 +73,7 @@ class Reshard(io.ComfyNode):
         recipe = _recipe(settings.strip(), layout)
         path = numbered_output(filename_prefix, "")
         report = reshard(checkpoint.value, path, recipe, progress=node_progress())
-        return io.NodeOutput(ui=history(str(report), report.to_json(), files=view_records(path)))
+        return io.NodeOutput(ui=history_of(report, files=view_records(path)))
 
 
 def _recipe(settings: str, layout: Layout | None) -> Recipe:

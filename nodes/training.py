@@ -14,6 +14,7 @@ from ..analysis.training.job import (
     PlanError,
 )
 from .feedback import node_progress, report_outputs, reported
+from .inspection import CATEGORY
 from .links import CheckpointLink, CheckpointType, LayoutType
 from .schema import advanced, schema
 
@@ -43,7 +44,7 @@ class PlanTraining(io.ComfyNode):
         return schema(
             node_id="WeightsmithPlanTraining",
             display_name="Plan Training (Weightsmith)",
-            category="weightsmith/inspection",
+            category=CATEGORY,
             description="Find the fastest tensor, pipeline and expert split that fits in memory.",
             search_aliases=["megatron", "parallel layout", "fine-tune memory", "training cost"],
             inputs=[

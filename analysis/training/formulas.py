@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ...core.sizes import MIB
 from .job import Job, Sharding
 from .network import Network
 from .shape import TOWER_KEYS, LayerShape, Matrices, ModelShape, count_params, widths
 from .workload import Block, Blocks
 
-MIB = 1 << 20
 RUNTIME_MIB = 2048  # the driver, the libraries' workspaces and the communicators' buffers
 FP32_RATE = 0.5  # of the 16-bit rate, with TF32
 GRADIENT_PASSES = 4  # over a 16-bit weight's bytes, to read and write its 32-bit gradient

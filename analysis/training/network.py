@@ -6,6 +6,8 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 
+from ...core.sizes import MIB
+
 
 @dataclass(frozen=True)
 class Link:
@@ -77,4 +79,4 @@ class Network:
 
 def mib_per_us(gb_per_s: float) -> float:
     """Turn a data sheet's decimal figure into the planner's unit."""
-    return gb_per_s * 1e3 / (1 << 20)
+    return gb_per_s * 1e3 / MIB

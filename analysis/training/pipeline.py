@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 
 from ...core.layout import Stages
+from ...core.sizes import MIB
 from .job import Job, Strategy
 from .plan import Plan, Run, Stage
 from .schedule import warm_up_passes
@@ -27,7 +28,7 @@ class Pipeline:
             Run(block, block_terms(block, job, strategy, workload.network))
             for block in (blocks.embedding, blocks.norm, head)
         )
-        self._mask_mib = job.seq_length**2 / (1 << 20) if workload.is_measured else 0
+        self._mask_mib = job.seq_length**2 / MIB if workload.is_measured else 0
         self.layers = [self._layer(block) for block in blocks.layers]
         # Every stage is given room for the most demanding kind of layer.
         self._recomputed_mib = max(recomputed_mib(b, strategy.recompute) for b in blocks.layers)

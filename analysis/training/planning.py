@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...core.errors import CheckpointError
 from ...core.progress import Progress, no_progress
-from ...core.sizes import parse_size
+from ...core.sizes import MIB, parse_size
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.folders import INDEX, is_weights_name
 from ...loaders.json_files import read_object
@@ -31,7 +31,6 @@ from .workload import Workload
 DEFAULT_SEQ_LENGTH = 4096
 SEQUENCES_PER_DEVICE = 8  # the global batch, unless it is given
 MAX_TOP = 1000
-MIB = 1 << 20
 
 
 def plan_training(
