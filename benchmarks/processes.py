@@ -27,10 +27,15 @@ def return_free_memory() -> None:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
+def reset_peak() -> None:
+    """Start the peak anew from what is resident. Linux only."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def added_bytes(work: Callable[[], object]) -> int:
     """Return how far `work` raises this process's resident memory. Linux only."""
     return_free_memory()
-    Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
+    reset_peak()
     before = peak_bytes()
     work()
     return peak_bytes() - before

@@ -26,7 +26,7 @@ from pathlib import Path
 import numpy as np
 import official_sdmatte  # type: ignore[import-not-found]
 import torch
-from processes import peak_bytes, run_side
+from processes import peak_bytes, reset_peak, run_side
 from torch import Tensor
 
 from weightsmith import load_sdmatte, load_weights, open_checkpoint
@@ -51,7 +51,7 @@ Figures = dict[str, float]
 @contextmanager
 def step(figures: Figures, name: str) -> Iterator[None]:
     """Record the time, the peak resident memory and what was read from disk during one step."""
-    Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew from what is resident
+    reset_peak()
     blocks, start = resource.getrusage(resource.RUSAGE_SELF).ru_inblock, time.perf_counter()
     yield
     figures[f"{name} seconds"] = time.perf_counter() - start

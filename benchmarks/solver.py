@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import ctypes
 import io
 import json
 import tempfile
@@ -24,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from processes import peak_bytes, run_side
+from processes import peak_bytes, reset_peak, return_free_memory, run_side
 from torch import Tensor
 
 from weightsmith import matte
@@ -103,8 +102,8 @@ def clock() -> float:
 
 def measure(work: Callable[[], Layers], truth: Layers) -> tuple[float, float, float, float]:
     """Return seconds, peak MB above the start, and the SAD of alpha and of alpha × foreground."""
-    ctypes.CDLL("libc.so.6").malloc_trim(0)  # or reusing freed memory would not count
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    return_free_memory()  # or reusing freed memory would not count
+    reset_peak()
     before, start = peak_bytes(), clock()
     alpha, foreground = work()
     seconds, peak = clock() - start, peak_bytes() - before
