@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--config",
         metavar="PATH",
         type=Path,
-        help="the model's config.json or original folder, if SRC has no config",
+        help="the model's config.json or original folder, or a LoRA's adapter_config.json",
     )
     add(
         "--first-copy",

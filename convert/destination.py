@@ -19,9 +19,10 @@ from ..core.files import (
     patiently,
     writing,
 )
+from ..core.text import examples
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.folders import SIDE_WEIGHTS, is_weights_name
-from ..loaders.training_folders import MANIFEST, RELEASE, UNTRAINED
+from ..loaders.training_folders import ITERATION, MANIFEST, RELEASE, UNTRAINED
 
 OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
 TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".md", ".model", ".py", ".yaml", ".tiktoken")
@@ -46,6 +47,8 @@ def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite
             raise OutputError(
                 path, "this is also an input, and inputs are never changed. Rename it."
             )
+        if not target.is_dir():
+            raise OutputError(path, "this is a file or a device. Give the name of a folder.")
         if Path.cwd().is_relative_to(target):
             raise OutputError(path, "the working directory cannot be replaced. Name a new folder.")
         entries = list(target.iterdir())
@@ -106,19 +109,22 @@ def copy_side_files(source: Checkpoint, folder: Path) -> None:
     for file in source.side_files:
         if file.suffix not in OTHER_WEIGHTS:
             shutil.copyfile(file, folder / file.name)
-    for subfolder in filter(_holds_only_text, subfolders(source)):
+    for subfolder in filter(_holds_only_text, _subfolders(source)):
         (folder / subfolder.name).mkdir(exist_ok=True)
         for file in subfolder.iterdir():
             shutil.copyfile(file, folder / subfolder.name / file.name)
 
 
-def subfolders_left_out(source: Checkpoint) -> list[str]:
-    return [folder.name for folder in subfolders(source) if not _holds_only_text(folder)]
+def left_out_notes(source: Checkpoint) -> list[str]:
+    names = [folder.name for folder in _subfolders(source) if not _holds_only_text(folder)]
+    return [f"Subfolders that were not copied: {examples(names, limit=8)}."] if names else []
 
 
-def subfolders(source: Checkpoint) -> list[Path]:
+def _subfolders(source: Checkpoint) -> list[Path]:
+    """A training run's iterations are its weights, not something beside them."""
     entries = sorted(source.path.iterdir()) if source.path.is_dir() else []
-    return [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+    folders = [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+    return [folder for folder in folders if not ITERATION.fullmatch(folder.name)]
 
 
 def _holds_only_text(folder: Path) -> bool:

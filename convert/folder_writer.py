@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
@@ -21,15 +21,15 @@ from .. import __version__
 from ..core.errors import OutputError
 from ..core.files import atomic_write, check_free_space, parents_of, writing
 from ..core.progress import Progress, no_progress, portion
-from ..core.text import counted, examples
+from ..core.text import counted
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.json_files import read_object
 from ..loaders.source import SourceFile
 from .destination import (
     check_destination,
     copy_side_files,
+    left_out_notes,
     remove_abandoned,
-    subfolders_left_out,
     take_name,
 )
 from .ranks import ALONE, Ranks
@@ -56,9 +56,7 @@ def save_folder(
     """
     job = _Job(checkpoint, Path(path), shard_bytes, overwrite, {} if findings is None else findings)
     ranks.together(job.check, first_only=True)
-    notes = list(checkpoint.notes)
-    if left_out := subfolders_left_out(checkpoint):
-        notes.append(f"Subfolders that were not copied: {examples(left_out, limit=8)}.")
+    notes = [*checkpoint.notes, *left_out_notes(checkpoint)]
     with job.cleaning_up():
         ranks.together(job.prepare, first_only=True)
         todo = job.unfinished()
@@ -82,7 +80,7 @@ class _Job:
     ) -> None:
         self.checkpoint, self.path = checkpoint, path
         self.overwrite, self.findings = overwrite, findings
-        self.shards = _split(checkpoint, shard_bytes)
+        self.shards = split_into_shards(checkpoint, shard_bytes)
         self.target = Path(os.path.realpath(path))
         self.hidden = self.target.parent / f".{self.target.name}.{self._fingerprint()}.partial"
 
@@ -131,7 +129,7 @@ class _Job:
             step = portion(progress, done / total, (done + shard.nbytes) / total)
             write_safetensors(shard, self.hidden / name, step)
             found = {key: value for key, value in self.findings.items() if key not in before}
-            _write_json(self._receipt(name), found)
+            write_json(self._receipt(name), found)
             done += shard.nbytes
 
     def finish(self) -> None:
@@ -139,13 +137,11 @@ class _Job:
             raise OutputError(self.path, "another run is writing here too. Let only one run.")
         for name in self.shards:
             self.findings.update(read_object(self._receipt(name)))
-        weight_map = {tensor: name for name, shard in self.shards.items() for tensor in shard}
-        index = {"metadata": {"total_size": self.checkpoint.nbytes}, "weight_map": weight_map}
         with writing(self.path):
             copy_side_files(self.checkpoint, self.hidden)
-            _write_json(self.hidden / f"{_stem(self.checkpoint)}.safetensors.index.json", index)
+            write_index(self.checkpoint, self.shards, self.hidden)
             if self.checkpoint.config:
-                _write_json(self.hidden / "config.json", dict(self.checkpoint.config))
+                write_json(self.hidden / "config.json", dict(self.checkpoint.config))
             self.check()  # hours may have passed
             take_name(self.hidden, self.target)
             shutil.rmtree(self.target / RECEIPTS)
@@ -160,7 +156,7 @@ class _Job:
         return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def _split(checkpoint: Checkpoint, shard_bytes: int) -> dict[str, Checkpoint]:
+def split_into_shards(checkpoint: Checkpoint, shard_bytes: int) -> dict[str, Checkpoint]:
     """Cut the checkpoint between layers, so that a weight and its scales stay together."""
     groups: list[list[str]] = [[]]
     filled = 0
@@ -180,10 +176,16 @@ def _split(checkpoint: Checkpoint, shard_bytes: int) -> dict[str, Checkpoint]:
     }
 
 
+def write_index(checkpoint: Checkpoint, shards: Mapping[str, Checkpoint], folder: Path) -> None:
+    weight_map = {tensor: name for name, shard in shards.items() for tensor in shard}
+    index = {"metadata": {"total_size": checkpoint.nbytes}, "weight_map": weight_map}
+    write_json(folder / f"{_stem(checkpoint)}.safetensors.index.json", index)
+
+
 def _stem(checkpoint: Checkpoint) -> str:
     return "diffusion_pytorch_model" if "_class_name" in checkpoint.config else "model"
 
 
-def _write_json(path: Path, value: object) -> None:
+def write_json(path: Path, value: object) -> None:
     with atomic_write(path) as file:
         file.write(json.dumps(value, indent=2).encode() + b"\n")

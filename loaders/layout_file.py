@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,15 @@ Locate = Callable[[str], Path]
 
 _LAYER_COUNTS = ("llm_num_layers", "vit_num_layers", "audio_num_layers")
 _COUNTS = (*_LAYER_COUNTS, "num_experts", "num_key_value_heads", "make_vocab_size_divisible_by")
-_SWITCHES = ("save_vit_only", "tie_word_embeddings", "enable_canonical_hf_struct")
-_OLD_OR_NEW = "new_transformers_weight_key"
+_SWITCHES = (
+    *("save_vit_only", "tie_word_embeddings"),
+    *("enable_canonical_hf_struct", "new_transformers_weight_key"),
+)
 _FOLDERS = ("mm_dir", "save_hf_dir", "source_dir", "target_dir", "hf_dir", "llm_hf_dir")
 _LAYOUTS = ("parallel_config", "source_parallel_config", "target_parallel_config")
 _GROUPS = (*_LAYOUTS, "hf_config", "llm_hf_config", "common_model_config")
-_KNOWN = (*KEYS, *_COUNTS, *_SWITCHES, _OLD_OR_NEW, *_FOLDERS, *_GROUPS, "model_prefix")
+_OPTIONS = (*_COUNTS, *_SWITCHES, *_FOLDERS, "model_prefix")
+_KNOWN = (*KEYS, *_OPTIONS, *_GROUPS)
 # These change nothing about how weights are cut.
 _PASSIVE = ("trust_remote_code", "subcommand", "config", "plan", "origin", "vit_pp_size")
 _PASSIVE_SIZES = ("pp_size", "vpp_size", "dp_size", "cp_size", "sp_size")
@@ -64,6 +67,8 @@ class Recipe:
     model_prefix: str = ""
     locate: Locate = Path
     notes: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    """What it was read from."""
 
     def folder(self, *keys: str) -> Path | None:
         """Return the first of some folders that the file names."""
@@ -95,22 +100,26 @@ def read_layout(
         return next(filter(os.path.exists, places), places[0])
 
     try:
-        return parse_layout(decode_text(data), locate or here_or_beside, layout)
+        recipe = parse_layout(decode_text(data), locate or here_or_beside, layout)
     except LayoutError as error:
         raise LayoutError(f"{path}: {error}") from error
+    return replace(recipe, files=(path,))
 
 
 def parse_layout(text: str, locate: Locate = Path, layout: Layout | None = None) -> Recipe:
     """Read the text of a layout file, or the name of one of FORMATS."""
-    if text.strip().lower() in FORMATS:
-        return Recipe(layout or text.strip().lower())
-    return recipe_of(_parse(text), locate, layout)
+    if (name := text.strip().lower()) not in FORMATS:
+        return recipe_of(_parse(text), locate, layout)
+    if layout:
+        raise LayoutError(f"{name} has no parallel layout, but one was given too. Remove either.")
+    return Recipe(name)
 
 
 def recipe_of(settings: object, locate: Locate = Path, layout: Layout | None = None) -> Recipe:
     """Read what a layout file holds. If `layout` is given, only its options count."""
     top = _unwrapped(settings)
     groups = {key: _mapping(top.get(key), key) for key in _GROUPS}
+    _check_places(top, groups)
     options = {**top, **groups["common_model_config"], **groups["hf_config"]}
     if llm := groups["llm_hf_config"].get("hf_dir") or top.get("llm_hf_dir"):
         options["llm_hf_dir"] = llm
@@ -119,13 +128,26 @@ def recipe_of(settings: object, locate: Locate = Path, layout: Layout | None = N
     return Recipe(
         target,
         source,
-        frozenset(key for key in (*_SWITCHES, _OLD_OR_NEW) if _switch(key, options.get(key))),
+        frozenset(key for key in _SWITCHES if _switch(key, options.get(key))),
         {key: count for key in _COUNTS if (count := _count(key, options.get(key)))},
         {key: text for key in _FOLDERS if (text := _text(key, options.get(key)))},
         _text("model_prefix", options.get("model_prefix")),
         locate,
         (f"Settings that resharding does not use: {examples(unused, 8)}.",) if unused else (),
     )
+
+
+def _check_places(top: dict[str, Any], groups: dict[str, dict[str, Any]]) -> None:
+    """Refuse a setting that stands where it would not be read, as one wrong indent makes it."""
+    layout_group = "target_parallel_config" if "target_parallel_config" in top else _LAYOUTS[0]
+    strays = [(key, "at the top") for key in KEYS if key in top and layout_group != _LAYOUTS[0]]
+    for name, group in groups.items():
+        allowed = KEYS if name in _LAYOUTS else ("hf_dir",) if name == "llm_hf_config" else _OPTIONS
+        strays += [(key, f"under {name}") for key in group if key in _KNOWN and key not in allowed]
+    if strays:
+        key, place = strays[0]
+        home = f"under {layout_group}" if key in KEYS else "to the top level"
+        raise LayoutError(f"{key} has no effect {place}. Move it {home}.")
 
 
 def _direction(

@@ -19,6 +19,7 @@ from ...loaders.layout_file import DCP, FORMATS, HF, Recipe, read_layout, recipe
 from ...loaders.megatron.fitting import fit, remarks
 from ...loaders.megatron.origin import UNFUSED
 from ...loaders.opening import training_folder_at
+from ..destination import left_out_notes
 from .cutting import cut, widths
 from .outputs import Output
 from .preparing import prepare
@@ -33,14 +34,14 @@ class ReshardReport:
     path: Path
     target: Layout | str
     tensor_count: int
-    """Of the source, under Hugging Face's names."""
+    """Of what was written, under Hugging Face's names."""
     files: tuple[str, ...]
     """Every file under `path`."""
     nbytes: int
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
-        form = {HF: "in Hugging Face's format"}.get(str(self.target), "as a DCP folder")
+        form = "in Hugging Face's format" if self.target == HF else "as a DCP folder"
         if isinstance(self.target, Layout):
             form = f"in {counted(self.target.rank_count, 'rank file')} ({self.target})"
         size = f"{counted(self.tensor_count, 'tensor')} {form}, {format_bytes(self.nbytes)}"
@@ -79,28 +80,25 @@ def reshard(
     recipe = _recipe(layout)
     origin, path = _ends(source, destination, recipe)
     described = recipe if source_layout is None else _about_source(_recipe(source_layout), recipe)
-    is_training = isinstance(origin, Path) and training_folder_at(origin) is not None
-    if (
-        recipe.target == HF
-        and recipe.source_layout
-        and isinstance(origin, Path)
-        and not is_training
-    ):
+    is_whole = isinstance(origin, Path) and training_folder_at(origin) is None
+    if is_whole and recipe.target == HF and recipe.source_layout:
         recipe = replace(recipe, target=recipe.source_layout)  # one file for both directions
     with without_cycle_collection():
         given = None if config is None else Path(config)
         checkpoint = open_source(origin, described, given, first_copy=first_copy)
-    output = Output(path, checkpoint.noting(*recipe.notes), overwrite, progress)
+    checkpoint = checkpoint.noting(*recipe.notes, *left_out_notes(checkpoint))
+    output = Output(path, checkpoint, overwrite, progress, described.files)
     if recipe.target == HF:
         output.hugging_face()
     elif recipe.target == DCP:
         output.dcp(checkpoint.tensors, {}, origin_of(checkpoint))
     else:
         output = _write_cut(output, recipe)
+    written = output.source
     files = sorted(file for file in path.rglob("*") if file.is_file())
     names = tuple(file.relative_to(path).as_posix() for file in files)
     nbytes = sum(file.stat().st_size for file in files)
-    return ReshardReport(path, recipe.target, len(checkpoint), names, nbytes, output.source.notes)
+    return ReshardReport(path, recipe.target, len(written), names, nbytes, written.notes)
 
 
 def _write_cut(output: Output, recipe: Recipe) -> Output:
@@ -110,7 +108,8 @@ def _write_cut(output: Output, recipe: Recipe) -> Output:
         layout = fit(layout, job.weights.model, widths(job.weights))
         job.weights.check_complete()
         files = list(cut(job.weights, layout))
-    output = replace(output, source=job.source.noting(*remarks(layout, job.weights.model)))
+        source = replace(job.source, tensors=job.weights.to_hf())
+    output = replace(output, source=source.noting(*remarks(layout, job.weights.model)))
     if isinstance(recipe.target, Layout):
         output.rank_files(files, job.weights.untrained, replace(job.origin, layout=layout))
     else:
@@ -140,6 +139,7 @@ def _about_source(source: Recipe, recipe: Recipe) -> Recipe:
         switches=source.switches | switches,
         counts={**source.counts, **recipe.counts},
         model_prefix=source.model_prefix or recipe.model_prefix,
+        files=(*source.files, *recipe.files),
     )
 
 
@@ -149,10 +149,11 @@ def _ends(
     keys = ("mm_dir", "save_hf_dir") if recipe.target == HF else ("hf_dir", "mm_dir")
     if source is None:
         source = recipe.folder("source_dir", keys[0])
-    if destination is None:
-        destination = recipe.folders.get("target_dir") or recipe.folders.get(keys[1])
+    named = recipe.folders.get("target_dir") or recipe.folders.get(keys[1])
+    if destination is None and named:
+        destination = os.path.expanduser(named)  # noqa: PTH111
     if source is None or destination is None:
-        raise LayoutError(f"The layout lacks {' or '.join(keys)}. Give both SRC and DST.")
+        raise LayoutError(f"Give both SRC and DST, or a layout file with {' and '.join(keys)}.")
     path = Path(destination)
     if is_weights_name(path.name):
         raise OutputError(path, "resharding writes a folder. Give a name without this suffix.")

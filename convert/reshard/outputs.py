@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +14,11 @@ from ...core.progress import Progress, no_progress, portion
 from ...loaders import lora
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.json_files import read_object
-from ...loaders.lazy import LazyTensor
+from ...loaders.megatron.experts import Tensors
 from ...loaders.megatron.origin import Origin
 from ...loaders.training_folders import MANIFEST, RANK_FILE, RELEASE, TRACKER, UNTRAINED
 from ..destination import copy_side_files, staged_folder
-from ..folder_writer import save_folder
+from ..folder_writer import DEFAULT_SHARD_BYTES, split_into_shards, write_index, write_json
 from ..safetensors_writer import write_safetensors
 from .cutting import Chunk, file_content
 from .dcp_writer import write_dcp
@@ -28,8 +27,6 @@ from .torch_file import Archiver
 
 _SHARD_NAME = re.compile(r"model[\w.-]*\.safetensors", re.ASCII)
 
-Tensors = Mapping[str, LazyTensor]
-
 
 @dataclass(frozen=True)
 class Output:
@@ -37,22 +34,20 @@ class Output:
     source: Checkpoint
     overwrite: bool
     progress: Progress
+    layout_files: tuple[Path, ...]
+    """These are inputs too."""
 
     def hugging_face(self) -> None:
         """Write a PEFT folder, or a model in the shards that it first had if those are known."""
-        source, shards = self.source, self._shards()
+        source = self.source
+        shards = self._first_shards() or split_into_shards(source, DEFAULT_SHARD_BYTES)
         with self._folder(source.nbytes) as folder:
-            if not shards:
-                save_folder(replace(source, config={}), folder, progress=self.progress)
-                return
             total, done = source.nbytes or 1, 0
             for name, shard in shards.items():
                 step = portion(self.progress, done / total, (done := done + shard.nbytes) / total)
                 write_safetensors(shard, folder / name, step)
             if list(shards) not in ([ONE_FILE], [lora.WEIGHTS_FILES[0]]):
-                files = {tensor: name for name, shard in shards.items() for tensor in shard}
-                index = {"metadata": {"total_size": source.nbytes}, "weight_map": files}
-                _write_json(folder / f"{ONE_FILE}.index.json", index)
+                write_index(source, shards, folder)
 
     def rank_files(
         self, files: Sequence[tuple[str, list[Chunk]]], untrained: Tensors, origin: Origin
@@ -76,12 +71,12 @@ class Output:
             if untrained:
                 rest = replace(self.source, tensors=untrained, config={})
                 write_safetensors(rest, folder / UNTRAINED, no_progress)
-            _write_json(folder / MANIFEST, origin.to_json())
+            write_json(folder / MANIFEST, origin.to_json())
             (folder / TRACKER).write_bytes(RELEASE.encode())
 
     @contextmanager
     def _folder(self, needed_bytes: int) -> Iterator[Path]:
-        source = self.source
+        source = replace(self.source, files=(*self.source.files, *self.layout_files))
         with staged_folder(self.path, source, needed_bytes, overwrite=self.overwrite) as folder:
             yield folder
             # transformers takes a LoRA's folder with a config.json for a whole model's.
@@ -92,9 +87,9 @@ class Output:
             config = folder / "config.json"
             is_copied = config.is_file() and read_object(config) == source.config
             if source.config and not is_adapter and not is_copied:
-                _write_json(config, source.config)
+                write_json(config, source.config)
 
-    def _shards(self) -> dict[str, Checkpoint]:
+    def _first_shards(self) -> dict[str, Checkpoint]:
         source = replace(self.source, config={})
         if lora.is_adapter(source):
             return {lora.WEIGHTS_FILES[0]: source}
@@ -120,8 +115,3 @@ def _counter(total_bytes: int, progress: Progress) -> Callable[[int], None]:
 
 def _nbytes(tensors: Tensors) -> int:
     return sum(tensor.info.nbytes for tensor in tensors.values())
-
-
-def _write_json(path: Path, value: object) -> None:
-    with atomic_write(path) as file:
-        file.write(json.dumps(value, indent=2).encode() + b"\n")

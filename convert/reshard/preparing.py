@@ -54,7 +54,8 @@ def _model(source: Checkpoint, recipe: Recipe) -> Prepared:
     model = replace(Model.of(source.config, source.path), unfused=UNFUSED in recipe.switches)
     has_prefix = all(name.startswith(recipe.model_prefix) for name in source)
     weights = Weights.from_hf(model, source.tensors, recipe.model_prefix if has_prefix else "")
-    job = Prepared(source, weights, origin_of(source))
+    origin = origin_of(source)  # its shards are out of date if a node has removed tensors
+    job = Prepared(source, weights, origin if origin.shards.keys() <= source.keys() else Origin())
     if (folder := recipe.folder("llm_hf_dir")) is not None:
         job = _with_decoder(job, folder, recipe)
     if "save_vit_only" in recipe.switches:
@@ -75,7 +76,7 @@ def _with_head_settled(job: Prepared, *, is_forced: bool) -> Prepared:
     model, head = weights.model, weights.slots.get(weights.head)
     embedding = weights.slots.get(weights.embedding)
     if head is None:
-        if model.says_tied is False and not setting(model.config, "llm", (TIED,)):
+        if model.needs_head:
             raise missing_tensors(model, [HfNames.of(model, weights.naming).name(weights.head)])
         kind = TIED_HEAD
     elif not model.says_tied or embedding is None:
@@ -129,8 +130,7 @@ def _vision_only(job: Prepared) -> Prepared:
     slots = {slot: parts for slot, parts in job.weights.slots.items() if slot.tower.key == "vit"}
     if not slots:
         raise job.weights.model.error("it has no vision tower to save. Remove save_vit_only.")
-    left = counted(len(job.weights.slots) - len(slots) + len(job.weights.untrained), "tensor")
-    source = job.source.noting(f"Only the vision tower and projector were saved, not {left} more.")
+    source = job.source.noting("Only the vision tower and projector were saved.")
     return Prepared(source, replace(job.weights, slots=slots, untrained={}), job.origin)
 
 
@@ -151,7 +151,7 @@ def _adapter(source: Checkpoint, recipe: Recipe, layout: Layout) -> Prepared:
     weights = Weights.from_hf(model, tensors, lora.PREFIX)
     frozen = {name: source.tensors[name] for name in adapter.frozen_copies}
     checkpoint = adapter.checkpoint
-    if not model.sizes["llm"].heads:
+    if model.is_guessed:
         weights = _with_layers_counted(weights, is_in_all=_adapts_every_layer(adapter.config))
         checkpoint = checkpoint.noting(
             f"Took the base for a {model.kind}. Give its config with --config, and the layout is "

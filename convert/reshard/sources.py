@@ -9,13 +9,14 @@ from pathlib import Path
 from ...core.errors import CheckpointError
 from ...core.layout import LayoutError
 from ...core.text import quoted
+from ...loaders import lora
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.dialects.leftovers import looks_quantized
 from ...loaders.folders import INDEX, holds_weights, with_config
 from ...loaders.json_files import read_object
 from ...loaders.layout_file import HF, Recipe
 from ...loaders.llama_cpp import with_transformers_names
-from ...loaders.megatron.folder import Hints, open_training_folder
+from ...loaders.megatron.folder import Hints, has_megatron_names, open_training_folder
 from ...loaders.megatron.model import OVERRIDES, TIED, Model, with_decoder_of, with_overrides
 from ...loaders.megatron.names import NEWEST, Naming
 from ...loaders.megatron.origin import UNFUSED, Origin
@@ -37,27 +38,38 @@ def open_source(
     """Return the whole model under Hugging Face's names, with its config."""
     if isinstance(source, Path) and (training := training_folder_at(source)):
         hints = replace(_hints(training, recipe, config), first_copy=first_copy)
-        return plain(without_wrapper_prefixes(open_training_folder(training, None, hints)))
+        merged = without_wrapper_prefixes(open_training_folder(training, None, hints))
+        return _warning_of_a_bare_adapter(plain(merged))
     checkpoint = plain(open_checkpoint(source) if isinstance(source, Path) else source)
+    beside = checkpoint.path.parent
+    if checkpoint.path.is_file() and lora.is_adapter(checkpoint) and _is_peft_folder(beside):
+        checkpoint = with_config(checkpoint, beside)
     if config is not None:
         given = _config_at(config)
         side_files = {file.name: file for file in (*given.side_files, *checkpoint.side_files)}
         checkpoint = replace(
             checkpoint,
-            config=given.config,
+            config=given.config or checkpoint.config,
             files=(*checkpoint.files, *given.files),
             side_files=tuple(side_files.values()),
         )
     settings = overrides(recipe)
     if "llm_hf_dir" in recipe.folders:  # what is said of the language model is said of that one
         settings = {key: value for key, value in settings.items() if OVERRIDES[key][0] != "llm"}
-    return replace(checkpoint, config=with_overrides(checkpoint.config, settings))
+    checkpoint = replace(checkpoint, config=with_overrides(checkpoint.config, settings))
+    return _warning_of_a_bare_adapter(checkpoint)
 
 
 def plain(checkpoint: Checkpoint) -> Checkpoint:
-    """Refuse codes and scales, which mean nothing once they are cut or fused."""
+    """Refuse tensors that are still fused, and codes and scales, which cannot be cut or fused."""
     if not checkpoint:
         raise CheckpointError(checkpoint.path, "it holds no weights. Check the path.")
+    if has_megatron_names(checkpoint):
+        raise CheckpointError(
+            checkpoint.path,
+            "it has Megatron's names, and merging those takes every rank's files and the model's "
+            "config.json. Give the run's whole folder, and --config if that has no config.",
+        )
     if name := next((name for name in checkpoint if looks_quantized(checkpoint, name)), None):
         raise CheckpointError(
             checkpoint.path,
@@ -83,6 +95,19 @@ def overrides(recipe: Recipe) -> dict[str, int]:
     """Zero and false are what MindSpeed-MM writes for a setting that was not given."""
     settings = {**recipe.counts, **dict.fromkeys(recipe.switches & {TIED}, True)}
     return {key: value for key, value in settings.items() if key in OVERRIDES}
+
+
+def _is_peft_folder(folder: Path) -> bool:
+    return (folder / lora.CONFIG_FILE).is_file()
+
+
+def _warning_of_a_bare_adapter(source: Checkpoint) -> Checkpoint:
+    if not lora.is_adapter(source) or any(f.name == lora.CONFIG_FILE for f in source.side_files):
+        return source
+    return source.noting(
+        f"Warning: there is no {lora.CONFIG_FILE}, which PEFT and merge-lora need for the LoRA's "
+        "strength. Give it with --config."
+    )
 
 
 def _hints(training: TrainingFolder, recipe: Recipe, config: Path | None) -> Hints:
@@ -114,9 +139,12 @@ def _config_at(path: Path) -> Checkpoint:
     """Return a config file or a model folder as a checkpoint without tensors."""
     empty = Checkpoint(path, "config", {}, files=())
     with reading(path):
+        if path.name == lora.CONFIG_FILE:
+            read_object(path)
+            return replace(empty, files=(path,), side_files=(path,))
         if not path.is_dir():
             return replace(empty, config=read_object(path), files=(path,))
     found = with_config(empty, path)
-    if not found.config and not (path / "adapter_config.json").is_file():
+    if not found.config and not _is_peft_folder(path):
         raise LayoutError(f"{path}: there is no config.json here. Give the model's own folder.")
     return found

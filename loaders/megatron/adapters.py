@@ -28,6 +28,8 @@ def adapter_model(
     models = []
     for kind in named or FAMILIES:
         sizes = {t.key: Sizes(counts[t.key] or MAX_RANKS) for t in FAMILIES[kind].towers}
+        # Every expert rank holds the same copy of a LoRA that leaves the experts alone.
+        sizes["llm"] = replace(sizes["llm"], experts=layout.ep_size)
         if named or all(tower in sizes for tower, count in counts.items() if count):
             models.append(Model(path, kind, {"model_type": kind}, sizes, unfused=True))
     return max(models, key=known)

@@ -130,17 +130,20 @@ _MIXTRAL = replace(
 )
 _FLAT = _under(llm="model.", vit="visual.", audio="audio_tower.")
 _THINKER = _under("thinker.", **_FLAT.prefixes)
-NESTED = _under(
+_NESTED = _under(
     llm="model.language_model.", vit="model.visual.", audio="model.audio_tower.", projector="model."
 )
+_NESTED_THINKER = _under("thinker.", **_NESTED.prefixes)
 _WRAPPED = _under(
     llm="language_model.model.", head="language_model.", audio="audio_tower.", projector=""
 )
 
 TEXT = Family((PLAIN_DECODER,), (_CAUSAL, _under(llm="")))
-_QWEN3_VL = Family((QWEN3_VISION, DECODER), (NESTED,), experts=IN_OUT)
+_QWEN3_VL = Family((QWEN3_VISION, DECODER), (_NESTED,), experts=IN_OUT)
 _OMNI = Family(
-    (OMNI_AUDIO, OMNI_VISION, DECODER), (_THINKER, _FLAT), untrained=("talker.", "token2wav.")
+    (OMNI_AUDIO, OMNI_VISION, DECODER),
+    (_THINKER, _FLAT, _NESTED_THINKER, _NESTED),
+    untrained=("talker.", "token2wav."),
 )
 
 FAMILIES = {
@@ -151,15 +154,15 @@ FAMILIES = {
     "qwen2_moe": TEXT,
     "qwen3_moe": TEXT,
     "mixtral": Family((PLAIN_DECODER,), (_MIXTRAL, _CAUSAL)),
-    "qwen2_5_vl": Family((QWEN2_5_VISION, DECODER), (_FLAT, NESTED)),
-    "qwen2_vl": Family((QWEN2_VISION, DECODER), (_FLAT, NESTED)),
+    "qwen2_5_vl": Family((QWEN2_5_VISION, DECODER), (_FLAT, _NESTED)),
+    "qwen2_vl": Family((QWEN2_VISION, DECODER), (_FLAT, _NESTED)),
     "qwen3_vl": _QWEN3_VL,
     "qwen3_vl_moe": _QWEN3_VL,
     "qwen2_5_omni": _OMNI,
-    "qwen2_5_omni_thinker": replace(_OMNI, spellings=(_FLAT, _THINKER)),
+    "qwen2_5_omni_thinker": replace(_OMNI, spellings=(_FLAT, _THINKER, _NESTED, _NESTED_THINKER)),
     "qwen2_audio": Family(
         (WHISPER_AUDIO, DECODER),
-        (_WRAPPED, NESTED),
+        (_WRAPPED, _NESTED),
         defaults={"num_hidden_layers": 32, "num_attention_heads": 32},
     ),
 }

@@ -15,6 +15,7 @@ from ..dcp import open_dcp
 from ..files import open_file
 from ..folders import with_config
 from ..lazy import LazyTensor
+from ..lora import PREFIX as PEFT_PREFIX
 from ..training_folders import (
     MANIFEST,
     MEGATRON_FILES,
@@ -31,7 +32,7 @@ from .fitting import fit
 from .merging import Merger
 from .model import Config, Model, setting, with_overrides
 from .names import Naming, parse_megatron
-from .origin import Origin
+from .origin import UNFUSED, Origin
 from .placement import Placement
 from .rank_files import (
     EXTRA_STATE,
@@ -43,15 +44,14 @@ from .rank_files import (
     open_rank_files,
     shown_layout,
 )
-from .weights import OWN_HEAD, STORED_HEAD, Weights, head_widths
+from .weights import OWN_HEAD, STORED_HEAD, Weights, head_widths, is_untrained
 
-PEFT_PREFIX = "base_model.model."
 # Megatron's own DCP format stacks a tensor of every layer, and of every expert.
 _STACKED = (
     (re.compile(r"(?<=\.layers\.)(?=[a-z])"), "{}."),
     (re.compile(r"(?<=\.experts\.)experts\."), "local_experts.{}."),
 )
-_MEGATRON_NAME = re.compile(r"embedding\.word_embeddings|\.self_attention\.linear_")
+_MEGATRON_NAME = re.compile(r"\.self_attention\.linear_(qkv|proj)\.|^text_decoder\.decoder\.")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def open_training_folder(
     hints, origin = hints or Hints(), Origin.read(folder.root / MANIFEST)
     if folder.is_dcp:
         stored = _with_surroundings(open_dcp(folder.iteration, section), folder, hints)
-        is_megatron = origin.naming or any(map(_MEGATRON_NAME.search, stored))
+        is_megatron = origin.naming or has_megatron_names(stored)
         if not is_megatron or not (stored.config or origin.base_config):
             return stored
         files = {"mp_rank_00": RankFile(folder.iteration, [_unstacked(stored.tensors)])}
@@ -90,13 +90,19 @@ def open_training_folder(
         untrained = open_file(folder.root / UNTRAINED)
         weights = replace(weights, untrained=untrained.tensors)
         stored = replace(stored, files=(*stored.files, *untrained.files))
+    _check_untrained(weights, origin)
     weights, notes = _as_in_hugging_face(weights, compare=not hints.first_copy)
     tensors = {origin.stored_names.get(name, name): t for name, t in weights.to_hf().items()}
     if absent := [tower.title for tower in weights.model.towers if tower not in weights.towers]:
         notes += [] if weights.is_adapter else [f"The files lack {' and '.join(absent)}."]
     if not folder.is_dcp:
-        notes.insert(0, f"Merged {folder.iteration.name}: {layout}.")
+        form = f", with {UNFUSED}" if weights.model.unfused and not weights.is_adapter else ""
+        notes.insert(0, f"Merged {folder.iteration.name}: {layout}{form}.")
     return replace(stored, tensors=tensors).noting(*notes)
+
+
+def has_megatron_names(names: Iterable[str]) -> bool:
+    return any(map(_MEGATRON_NAME.search, names))
 
 
 def _summary(folder: TrainingFolder, files: Sequence[RankFile]) -> Checkpoint:
@@ -164,7 +170,7 @@ def _merge(
         layout = fit(layout, model, head_widths(model, present))
         check_files(folder.iteration, layout, chunks)
     if layout is None or not is_adapter:
-        shown = shown_layout(folder.iteration, model, chunks)
+        shown = shown_layout(folder.iteration, model, chunks, layout)
         check_same(folder.iteration, model, layout or shown, shown, present)
         layout = layout or fit(shown, model, head_widths(model, present))
     merger = Merger(folder.iteration, Placement(model, layout), compare=not hints.first_copy)
@@ -190,17 +196,36 @@ def _adapter_model(path: Path, config: Config, layout: Layout | None, names: set
     return model
 
 
+def _check_untrained(weights: Weights, origin: Origin) -> None:
+    """Refuse a folder that was copied without the tensors that lie beside its rank files."""
+    model = weights.model
+    lost = [n for n in origin.shards if is_untrained(model, n) and n not in weights.untrained]
+    if lost and model.decoder in weights.towers:
+        raise model.error(
+            f"it lacks {examples(lost)}, which were kept in {UNTRAINED}. Copy that file here, or "
+            "give the original model's folder with --config."
+        )
+
+
 def _as_in_hugging_face(weights: Weights, *, compare: bool) -> tuple[Weights, list[str]]:
     """Take off the vocabulary's padding, and a tied head."""
     model, naming, notes = weights.model, weights.naming, []
-    tokens = naming.vocabulary or setting(model.config, "llm", ("vocab_size",))
-    if type(tokens) is int and 0 < tokens < (rows := weights.vocabulary):
-        notes.append(f"Cut the vocabulary's padding off, from {rows:,} to {tokens:,} tokens.")
+    listed, rows = setting(model.config, "llm", ("vocab_size",)), weights.vocabulary
+    # Training may have put new tokens in the padding, and then the config has more.
+    tokens = max(naming.vocabulary, listed if type(listed) is int else 0)
+    if 0 < tokens < rows:
+        notes.append(
+            f"Cut the vocabulary's padding off, from {rows:,} to {tokens:,} tokens. If training "
+            "added tokens, raise vocab_size in the config and merge again."
+        )
         weights = weights.with_vocabulary(tokens)
+    elif 0 < rows < tokens and not weights.is_adapter:
+        notes.append(f"Warning: the config has {tokens:,} tokens, and the weights only {rows:,}.")
     if weights.is_adapter or weights.embedding not in weights.slots:
         return weights, notes
     (embedding,), heads = weights.slots[weights.embedding], weights.slots.get(weights.head, ())
-    says_tied = naming.head != OWN_HEAD if naming.head else model.says_tied
+    is_remembered = naming.head and not model.needs_head  # a run may have untied it since
+    says_tied = naming.head != OWN_HEAD if is_remembered else model.says_tied
     if not heads and says_tied is False:
         raise model.error(
             "it has no output_layer, but by the config the head is not tied to the embedding. "

@@ -91,6 +91,16 @@ class Model:
         tied = self.config.get(TIED, setting(self.config, "llm", (TIED,)))
         return None if tied is None else bool(tied)
 
+    @property
+    def needs_head(self) -> bool:
+        """Whether the config unties the head, and none of its sections says otherwise."""
+        return self.says_tied is False and not setting(self.config, "llm", (TIED,))
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether this is the base of a LoRA that came without a config."""
+        return not self.sizes["llm"].heads
+
     def error(self, problem: str) -> CheckpointError:
         return CheckpointError(self.path, problem)
 

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from .families import NESTED
 from .model import Model, setting
 from .rules import BIAS, EXPERT, LORA_LEAVES, WEIGHT, Leaf, Rule, Slot, Spelling, Tower
 
@@ -53,7 +52,8 @@ class HfNames:
     def of(cls, model: Model, naming: Naming) -> HfNames:
         spellings = model.family.spellings
         if naming.spelling == NEWEST:
-            return cls(model, NESTED if NESTED in spellings else spellings[0], naming.prefix)
+            nested = (s for s in spellings if s.prefixes["llm"].endswith("model.language_model."))
+            return cls(model, next(nested, spellings[0]), naming.prefix)
         return cls(model, spellings[naming.spelling % len(spellings)], naming.prefix)
 
     def place(self, name: str) -> tuple[Slot, int] | None:

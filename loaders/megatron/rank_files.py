@@ -38,6 +38,8 @@ class RankFile:
     left_out: tuple[str, ...] = ()
     """The file's other sections that hold tensors."""
     classes: tuple[str, ...] = ()
+    step: int | None = None
+    """The iteration that it says it was saved at."""
 
 
 Chunk = dict[Slot, LazyTensor]
@@ -49,7 +51,14 @@ def open_rank_files(iteration: Path) -> dict[str, RankFile]:
     """Read the header of every rank's file. The keys are the names of their folders."""
     with reading(iteration):
         folders = sorted(f for f in iteration.iterdir() if RANK.fullmatch(f.name) and f.is_dir())
-    return {folder.name: _open(folder / RANK_FILE) for folder in folders}
+    files = {folder.name: _open(folder / RANK_FILE) for folder in folders}
+    steps = {file.step: name for name, file in files.items() if file.step is not None}
+    if len(steps) > 1:
+        found = examples([f"{name} at {step}" for step, name in steps.items()])
+        raise CheckpointError(
+            iteration, f"its files were saved at different iterations: {found}. Copy those of one."
+        )
+    return files
 
 
 def _open(path: Path) -> RankFile:
@@ -79,7 +88,8 @@ def _open(path: Path) -> RankFile:
             check_expansion(tensors.values())
             chunks.append(tensors)
         others = [k for k, v in sections.items() if k not in keys and survey.holds_tensors(v)]
-    return RankFile(path, chunks, tuple(others), tuple(printable(str(g)) for g in saved.globals))
+    classes, step = tuple(printable(str(g)) for g in saved.globals), sections.get("iteration")
+    return RankFile(path, chunks, tuple(others), classes, step if type(step) is int else None)
 
 
 def by_slot(model: Model, path: Path, tensors: Mapping[str, LazyTensor]) -> Chunk:
@@ -121,14 +131,15 @@ def check_files(iteration: Path, layout: Layout, files: Ranks) -> None:
         )
 
 
-def shown_layout(iteration: Path, model: Model, files: Ranks) -> Layout:
+def shown_layout(iteration: Path, model: Model, files: Ranks, given: Layout | None) -> Layout:
     """Work out the layout of a whole model from its files' names, and their tensors' shapes."""
     numbers = [[int(number) for number in name.split("_")[2:]] for name in files]
     tp, pp, ep = (1 + max((n[i] for n in numbers if i < len(n)), default=0) for i in range(3))
     first, last = files[min(files)], files[max(files)]
     # mp_rank_00_001 is an expert rank if it has the same tensors as the first, and no other stage.
     has_experts = any(slot.expert is not None for chunk in first for slot in chunk)
-    if ep == 1 and has_experts and [c.keys() for c in first] == [c.keys() for c in last]:
+    may_be_ep = has_experts or (given is not None and given.ep_size > 1)  # a vision tower alone
+    if ep == 1 and may_be_ep and [c.keys() for c in first] == [c.keys() for c in last]:
         pp, ep = 1, pp
     grid = Layout(((0,) * pp,) * len(first), tp_size=tp, ep_size=ep)
     check_files(iteration, grid, files)

@@ -10,8 +10,8 @@ from ...core.text import counted, examples, quoted
 from ..lazy import LazyTensor
 from ..views import chunk, join, window, zeros_like
 from .experts import Tensors, with_separate_experts, with_stacked_experts
-from .families import DENSE, EMBEDDING, HEAD, SPARSE
-from .model import Model, Sizes
+from .families import ATTENTION_OUT, DENSE, EMBEDDING, HEAD, SPARSE
+from .model import Model, Sizes, setting
 from .names import HfNames, Naming, best_spelling
 from .rules import BIAS, LORA_LEAVES, WEIGHT, Leaf, Rule, Slot, Tower, TowerKey
 
@@ -20,6 +20,7 @@ Parts = Sequence[LazyTensor]
 
 OWN_HEAD, TIED_HEAD, STORED_HEAD = "own", "tied", "tied and stored"
 BUFFERS = ("rotary_emb.inv_freq", "rotary_pos_emb.inv_freq")  # that old checkpoints saved
+GIVE_CONFIG = "Give the base model's config with --config."
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ class Weights:
             else:
                 unknown.append(name)
         if unknown:
+            advice = GIVE_CONFIG if model.is_guessed else "Check that the config is this model's."
             raise model.error(
                 f"{counted(len(unknown), 'tensor')} would be lost, because Megatron's "
-                f"{model.kind} has no place for: {examples(unknown)}. Check that the config is "
-                "this model's. The layout 'dcp' takes any tensor."
+                f"{model.kind} has no place for: {examples(unknown)}. {advice} "
+                "The layout 'dcp' takes any tensor."
             )
         slots = {slot: _parts(hf, slot, parts) for slot, parts in found.items()}
         return cls(model, naming, slots, untrained)
@@ -128,6 +130,8 @@ class Weights:
         """Refuse a tower that has more layers or experts than its config, or lacks a tensor."""
         hf = HfNames.of(self.model, self.naming)
         for slot in self.slots:
+            if slot.expert is not None and self.model.is_guessed:
+                raise self.model.error(f"it adapts experts, whose number is unknown. {GIVE_CONFIG}")
             sizes = self.model.sizes[slot.tower.key]
             limits = ("layer", slot.layer, sizes.layers), ("expert", slot.expert, sizes.experts)
             for noun, number, count in limits:
@@ -141,6 +145,35 @@ class Weights:
         missing = [hf.name(s) for t in self.towers for s in self._wanted(t) if s not in self.slots]
         if missing:
             raise missing_tensors(self.model, missing)
+        for tower in self.towers:
+            self._check_attention(tower)
+
+    def _check_attention(self, tower: Tower) -> None:
+        """Refuse another model's config, by which query, key and value would be mixed up."""
+        shapes = {
+            rule: self.slots[Slot(tower, rule, WEIGHT, 0)][0].info.shape
+            for rule in tower.rules
+            if rule.by_head or rule.megatron == ATTENTION_OUT
+        }
+        hidden, width, *_ = next(shape for rule, shape in shapes.items() if not rule.by_head)
+        config, sizes = self.model.config, self.model.sizes[tower.key]
+        queries = [shape[0] for rule, shape in shapes.items() if rule.by_head]
+        if type(head := setting(config, tower.key, ("head_dim",))) is int:
+            queries.append(head * sizes.heads)
+        # A vision config's hidden_size may be that of the language model.
+        listed = setting(config, "llm", ("hidden_size",)) if tower.key == "llm" else None
+        if listed not in (None, hidden):
+            problem = f"has a hidden_size of {listed}, and in the weights it is {hidden}"
+        elif wrong := [rows for rows in queries if rows != width]:
+            problem = (
+                f"has {sizes.heads} heads and {sizes.kv_heads} key-value heads, so its queries "
+                f"are {wrong[0]} wide, and in the weights they are {width}"
+            )
+        else:
+            return
+        raise self.model.error(
+            f"by the config {tower.title} {problem}. Use the config that belongs to these weights."
+        )
 
     def _wanted(self, tower: Tower) -> Iterator[Slot]:
         """Yield what a tower must have. A bias that one layer has, all have."""

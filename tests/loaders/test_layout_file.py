@@ -35,6 +35,11 @@ def test_a_file_says_which_way_it_converts():
     assert parse_layout(" HF\n").target == "hf"
 
 
+def test_a_format_is_not_passed_over_for_a_linked_layout():
+    with pytest.raises(LayoutError, match="dcp has no parallel layout"):
+        parse_layout("dcp", layout=LAYOUT)
+
+
 def test_a_folder_is_also_looked_for_beside_the_file(tmp_path):
     (tmp_path / "second").mkdir()
     (tmp_path / "a.yaml").write_text(f"{PARALLEL}\nllm_hf_config: {{hf_dir: second}}\nlr: 3")
@@ -54,6 +59,9 @@ def test_a_folder_is_also_looked_for_beside_the_file(tmp_path):
         ("llm_pp_layers: [6]\ntp: 2", "Use tp_size"),
         ("tp_size: 2\nllm_pp_layer: [6]", "Use llm_pp_layers"),
         ("tp_size: 2\npp_size: 4", "pp_size is 4, but llm_pp_layers makes it 1"),
+        ("parallel_config: {tp_size: 2, save_vit_only: true}", "save_vit_only has no effect under"),
+        (f"{PARALLEL}\ncommon_model_config: {{ep_size: 2}}", "Move it under parallel_config"),
+        ("target_parallel_config: {ep_size: 2}\ntp_size: 2", "tp_size has no effect at the top"),
         ("tp_size: 2\nsave_vit_only: maybe", "neither true nor false"),
         pytest.param("a: b\n" * 50_000, "too long", id="long"),
     ],

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -59,6 +57,8 @@ def test_b_is_cut_for_row_layers_and_a_for_column_layers(adapter, tmp_path):
         ("qwen3", {"use_dora": True, "modules_to_save": ["lm_head", "norm"]}, TP2_PP2),
         ("llama", {"target_modules": ["embed_tokens", "lm_head", "v_proj"]}, TP2_PP2),
         ("llama", {"layers_to_transform": [2]}, Layout([[0, 1], [2, 1]], tp_size=4)),
+        ("omni", {"target_modules": ["q_proj", "q"]}, Layout([4], [3], [2], tp_size=2)),
+        ("qwen3-moe", {"target_modules": ["q_proj"]}, Layout(tp_size=2, ep_size=2)),
         ("qwen2.5-vl", {"target_modules": [*LINEARS, "qkv"]}, Layout([1, 3], [2, 1], tp_size=2)),
     ],
 )
@@ -91,10 +91,30 @@ def test_the_layout_is_checked_against_the_adapter_and_its_base(adapter, saved, 
     assert "config.json" not in report.files
 
 
-def test_a_trained_adapter_merges_with_its_layout(adapter, tmp_path):
+def test_a_lora_on_experts_asks_for_the_config(saved, tmp_path):
+    module = "base_model.model.model.layers.0.mlp.experts.1.up_proj"
+    tensors = {f"{module}.lora_A.weight": torch.rand(2, 32)}
+    tensors[f"{module}.lora_B.weight"] = torch.rand(8, 2)
+    save_file(tensors, source := tmp_path / "adapter_model.safetensors")
+    with pytest.raises(CheckpointError, match=r"adapts experts.*--config"):
+        reshard(source, tmp_path / "cut", Layout(ep_size=2))
+    reshard(source, tmp_path / "cut", Layout(ep_size=2), config=saved("qwen3-moe"))
+    assert [len(file["model"]) for file in rank_files(tmp_path / "cut").values()] == [2, 0]
+
+
+def test_the_weights_file_brings_its_config_along(adapter, tmp_path):
+    report = reshard(adapter / "adapter_model.safetensors", tmp_path / "dcp", "dcp")
+    assert "adapter_config.json" in report.files
+
+
+@pytest.mark.parametrize("config", [".", "adapter_config.json"])
+def test_a_trained_adapter_merges_with_its_layout(config, adapter, tmp_path):
     run = as_trained(adapter, tmp_path / "run", TP2_PP2)
     with pytest.raises(CheckpointError, match="--source-layout"):
         reshard(run, tmp_path / "back", "hf")
-    reshard(run, tmp_path / "back", "hf", source_layout=TP2_PP2, config=adapter)
+    bare = reshard(run, tmp_path / "bare", "hf", source_layout=TP2_PP2)
+    assert "Warning: there is no adapter_config.json" in str(bare)
+    report = reshard(run, tmp_path / "back", "hf", source_layout=TP2_PP2, config=adapter / config)
+    assert "Warning" not in str(report)
     assert_same(tensors_in(tmp_path / "back"), tensors_in(adapter))
-    assert json.loads((tmp_path / "back/adapter_config.json").read_text())["r"] == 4
+    assert len({(f / "adapter_config.json").read_bytes() for f in (report.path, adapter)}) == 1

@@ -8,11 +8,13 @@ import pytest
 import torch
 
 from weightsmith.convert.reshard.job import reshard
+from weightsmith.core.errors import CheckpointError
 from weightsmith.core.layout import Layout, LayoutError
 from weightsmith.loaders import views
 from weightsmith.loaders.opening import open_checkpoint
 from weightsmith.tests.convert.reshard.models import (
     MODELS,
+    build,
     config_in,
     rank_files,
     tensors_in,
@@ -184,6 +186,21 @@ def test_omni_gets_a_zero_key_bias_and_keeps_its_talker(saved, tmp_path):
     reshard(tmp_path / "cut", tmp_path / "back", "hf")
     assert_same(tensors_in(tmp_path / "back"), tensors)
     assert (tmp_path / "back/spk_dict.pt").read_bytes() == (source / "spk_dict.pt").read_bytes()
+
+    (tmp_path / "cut/untrained.safetensors").unlink()
+    with pytest.raises(CheckpointError, match=r"lacks talker.*untrained\.safetensors"):
+        open_checkpoint(tmp_path / "cut")
+    reshard(tmp_path / "cut", tmp_path / "mended", "hf", config=source)
+    assert_same(tensors_in(tmp_path / "mended"), tensors)
+
+
+@pytest.mark.parametrize("name", ["omni", "qwen2-audio", "qwen2.5-vl", "mixtral"])
+def test_the_names_of_transformers_modules_give_the_same_files(name, saved, tmp_path):
+    tensors = build(name).state_dict()
+    reshard(variant(saved(name), tmp_path / "source", tensors), tmp_path / "new", Layout(tp_size=2))
+    reshard(saved(name), tmp_path / "old", Layout(tp_size=2))
+    assert listing(tmp_path / "new") == listing(tmp_path / "old")
+    assert_same(open_checkpoint(tmp_path / "new"), tensors)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from weightsmith.cli.main import main
 from weightsmith.convert.reshard.job import reshard
@@ -79,13 +80,20 @@ def test_the_commands_folders_come_before_the_files(tiny_vl, tmp_path, capsys):
 
 def test_the_vision_tower_alone(tiny_vl, tmp_path):
     layout = {"llm_pp_layers": [3, 3], "vit_pp_layers": [4, 0], "save_vit_only": True, "tp_size": 4}
-    reshard(tiny_vl, tmp_path / "cut", layout)
+    report = reshard(tiny_vl, tmp_path / "cut", layout)
     names = [name for file in rank_files(tmp_path / "cut").values() for name in file["model"]]
     assert len(names) == 4 * 46
     assert all(name.startswith("image_encoder.") for name in names)
     assert "lack the language model" in str(reshard(tmp_path / "cut", tmp_path / "back", "hf"))
     tower = {name: t for name, t in tensors_in(tiny_vl).items() if name.startswith("visual.")}
     assert_same(tensors_in(tmp_path / "back"), tower)
+    assert report.tensor_count == len(tower)
+
+
+def test_the_vision_tower_alone_comes_back_from_expert_ranks(saved, tmp_path):
+    reshard(saved("qwen3-vl-moe"), tmp_path / "cut", {"ep_size": 2, "save_vit_only": True})
+    tower = {name: t for name, t in tensors_in(saved("qwen3-vl-moe")).items() if "visual" in name}
+    assert_same(open_checkpoint(tmp_path / "cut"), tower)
 
 
 @pytest.mark.parametrize("name", ["qwen2-tied", "qwen3"])
@@ -155,6 +163,7 @@ UP = "model.layers.2.mlp.up_proj.weight"
         ({}, {"num_hidden_layers": 3}, "layers.3.*has 3 layers"),
         ({}, {"num_hidden_layers": 5}, "lacks 6 tensors"),
         ({}, {"num_hidden_layers": None}, "has no num_hidden_layers"),
+        ({}, {"num_attention_heads": 4, "num_key_value_heads": 2}, "queries are 16 wide"),
         ({}, {"model_type": "gemma2"}, "not known for the model_type 'gemma2'"),
     ],
 )
@@ -188,6 +197,51 @@ def test_an_output_is_replaced_only_on_request_and_only_whole(target, tiny_vl, t
     assert not list(out.rglob("mp_rank_00_000"))
     assert list(tmp_path.iterdir()) == [out]
     assert_same(open_checkpoint(out), tensors_in(tiny_vl))
+
+
+@pytest.mark.parametrize("option", ["layout", "source_layout"])
+def test_a_layout_file_in_the_destination_is_an_input(option, tiny_vl, tmp_path):
+    out = reshard(tiny_vl, tmp_path / "out", Layout()).path
+    (out / "mine.yaml").write_text("tp_size: 1")
+    with pytest.raises(OutputError, match="also an input"):
+        reshard(tiny_vl, out, **{"layout": Layout(), option: out / "mine.yaml"}, overwrite=True)
+    with pytest.raises(OutputError, match="this is a file"):
+        reshard(tiny_vl, out / "mine.yaml", "hf", overwrite=True)
+
+
+def test_a_files_destination_may_start_at_home(tiny_vl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    assert reshard(tiny_vl, None, {"tp_size": 1, "mm_dir": "~/cut"}).path == tmp_path / "cut"
+
+
+@pytest.mark.parametrize(
+    ("config", "file"),
+    [({"model_type": "chatglm"}, "model"), ({"_class_name": "Net"}, "diffusion_pytorch_model")],
+)
+def test_any_model_comes_back_from_dcp(config, file, tmp_path):
+    tensors = {"transformer.embedding.word_embeddings.weight": torch.rand(4, 2)}
+    (tmp_path / "model/onnx").mkdir(parents=True)
+    (tmp_path / "model/onnx/model.onnx").touch()
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    save_file(tensors, tmp_path / f"model/{file}.safetensors")
+    report = reshard(tmp_path / "model", tmp_path / "dcp", "dcp")
+    assert report.notes == ("Subfolders that were not copied: onnx.",)
+    report = reshard(tmp_path / "dcp", tmp_path / "back", "hf")
+    assert "Subfolders" not in str(report)
+    assert all(name.startswith((file, "config")) for name in report.files)
+    assert_same(open_checkpoint(tmp_path / "back"), tensors)
+
+
+@pytest.mark.parametrize(
+    ("target", "part"), [("dcp-megatron", "."), (Layout(tp_size=2), "release/mp_rank_01")]
+)
+def test_megatrons_names_never_pass_for_hugging_faces(target, part, saved, tmp_path):
+    cut = reshard(saved("llama"), tmp_path / "cut", target).path
+    (cut / "config.json").unlink()
+    with pytest.raises(CheckpointError, match="it has Megatron's names"):
+        reshard(cut / part, tmp_path / "back", "hf")
 
 
 def test_a_computed_tensor_is_made_once_for_a_rank(saved, tmp_path):

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from argparse import Namespace
@@ -10,7 +11,7 @@ from weightsmith.convert.reshard.job import reshard
 from weightsmith.core.errors import CheckpointError, OutputError
 from weightsmith.core.layout import Layout, LayoutError
 from weightsmith.loaders.opening import open_checkpoint
-from weightsmith.tests.convert.reshard.models import rewrite, tensors_in, variant
+from weightsmith.tests.convert.reshard.models import build, config_in, rewrite, tensors_in, variant
 from weightsmith.tests.tensors import assert_same
 
 VL = Layout([[1, 2], [2, 1]], [[3, 1], [0, 0]], tp_size=2, vit_tp_size=1)
@@ -92,6 +93,7 @@ def test_padding_is_cut_off_and_unfused_names_are_recognised(saved, tmp_path):
     run = as_trained(saved("qwen2-tied"), tmp_path / "run", layout)
     report = reshard(run, tmp_path / "back", "hf", config=saved("qwen2-tied"))
     assert "from 256 to 64 tokens" in str(report)
+    assert "TP 2, PP 1, with enable_canonical_hf_struct" in str(report)
     assert_same(tensors_in(tmp_path / "back"), tensors_in(saved("qwen2-tied")))
 
 
@@ -151,6 +153,48 @@ def test_a_trained_head_is_not_dropped_for_a_config_that_ties_it(saved, tmp_path
     tied = variant(saved("llama"), tmp_path / "tied", tie_word_embeddings=True)
     with pytest.raises(CheckpointError, match="output_layer differs"):
         reshard(run, tmp_path / "back", "hf", config=tied)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"num_key_value_heads": 8}, "queries are 16 wide, and in the weights they are 32"),
+        ({"num_attention_heads": 4, "num_key_value_heads": 1, "hidden_size": 16}, "size of 16"),
+    ],
+)
+def test_another_models_config_is_refused_though_its_heads_divide(settings, message, tmp_path):
+    build("llama", num_key_value_heads=2).save_pretrained(tmp_path / "model")
+    run = as_trained(tmp_path / "model", tmp_path / "run", Layout())
+    other = variant(tmp_path / "model", tmp_path / "other", head_dim=None, **settings)
+    with pytest.raises(CheckpointError, match=message):
+        reshard(run, tmp_path / "back", "hf", config=other / "config.json")
+
+
+def test_a_config_with_more_tokens_than_the_weights_is_pointed_out(saved, tmp_path):
+    run = as_trained(saved("llama"), tmp_path / "run", Layout())
+    other = variant(saved("llama"), tmp_path / "other", vocab_size=70)
+    report = reshard(run, tmp_path / "back", "hf", config=other)
+    assert "Warning: the config has 70 tokens, and the weights only 64." in report.notes
+
+
+def test_stages_of_different_iterations_are_refused(saved, tmp_path):
+    run = as_trained(saved("llama"), tmp_path / "run", Layout([2, 2]))
+    rewrite(run, lambda rank, content: content.update(iteration=120 + int(rank[-1])))
+    with pytest.raises(CheckpointError, match=r"mp_rank_00_000 at 120.*mp_rank_00_001 at 121"):
+        reshard(run, tmp_path / "back", "hf", config=saved("llama"))
+
+
+def test_a_run_may_add_tokens_and_untie_the_head_in_the_folder_that_it_began_in(saved, tmp_path):
+    layout = {"make_vocab_size_divisible_by": 128, "tp_size": 1}
+    cut = reshard(saved("qwen2-tied"), tmp_path / "cut", layout).path
+    trained = {"embedding.word_embeddings.weight": torch.rand(128, 32)}
+    trained["output_layer.weight"] = torch.rand(128, 32)
+    rewrite(cut, lambda _, content: content["model"].update(trained))
+    config = config_in(cut) | {"vocab_size": 70, "tie_word_embeddings": False}
+    (cut / "config.json").write_text(json.dumps(config))
+    merged = open_checkpoint(cut)
+    ours = merged["model.embed_tokens.weight"], merged["lm_head.weight"]
+    assert torch.equal(torch.stack(ours), torch.stack(list(trained.values()))[:, :70])
 
 
 def test_a_tracker_that_names_no_iteration_is_refused(run):
