@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import io
 import json
@@ -77,5 +78,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _show(report: Any, as_json: bool) -> None:
     try:
         print(json.dumps(report.to_json(), indent=2) if as_json else report, flush=True)
-    except BrokenPipeError:  # `| head` has had enough; Python would try again at exit
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows' broken pipe
+            raise
+        # `| head` has had enough; Python would try again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
