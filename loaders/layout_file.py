@@ -29,7 +29,7 @@ Locate = Callable[[str], Path]
 _LAYER_COUNTS = ("llm_num_layers", "vit_num_layers", "audio_num_layers")
 _COUNTS = (*_LAYER_COUNTS, "num_experts", "num_key_value_heads", "make_vocab_size_divisible_by")
 _SWITCHES = (
-    *("save_vit_only", "tie_word_embeddings"),
+    *("save_vit_only", "tie_word_embeddings", "transformer_engine"),
     *("enable_canonical_hf_struct", "new_transformers_weight_key"),
 )
 _FOLDERS = ("mm_dir", "save_hf_dir", "source_dir", "target_dir", "hf_dir", "llm_hf_dir")

@@ -59,6 +59,11 @@ class PlanReport:
         vocabulary = self.shape.vocabulary if self.shape else None
         return megatron_flags(self.plan, vocabulary) if self.fits else ""
 
+    @property
+    def needs_engine_names(self) -> bool:
+        """The flags leave Megatron-LM its default layers. A model with towers is MindSpeed-MM's."""
+        return self.shape is not None and not any(map(self.shape.facts.get, TOWER_KEYS))
+
     def save_layout(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         content = json.dumps(self._layout_json(self.layout)).encode() + b"\n"
         check_output(Path(path), overwrite=overwrite)
@@ -103,6 +108,8 @@ class PlanReport:
         settings = layout.to_json()
         if self.shape and self.shape.vocabulary % layout.tp_size:
             settings["make_vocab_size_divisible_by"] = VOCABULARY_STEP
+        if self.needs_engine_names:
+            settings["transformer_engine"] = True
         return settings
 
     def _plan_json(self, plan: Plan) -> dict[str, Any]:

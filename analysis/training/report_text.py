@@ -181,12 +181,8 @@ def _flags(report: PlanReport) -> Iterator[str]:
     if not report.fits:
         return
     yield f"Megatron flags:\n  {report.megatron_flags}"
-    if report.shape:
-        yield (
-            "To load reshard's files, add --transformer-impl local --no-persist-layer-norm.\n"
-            "That has no flash attention, and no SP with RMSNorm: plan for it with "
-            "--no-flash-attention --no-sp."
-        )
+    if report.needs_engine_names:
+        yield "For these flags, reshard with transformer_engine: true. A saved layout has that."
 
 
 def _name(plan: Plan) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from ...core.layout import Layout
 from ...loaders.lazy import LazyTensor
-from ...loaders.megatron.families import EMBEDDING, HEAD
+from ...loaders.megatron.families import EMBEDDING, HEAD, QKV
 from ...loaders.megatron.fitting import VOCABULARY, Widths
 from ...loaders.megatron.placement import Placement, Rank, folder_name, ranks, tp_of
 from ...loaders.megatron.rules import Slot
@@ -15,6 +16,11 @@ from ...loaders.megatron.weights import STORED_HEAD, TIED_HEAD, Parts, Weights, 
 from ...loaders.views import chunk, join
 
 VERSION = {"checkpoint_version": 3.0}  # from which Megatron expects q, k and v to take turns
+
+_FOLLOWERS = {"input_layernorm": QKV, "pre_mlp_layernorm": "mlp.linear_fc1"}
+_DECODER_NORM = re.compile(
+    rf"(?P<layer>(text_decoder\.)?decoder\.layers\.\d+\.)(?P<norm>{'|'.join(_FOLLOWERS)})\.\w+"
+)
 
 Chunk = dict[str, LazyTensor]
 
@@ -45,6 +51,18 @@ def cut(weights: Weights, layout: Layout) -> Iterator[tuple[str, list[Chunk]]]:
     for rank in ranks(layout):
         chunks = [_chunk(stages[stage], placement, rank) for stage in placement.stages(rank)]
         yield folder_name(layout, rank), chunks
+
+
+def with_engine_names(chunk: Chunk) -> Chunk:
+    """Transformer Engine keeps a decoder's norm inside the next module, unless that is a router."""
+
+    def renamed(name: str) -> str:
+        found = _DECODER_NORM.fullmatch(name)
+        module = found and found["layer"] + _FOLLOWERS[found["norm"]]
+        is_inside = found and f"{module}.weight" in chunk
+        return f"{module}.layer_norm_{name.rpartition('.')[2]}" if is_inside else name
+
+    return {renamed(name): tensor for name, tensor in chunk.items()}
 
 
 def file_content(chunks: list[Chunk]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from ...loaders.megatron.fitting import fit, remarks
 from ...loaders.megatron.origin import UNFUSED
 from ...loaders.opening import training_folder_at
 from ..destination import left_out_notes
-from .cutting import cut, widths
+from .cutting import cut, widths, with_engine_names
 from .outputs import Output
 from .preparing import prepare
 from .sources import open_source, origin_of
@@ -108,6 +108,8 @@ def _write_cut(output: Output, recipe: Recipe) -> Output:
         layout = fit(layout, job.weights.model, widths(job.weights))
         job.weights.check_complete()
         files = list(cut(job.weights, layout))
+        if "transformer_engine" in recipe.switches:
+            files = [(name, list(map(with_engine_names, chunks))) for name, chunks in files]
         source = replace(job.source, tensors=job.weights.to_hf())
     output = replace(output, source=source.noting(*remarks(layout, job.weights.model)))
     if isinstance(recipe.target, Layout):

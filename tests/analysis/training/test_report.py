@@ -26,6 +26,8 @@ def test_reshard_takes_the_saved_layout(tmp_path, family, changes, choices):
     assert json.loads(layout.read_text()) == report.to_json()["best"][0]["layout"]
     reshard(model, tmp_path / "ranks", layout)
     assert len(rank_files(tmp_path / "ranks")) == choices.tp * choices.pp * (choices.ep or 1)
+    names = str(rank_files(tmp_path / "ranks"))
+    assert ("linear_qkv.layer_norm_weight" in names) == (family in ("llama", "qwen2-moe"))
 
 
 def test_advice_suits_the_job():
@@ -34,7 +36,7 @@ def test_advice_suits_the_job():
     assert "train a LoRA" not in str(plan_training(config, memory_limit="1G", lora_rank=8))
     text = str(plan_training(config, lora_rank=8))
     assert "Add your trainer's for the LoRA" in text
-    assert "add --transformer-impl local" in text
+    assert "reshard with transformer_engine: true" in text
 
 
 def test_the_breakdowns_add_up():

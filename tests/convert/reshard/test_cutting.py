@@ -129,6 +129,24 @@ def test_a_head_that_differs_is_kept_whatever_the_config_says(saved, tmp_path):
     assert_same(open_checkpoint(tmp_path / "cut"), tensors_in(source))
 
 
+def test_transformer_engines_names_are_written_on_request(saved, tmp_path):
+    source = saved("qwen2-moe")  # only layer 1 is dense
+    reshard(source, tmp_path / "cut", {"tp_size": 2, "transformer_engine": True})
+    ours, theirs = rank_files(tmp_path / "cut")["mp_rank_01"]["model"], tensors_in(source)
+    # As in megatron-core's get_gpt_layer_with_transformer_engine_spec.
+    norms = {
+        "0.self_attention.linear_qkv.layer_norm_weight": "0.input_layernorm",
+        "0.pre_mlp_layernorm.weight": "0.post_attention_layernorm",
+        "1.self_attention.linear_qkv.layer_norm_weight": "1.input_layernorm",
+        "1.mlp.linear_fc1.layer_norm_weight": "1.post_attention_layernorm",
+    }
+    assert_same(
+        {n: t for n, t in ours.items() if "norm" in n and (".0." in n or ".1." in n)},
+        {f"decoder.layers.{n}": theirs[f"model.layers.{hf}.weight"] for n, hf in norms.items()},
+    )
+    assert_same(open_checkpoint(tmp_path / "cut"), theirs)
+
+
 def test_stages_without_layers_lose_nothing(tiny_vl, tmp_path):
     reshard(tiny_vl, tmp_path / "cut", Layout([0, 0, 6, 0], [1, 3, 0, 0]))
     first, second, third, fourth = (f["model"] for f in rank_files(tmp_path / "cut").values())
