@@ -2,48 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import comfy.model_management as memory
-import folder_paths
 import torch
-from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.errors import WeightsmithError
-from ..core.text import counted, quoted
+from ..core.text import counted
 from ..matting import options
 from .feedback import history, node_progress
 from .folders import find_weights, fingerprint, list_weights, matting_roots
+from .matting_model import ManagedModel, load_model, not_found
 from .preview import matte_preview
 from .prompt_inputs import frames
 from .schema import advanced, schema
 
-if TYPE_CHECKING:
-    from ..matting.sdmatte.model import SDMatte
-
 CATEGORY = "weightsmith/matting"
-CLIP_VOCABULARY = Path(memory.__file__).with_name("sd1_tokenizer")
 WORKING_BYTES_PER_PIXEL = 200  # the solver's, when a third of the image is unknown
 NO_MODEL = "SDMatte.safetensors (not downloaded)"
 MattingModelType = io.Custom("WEIGHTSMITH_MATTING_MODEL")
-
-
-@dataclass(frozen=True)
-class ManagedModel:
-    """An SDMatte whose network ComfyUI moves on and off the GPU, for as long as this is held."""
-
-    sdmatte: SDMatte
-    patcher: ModelPatcher
-
-    def load(self, size: int) -> SDMatte:
-        # Plain torch layers cannot be loaded in part.
-        needed = self.sdmatte.working_bytes(size)
-        memory.load_models_gpu([self.patcher], memory_required=needed, force_full_load=True)
-        return self.sdmatte
 
 
 class LoadMattingModel(io.ComfyNode):
@@ -94,7 +72,7 @@ class LoadMattingModel(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, file: str | None) -> bool | str:
-        return file is None or bool(find_weights(matting_roots(), str(file))) or _absent(file)
+        return file is None or bool(find_weights(matting_roots(), str(file))) or not_found(file)
 
     @classmethod
     def fingerprint_inputs(cls, file: str | None, **_: object) -> str:
@@ -107,27 +85,6 @@ class LoadMattingModel(io.ComfyNode):
     ) -> io.NodeOutput:
         model = load_model(file, precision, variant, device)
         return io.NodeOutput(model, ui=history(model.sdmatte.summary, model.sdmatte.to_json()))
-
-
-def load_model(file: str, precision: str, variant: str, device: str) -> ManagedModel:
-    from ..matting.sdmatte.loading import load_sdmatte
-
-    path = find_weights(matting_roots(), file)
-    if path is None:
-        raise WeightsmithError(_absent(file))
-    resting, working = memory.unet_offload_device(), memory.get_torch_device()
-    if device == "cpu":
-        resting = working = torch.device("cpu")
-    model = load_sdmatte(
-        path,
-        variant=variant,
-        tokenizer=CLIP_VOCABULARY,
-        device=resting,
-        runs_on=working,
-        dtype=precision,
-        progress=node_progress(),
-    )
-    return ManagedModel(model, ModelPatcher(model.network, working, resting))
 
 
 def invert_input() -> io.Boolean.Input:
@@ -277,12 +234,3 @@ class Matte(io.ComfyNode):
         report = {"model": sdmatte and sdmatte.to_json(), "images": count, "notes": notes}
         ui = history(text, report) | matte_preview(image, rgba)
         return io.NodeOutput(rgba[..., 3].contiguous(), rgba, rgba[..., :3].contiguous(), ui=ui)
-
-
-def _absent(file: object) -> str:
-    wanted = str(file) if str(file) in options.RELEASED else "SDMatte.safetensors"
-    return (
-        f"{quoted(str(file))} is not among the matting models. Download {wanted} from "
-        f"https://huggingface.co/{options.RELEASED[wanted]} into "
-        f"{Path(folder_paths.models_dir, 'SDMatte')}."
-    )

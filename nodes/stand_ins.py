@@ -14,7 +14,8 @@ from torch import Tensor
 
 from ..matting import options
 from .folders import find_weights, matting_roots
-from .matting import CATEGORY, LoadMattingModel, ManagedModel, MattingModelType, load_model
+from .matting import CATEGORY, LoadMattingModel, MattingModelType
+from .matting_model import ManagedModel, load_model
 
 UNUSED = "Kept for saved workflows. It has no effect."
 RUI_PROMPTS = {"bbox_mask": "box", "mask": "mask", "point_mask": "points", "auto_mask": None}
