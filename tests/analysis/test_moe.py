@@ -4,6 +4,7 @@ import pytest
 
 from weightsmith.analysis.inspection import inspect_model
 from weightsmith.tests.analysis.models import write_model
+from weightsmith.tests.gguf_files import gguf_writer
 
 TYPES = gguf.GGMLQuantizationType
 ROUTER = {"layers.0.ffn.router.weight": (3, 8)}
@@ -11,17 +12,13 @@ ROUTER = {"layers.0.ffn.router.weight": (3, 8)}
 
 def write_gguf(path, architecture, keys, tensors):
     """Write zeros, and return the tensors as the `gguf` package reads them."""
-    writer = gguf.GGUFWriter(path, architecture)
-    for key, value in keys.items():
-        add = writer.add_array if isinstance(value, list) else writer.add_uint32
-        add(f"{architecture}.{key}", value)
-    for name, (kind, shape) in tensors.items():
-        data = np.zeros(gguf.quant_shape_to_byte_shape(shape, kind), np.uint8)
-        writer.add_tensor(name, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    with gguf_writer(path, architecture) as writer:
+        for key, value in keys.items():
+            add = writer.add_array if isinstance(value, list) else writer.add_uint32
+            add(f"{architecture}.{key}", value)
+        for name, (kind, shape) in tensors.items():
+            data = np.zeros(gguf.quant_shape_to_byte_shape(shape, kind), np.uint8)
+            writer.add_tensor(name, data, raw_dtype=kind)
     return gguf.GGUFReader(path).tensors
 
 

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from weightsmith import open_checkpoint
 from weightsmith.core.errors import CheckpointError
 from weightsmith.loaders.gguf_header import MAX_HEADER_BYTES
+from weightsmith.tests.gguf_files import gguf_writer
 from weightsmith.tests.support import shared
 
 # ggml's Q8_1 has two halves where the package still counts two floats. No file holds it.
@@ -27,15 +28,11 @@ ROWS = np.arange(64, dtype=np.float32).reshape(2, 32)
 
 def write(path, tensors, prepare=lambda writer: None, **options):
     """Write a file with the gguf package. A tensor is an array, or bytes and their type."""
-    writer = gguf.GGUFWriter(path, "test", **options)
-    prepare(writer)
-    for name, tensor in tensors.items():
-        data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
-        writer.add_tensor(name, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    with gguf_writer(path, "test", **options) as writer:
+        prepare(writer)
+        for name, tensor in tensors.items():
+            data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
+            writer.add_tensor(name, data, raw_dtype=kind)
     return path
 
 

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tempfile
 
-import gguf
 import numpy as np
 import pytest
 import torch
@@ -16,6 +15,7 @@ from weightsmith.loaders import hub_client
 from weightsmith.loaders.dialects.settings import settings_of
 from weightsmith.loaders.hub import open_from_hub
 from weightsmith.loaders.hub_address import is_hub_path
+from weightsmith.tests.gguf_files import gguf_writer
 from weightsmith.tests.hub_server import COMMIT, serve_hub
 
 INDEX = "model.safetensors.index.json"
@@ -51,15 +51,11 @@ def write_model(folder, pattern="model-{:05}-of-00003.safetensors"):
 
 
 def write_gguf(path, words=0, **options):
-    writer = gguf.GGUFWriter(path, "test", **options)
-    if words:
-        writer.add_token_list([f"word{number}" for number in range(words)])
-    for number in range(4):
-        writer.add_tensor(f"blk.{number}.weight", np.full((512, 512), number, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    with gguf_writer(path, "test", **options) as writer:
+        if words:
+            writer.add_token_list([f"word{number}" for number in range(words)])
+        for number in range(4):
+            writer.add_tensor(f"blk.{number}.weight", np.full((512, 512), number, np.float32))
 
 
 def described(checkpoint):

@@ -13,6 +13,7 @@ from weightsmith import open_checkpoint
 from weightsmith.core.errors import SchemeError
 from weightsmith.loaders.lazy import Derived
 from weightsmith.loaders.llama_cpp import with_transformers_names
+from weightsmith.tests.gguf_files import gguf_writer
 from weightsmith.tests.support import shared
 
 TOKENS = torch.randint(0, 50, (1, 40), generator=torch.Generator().manual_seed(0))
@@ -120,18 +121,16 @@ def converted_tensors(model, architecture):
 @pytest.fixture
 def as_gguf(tmp_path):
     def convert(model, architecture, **more_tensors):
-        writer, config = gguf.GGUFWriter(tmp_path / "model.gguf", architecture), model.config
-        writer.add_embedding_length(config.hidden_size)
-        writer.add_head_count(config.num_attention_heads)
-        writer.add_key_length(config.head_dim)
-        writer.add_eos_token_id(config.eos_token_id)
-        (add_t5_keys if "t5" in architecture else add_decoder_keys)(writer, config)
-        for name, tensor in (dict(converted_tensors(model, architecture)) | more_tensors).items():
-            writer.add_tensor(name, tensor.numpy())
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
+        config = model.config
+        tensors = dict(converted_tensors(model, architecture)) | more_tensors
+        with gguf_writer(tmp_path / "model.gguf", architecture) as writer:
+            writer.add_embedding_length(config.hidden_size)
+            writer.add_head_count(config.num_attention_heads)
+            writer.add_key_length(config.head_dim)
+            writer.add_eos_token_id(config.eos_token_id)
+            (add_t5_keys if "t5" in architecture else add_decoder_keys)(writer, config)
+            for name, tensor in tensors.items():
+                writer.add_tensor(name, tensor.numpy())
         return open_checkpoint(tmp_path / "model.gguf")
 
     return convert

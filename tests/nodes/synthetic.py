@@ -9,6 +9,8 @@ import gguf
 import torch
 import transformers
 
+from weightsmith.tests.gguf_files import gguf_writer
+
 WIDTH = 128  # one attention head, the least that ComfyUI builds a Flux with
 FP8_MAX = 448
 
@@ -224,25 +226,22 @@ def scaled_fp8(weights, part="blocks."):
 
 def write_gguf(path, architecture, weights, part, settings=None, tokenizer=None):
     """Write some matrices as Q8_0 and the rest as they are. Return what the file stands for."""
-    writer, plain, kind = gguf.GGUFWriter(path, architecture), {}, gguf.GGMLQuantizationType.Q8_0
-    for key, value in (settings or {}).items():
-        add = writer.add_float32 if isinstance(value, float) else writer.add_uint32
-        add(f"{architecture}.{key}", value)
-    for key, value in (tokenizer or {}).items():
-        kind_of_value = gguf.GGUFValueType.get_type(value)
-        if isinstance(value, bytes):
-            kind_of_value = gguf.GGUFValueType.ARRAY
-        writer.add_key_value(f"tokenizer.ggml.{key}", value, kind_of_value)
-    for name, weight in weights.items():
-        if weight.ndim == 2 and part in name:
-            blocks = gguf.quantize(weight.float().numpy(), kind)
-            writer.add_tensor(name, blocks, raw_dtype=kind)
-            plain[name] = torch.from_numpy(gguf.dequantize(blocks, kind))
-        else:
-            writer.add_tensor(name, weight.numpy())
-            plain[name] = weight
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    plain, kind = {}, gguf.GGMLQuantizationType.Q8_0
+    with gguf_writer(path, architecture) as writer:
+        for key, value in (settings or {}).items():
+            add = writer.add_float32 if isinstance(value, float) else writer.add_uint32
+            add(f"{architecture}.{key}", value)
+        for key, value in (tokenizer or {}).items():
+            kind_of_value = gguf.GGUFValueType.get_type(value)
+            if isinstance(value, bytes):
+                kind_of_value = gguf.GGUFValueType.ARRAY
+            writer.add_key_value(f"tokenizer.ggml.{key}", value, kind_of_value)
+        for name, weight in weights.items():
+            if weight.ndim == 2 and part in name:
+                blocks = gguf.quantize(weight.float().numpy(), kind)
+                writer.add_tensor(name, blocks, raw_dtype=kind)
+                plain[name] = torch.from_numpy(gguf.dequantize(blocks, kind))
+            else:
+                writer.add_tensor(name, weight.numpy())
+                plain[name] = weight
     return plain
