@@ -23,6 +23,8 @@ MAX_YAML_CHARACTERS = 200_000  # PyYAML reads that in a second; a commented layo
 _TOO_LONG = "this is too long to be a layout. Check the path."
 MAX_WRAPPERS = 4  # the converter's name, its subcommand and "cfg"
 
+Settings = dict[str, Any]
+"""What a layout file holds."""
 Locate = Callable[[str], Path]
 """Turns a folder's name in a layout into its path. It may raise to refuse the folder."""
 
@@ -81,7 +83,7 @@ class Recipe:
 
 
 def read_layout(
-    path: str | os.PathLike[str], locate: Locate | None = None, layout: Layout | None = None
+    path: str | os.PathLike[str], locate: Locate | None = None, layout: Settings | None = None
 ) -> Recipe:
     """Read a layout file. Its folders are looked for in the working directory, then beside it."""
     path = Path(path)
@@ -106,7 +108,7 @@ def read_layout(
     return replace(recipe, files=(path,))
 
 
-def parse_layout(text: str, locate: Locate = Path, layout: Layout | None = None) -> Recipe:
+def parse_layout(text: str, locate: Locate = Path, layout: Settings | None = None) -> Recipe:
     """Read the text of a layout file, or the name of one of FORMATS."""
     if (name := text.strip().lower()) not in FORMATS:
         return recipe_of(_parse(text), locate, layout)
@@ -115,16 +117,16 @@ def parse_layout(text: str, locate: Locate = Path, layout: Layout | None = None)
     return Recipe(name)
 
 
-def recipe_of(settings: object, locate: Locate = Path, layout: Layout | None = None) -> Recipe:
-    """Read what a layout file holds. If `layout` is given, only its options count."""
+def recipe_of(settings: object, locate: Locate = Path, layout: Settings | None = None) -> Recipe:
+    """Read what a layout file holds. If another `layout` is given, this only adds options."""
     top = _unwrapped(settings)
     groups = {key: _mapping(top.get(key), key) for key in _GROUPS}
     _check_places(top, groups)
-    options = {**top, **groups["common_model_config"], **groups["hf_config"]}
+    options = {**(layout or {}), **top, **groups["common_model_config"], **groups["hf_config"]}
     if llm := groups["llm_hf_config"].get("hf_dir") or top.get("llm_hf_dir"):
         options["llm_hf_dir"] = llm
     unused = list(_unused([*top, *(key for group in groups.values() for key in group)]))
-    target, source = (layout, None) if layout else _direction(top, groups)
+    target, source = (_layout(layout), None) if layout else _direction(top, groups)
     return Recipe(
         target,
         source,

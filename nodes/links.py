@@ -10,7 +10,7 @@ from ..loaders.checkpoint import Checkpoint
 
 CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
 LayoutType = io.Custom("WEIGHTSMITH_LAYOUT")
-"""Carries a `core.layout.Layout`, or the error that says why there is none."""
+"""Carries what a layout file holds, or the error that says why there is none."""
 
 
 @dataclass(frozen=True)

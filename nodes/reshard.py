@@ -9,7 +9,7 @@ from comfy_api.latest import io
 from ..core.errors import WeightsmithError
 from ..core.layout import LAYOUT_SUFFIXES, Layout, LayoutError
 from ..core.text import quoted
-from ..loaders.layout_file import Recipe, parse_layout, read_layout
+from ..loaders.layout_file import Recipe, Settings, parse_layout, read_layout, recipe_of
 from .checkpoints import CATEGORY
 from .feedback import history_of, node_progress
 from .folders import checkpoint_roots, find_weights, fingerprint, numbered_output, view_records
@@ -62,7 +62,7 @@ class Reshard(io.ComfyNode):
     def execute(
         cls,
         checkpoint: CheckpointLink,
-        layout: Layout | WeightsmithError | None = None,
+        layout: Settings | WeightsmithError | None = None,
         filename_prefix: str = "resharded/model",
         settings: str = "",
     ) -> io.NodeOutput:
@@ -76,9 +76,9 @@ class Reshard(io.ComfyNode):
         return io.NodeOutput(ui=history_of(report, files=view_records(path)))
 
 
-def _recipe(settings: str, layout: Layout | None) -> Recipe:
+def _recipe(settings: str, layout: Settings | None) -> Recipe:
     if not settings:
-        return Recipe(layout or Layout())
+        return recipe_of(layout) if layout else Recipe(Layout())
     if _is_file_name(settings):
         return read_layout(_locate(settings), _locate, layout)
     return parse_layout(settings, _locate, layout)

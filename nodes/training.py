@@ -130,5 +130,5 @@ class PlanTraining(io.ComfyNode):
             progress=node_progress(),
         )
         # The chart still shows why nothing fits. Only a node that takes the layout fails.
-        layout = report.layout if report.fits else PlanError(nothing_fits(report))
+        layout = report.layout_settings if report.fits else PlanError(nothing_fits(report))
         return reported(report, after=[layout])

@@ -54,6 +54,11 @@ class PlanReport:
         return self._layout_of(self.plan)
 
     @property
+    def layout_settings(self) -> dict[str, Any]:
+        """The winner's layout file: its layout, and the options that its flags rely on."""
+        return self._layout_json(self.layout)
+
+    @property
     def megatron_flags(self) -> str:
         """The winner's. Empty if nothing fits."""
         vocabulary = self.shape.vocabulary if self.shape else None
@@ -65,7 +70,7 @@ class PlanReport:
         return self.shape is not None and not any(map(self.shape.facts.get, TOWER_KEYS))
 
     def save_layout(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        content = json.dumps(self._layout_json(self.layout)).encode() + b"\n"
+        content = json.dumps(self.layout_settings).encode() + b"\n"
         check_output(Path(path), overwrite=overwrite)
         with atomic_write(Path(path), len(content)) as file:
             file.write(content)

@@ -37,7 +37,7 @@ def test_a_file_says_which_way_it_converts():
 
 def test_a_format_is_not_passed_over_for_a_linked_layout():
     with pytest.raises(LayoutError, match="dcp has no parallel layout"):
-        parse_layout("dcp", layout=LAYOUT)
+        parse_layout("dcp", layout=LAYOUT.to_json())
 
 
 def test_a_folder_is_also_looked_for_beside_the_file(tmp_path):
