@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from .analysis.inspection import ModelReport as ModelReport
     from .analysis.inspection import inspect_model as inspect_model
     from .analysis.training.job import Choices as Choices
-    from .analysis.training.job import PlanError as PlanError
     from .analysis.training.planning import plan_training as plan_training
     from .convert.dequantize import DequantizeReport as DequantizeReport
     from .convert.dequantize import dequantize as dequantize
@@ -30,13 +29,14 @@ if TYPE_CHECKING:
     from .core.errors import CheckpointError as CheckpointError
     from .core.errors import DeviceError as DeviceError
     from .core.errors import ImageError as ImageError
+    from .core.errors import LayoutError as LayoutError
     from .core.errors import MattingError as MattingError
     from .core.errors import OutputError as OutputError
+    from .core.errors import PlanError as PlanError
     from .core.errors import SchemeError as SchemeError
     from .core.errors import WeightsMismatchError as WeightsMismatchError
     from .core.errors import WeightsmithError as WeightsmithError
     from .core.layout import Layout as Layout
-    from .core.layout import LayoutError as LayoutError
     from .core.tensor_info import TensorInfo as TensorInfo
     from .loaders.adapt import AdaptReport as AdaptReport
     from .loaders.adapt import adapt_keys as adapt_keys
@@ -60,7 +60,7 @@ WEB_DIRECTORY = "./web"
 _PUBLIC = {
     ".analysis.fit": ("FitReport", "fit_model"),
     ".analysis.inspection": ("ModelReport", "inspect_model"),
-    ".analysis.training.job": ("Choices", "PlanError"),
+    ".analysis.training.job": ("Choices",),
     ".analysis.training.planning": ("plan_training",),
     ".convert.dequantize": ("DequantizeReport", "dequantize"),
     ".convert.folder_writer": ("save_folder",),
@@ -72,13 +72,15 @@ _PUBLIC = {
         "CheckpointError",
         "DeviceError",
         "ImageError",
+        "LayoutError",
         "MattingError",
         "OutputError",
+        "PlanError",
         "SchemeError",
         "WeightsMismatchError",
         "WeightsmithError",
     ),
-    ".core.layout": ("Layout", "LayoutError"),
+    ".core.layout": ("Layout",),
     ".core.tensor_info": ("TensorInfo",),
     ".loaders.adapt": ("AdaptReport", "adapt_keys"),
     ".loaders.checkpoint": ("Checkpoint",),

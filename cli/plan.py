@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..analysis.training.accelerators import ACCELERATORS, Accelerator, describe_accelerator
-from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices, PlanError
-from ..core.errors import FileError, OutputError
+from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices
+from ..core.errors import FileError, OutputError, PlanError
 from ..core.files import check_output
 from ..core.layout import LAYOUT_SUFFIXES, Stages
 from .html_page import add_html_arguments, with_html_page

@@ -29,6 +29,10 @@ class ImageError(FileError):
     """An image file cannot be read."""
 
 
+class ProfileError(FileError):
+    """A file of a profile is missing, or lacks something."""
+
+
 class OutputError(FileError):
     """An output cannot be written."""
 
@@ -39,6 +43,14 @@ class WeightsMismatchError(WeightsmithError):
 
 class MattingError(WeightsmithError):
     """An image, prompt or setting cannot be used for matting."""
+
+
+class LayoutError(WeightsmithError):
+    """A layout makes no sense, or does not fit the model that it was meant for."""
+
+
+class PlanError(WeightsmithError):
+    """A training job cannot be planned as it is described."""
 
 
 class DeviceError(WeightsmithError):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from .errors import WeightsmithError
+from .errors import LayoutError
 from .text import printable
 
 MAX_RANKS = 1 << 16  # one copy of a model; the largest runs use a few thousand
@@ -15,10 +15,6 @@ LAYOUT_SUFFIXES = (".json", ".yaml", ".yml")
 
 Stages = tuple[tuple[int, ...], ...]
 """Layers per pipeline stage: one row for each virtual stage, one column for each pipeline rank."""
-
-
-class LayoutError(WeightsmithError):
-    """A layout makes no sense, or does not fit the model that it was meant for."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ..core.layout import KEYS, STAGE_KEYS, Layout, LayoutError, whole_number
+from ..core.errors import LayoutError
+from ..core.layout import KEYS, STAGE_KEYS, Layout, whole_number
 from ..core.text import examples, printable, quoted
 from .json_files import MAX_JSON_BYTES
 from .sniff import decode_text

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from comfy_api.latest import io
 
-from ..core.errors import WeightsmithError
-from ..core.layout import LAYOUT_SUFFIXES, Layout, LayoutError
+from ..core.errors import LayoutError, WeightsmithError
+from ..core.layout import LAYOUT_SUFFIXES, Layout
 from ..core.text import quoted
 from ..loaders.layout_file import Recipe, Settings, parse_layout, read_layout, recipe_of
 from .checkpoints import CATEGORY

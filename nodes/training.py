@@ -5,14 +5,8 @@ from __future__ import annotations
 from comfy_api.latest import io
 
 from ..analysis.training.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
-from ..analysis.training.job import (
-    MAX_COUNT,
-    MAX_DEVICES,
-    PRECISIONS,
-    RECOMPUTE,
-    Choices,
-    PlanError,
-)
+from ..analysis.training.job import MAX_COUNT, MAX_DEVICES, PRECISIONS, RECOMPUTE, Choices
+from ..core.errors import PlanError
 from .feedback import node_progress, report_outputs, reported
 from .inspection import CATEGORY
 from .links import CheckpointLink, CheckpointType, LayoutType

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from ...core.errors import PlanError
 from .accelerators import A100_MATMUL_SHARE, Accelerator
 from .formulas import FITTED, Constants, Formulas
-from .job import Choices, Job, PlanError, Sharding
+from .job import Choices, Job, Sharding
 from .network import Link, Network, mib_per_us
 from .shape import ModelShape
 from .space import divisors, fixed_or, narrowed

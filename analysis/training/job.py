@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...core.errors import WeightsmithError
+from ...core.errors import PlanError
 from ...core.layout import Stages
 from ...core.text import quoted
 
@@ -15,10 +15,6 @@ MAX_COUNT = 1 << 24  # of tokens in a sequence, and of sequences in a batch
 MAX_MULTIPLIER = 64
 RECOMPUTE = ("none", "selective", "full")
 ZERO_STAGES = (0, 1, 2, 3)
-
-
-class PlanError(WeightsmithError):
-    """A training job cannot be planned as it is described."""
 
 
 class Precision(NamedTuple):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...core.errors import PlanError
 from ...core.text import examples
 from .accelerators import Accelerator
-from .job import Choices, Job, PlanError, Sharding
+from .job import Choices, Job, Sharding
 from .network import Network, mib_per_us
 from .profile import Profile
 from .workload import Blocks

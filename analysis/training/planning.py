@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import CheckpointError
+from ...core.errors import CheckpointError, PlanError
 from ...core.progress import Progress, no_progress
 from ...core.sizes import MIB, parse_size
 from ...loaders.checkpoint import Checkpoint
@@ -18,7 +18,7 @@ from ..facts import facts_of
 from ..inspection import open_whole
 from .accelerators import UNNAMED, Accelerator, describe_accelerator
 from .estimated import Estimated
-from .job import Choices, Job, PlanError, check_count
+from .job import Choices, Job, check_count
 from .measured import Measured
 from .profile import BLOCKS_FILE, Profile, read_profile
 from .report import PlanReport

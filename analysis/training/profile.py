@@ -15,11 +15,12 @@ from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import Any
 
+from ...core.errors import ProfileError
 from ...core.text import examples, printable, quoted
 from ...loaders.json_files import read_object
 from .job import MAX_COUNT, Sharding
 from .network import Link
-from .spreadsheet import ProfileError, Row, Sheet, read_sheet
+from .spreadsheet import Row, Sheet, read_sheet
 from .workload import Block, Blocks
 
 BLOCKS_FILE, INTRA_FILE, INTER_FILE = (

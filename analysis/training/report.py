@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ...core.errors import PlanError
 from ...core.files import atomic_write, check_output
 from ...core.layout import Layout
 from . import report_text
 from .accelerators import Accelerator
-from .job import PlanError
 from .megatron import VOCABULARY_STEP, megatron_flags
 from .plan import Plan, Run, Stage
 from .schedule import shown_timeline

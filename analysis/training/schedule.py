@@ -17,7 +17,7 @@ MIN_SHOWN_MICRO_BATCHES = 16
 
 class Slot(NamedTuple):
     kind: str
-    """"forward", "backward", or the "update" that ends the iteration."""
+    """One of "forward", "backward" and the "update" that ends the iteration."""
     micro_batch: int | None
     chunk: int
     start_us: float

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from ...core.errors import PlanError
 from ...core.layout import MAX_RANKS, Stages
-from .job import Choices, Job, PlanError, Strategy
+from .job import Choices, Job, Strategy
 from .workload import Workload
 
 MAX_VIRTUAL_STAGES = 16  # searched; each one more sends every activation once more

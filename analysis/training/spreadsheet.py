@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.errors import FileError
+from ...core.errors import ProfileError
 from ...core.text import quoted
 
 MAX_BYTES = 16 << 20  # a profile has a few hundred rows
@@ -20,10 +20,6 @@ MIN_SEPARATORS = 2  # of the smallest table: two rows of two
 _SEPARATOR_LINE = re.compile(r'\A"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _SPACING = re.compile(r"[\s'’]")  # between thousands, in French and in Switzerland
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
-
-
-class ProfileError(FileError):
-    """A file of a profile is missing, or lacks something."""
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...core.collector import without_cycle_collection
-from ...core.errors import OutputError
-from ...core.layout import Layout, LayoutError
+from ...core.errors import LayoutError, OutputError
+from ...core.layout import Layout
 from ...core.progress import Progress, no_progress
 from ...core.text import counted, format_bytes
 from ...loaders.checkpoint import Checkpoint

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import CheckpointError
-from ...core.layout import LayoutError
+from ...core.errors import CheckpointError, LayoutError
 from ...core.text import quoted
 from ...loaders import lora
 from ...loaders.checkpoint import Checkpoint

@@ -9,7 +9,8 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from ...core.layout import Layout, LayoutError, Stages
+from ...core.errors import LayoutError
+from ...core.layout import Layout, Stages
 from ...core.text import counted
 from .model import Model
 from .placement import flat, stages_of, tp_key, tp_of

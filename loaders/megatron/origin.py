@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import CheckpointError
-from ...core.layout import Layout, LayoutError
+from ...core.errors import CheckpointError, LayoutError
+from ...core.layout import Layout
 from ..json_files import read_object
 from .names import Naming
 

@@ -10,8 +10,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import CheckpointError
-from ...core.layout import Layout, LayoutError, Stages
+from ...core.errors import CheckpointError, LayoutError
+from ...core.layout import Layout, Stages
 from ...core.text import counted, examples, printable, quoted
 from ..files import container_of
 from ..lazy import LazyTensor

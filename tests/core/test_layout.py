@@ -1,6 +1,7 @@
 import pytest
 
-from weightsmith.core.layout import Layout, LayoutError
+from weightsmith.core.errors import LayoutError
+from weightsmith.core.layout import Layout
 
 
 def test_a_flat_list_is_one_row_and_other_keys_are_passed_over():

@@ -1,6 +1,7 @@
 import pytest
 
-from weightsmith.core.layout import Layout, LayoutError
+from weightsmith.core.errors import LayoutError
+from weightsmith.core.layout import Layout
 from weightsmith.loaders.layout_file import parse_layout, read_layout
 
 LAYOUT = Layout([1, 5], tp_size=2)

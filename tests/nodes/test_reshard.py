@@ -58,9 +58,7 @@ def test_a_changed_layout_file_is_read_again(server, model):
 def test_refusals(inputs, message, server, model):
     (server.folder / "outside.yaml").write_text("tp_size: 2")
     inputs = {key: text.format(model=model) for key, text in inputs.items()}
-    _, messages = server.wait(server.queue(resharding(**inputs)))
-    assert messages["execution_error"]["exception_type"].endswith(".LayoutError")
-    assert message in messages["execution_error"]["exception_message"]
+    assert message in server.failure(resharding(**inputs))
 
 
 def test_nothing_is_read_or_written_outside(server, model):

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from weightsmith.analysis.training.job import Choices, PlanError
+from weightsmith.analysis.training.job import Choices
 from weightsmith.analysis.training.planning import plan_training
 from weightsmith.analysis.training.profile import read_profile
-from weightsmith.analysis.training.spreadsheet import ProfileError
+from weightsmith.core.errors import PlanError, ProfileError
 from weightsmith.tests.analysis.training.profiles import JOB, tinker_folder
 
 BLOCKS = "profiled_data.csv"

@@ -6,13 +6,14 @@ import pytest
 
 from weightsmith.analysis.training.accelerators import describe_accelerator
 from weightsmith.analysis.training.estimated import Estimated
-from weightsmith.analysis.training.job import Choices, Job, PlanError
+from weightsmith.analysis.training.job import Choices, Job
 from weightsmith.analysis.training.measured import Measured
 from weightsmith.analysis.training.pipeline import Pipeline
 from weightsmith.analysis.training.planning import plan_training, read_shape
 from weightsmith.analysis.training.profile import read_profile
 from weightsmith.analysis.training.search import search
 from weightsmith.analysis.training.space import list_strategies
+from weightsmith.core.errors import PlanError
 from weightsmith.tests.analysis.training.profiles import write_config, write_profile
 from weightsmith.tests.support import shared
 

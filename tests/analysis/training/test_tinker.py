@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from weightsmith.analysis.training.job import Choices, PlanError
+from weightsmith.analysis.training.job import Choices
 from weightsmith.analysis.training.planning import plan_training
 from weightsmith.analysis.training.profile import read_profile
+from weightsmith.core.errors import PlanError
 from weightsmith.tests.analysis.training.profiles import (
     JOB,
     NOTHING,

@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import save_file
 
 from weightsmith.convert.reshard.job import reshard
-from weightsmith.core.errors import CheckpointError
-from weightsmith.core.layout import Layout, LayoutError
+from weightsmith.core.errors import CheckpointError, LayoutError
+from weightsmith.core.layout import Layout
 from weightsmith.tests.convert.reshard.models import build, rank_files, tensors_in
 from weightsmith.tests.convert.reshard.test_training_runs import as_trained
 from weightsmith.tests.support import unavailable

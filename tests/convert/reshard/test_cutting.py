@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from weightsmith.convert.reshard.job import reshard
-from weightsmith.core.errors import CheckpointError
-from weightsmith.core.layout import Layout, LayoutError
+from weightsmith.core.errors import CheckpointError, LayoutError
+from weightsmith.core.layout import Layout
 from weightsmith.loaders import views
 from weightsmith.loaders.opening import open_checkpoint
 from weightsmith.tests.convert.reshard.models import (

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from weightsmith.convert.reshard.job import reshard
-from weightsmith.core.errors import CheckpointError, OutputError
-from weightsmith.core.layout import Layout, LayoutError
+from weightsmith.core.errors import CheckpointError, LayoutError, OutputError
+from weightsmith.core.layout import Layout
 from weightsmith.loaders.opening import open_checkpoint
 from weightsmith.tests.convert.reshard.models import build, config_in, rewrite, tensors_in, variant
 from weightsmith.tests.tensors import assert_same
