@@ -62,5 +62,5 @@ def test_the_example_cuts_a_model_to_its_plan(server):
         files = rank_files(server.folder / outputs["3"]["report"][0]["output"])
         assert len(files) == plan["tp"] * plan["pp"]
     assert len(files) == 4
-    names = files["mp_rank_00_000"]["model"]
+    names = files["mp_rank_00_000"]["model0" if plan["vpp"] > 1 else "model"]
     assert "decoder.layers.0.self_attention.linear_qkv.layer_norm_weight" in names
