@@ -41,11 +41,16 @@ class MattingSystem:
 
 
 def matting_system(
-    image: Tensor, guess: Tensor, unknown: Tensor, progress: Progress, pull: float = LEAST_PULL
+    image: Tensor,
+    guess: Tensor,
+    unknown: Tensor,
+    progress: Progress,
+    pull: Tensor | float = LEAST_PULL,
 ) -> MattingSystem:
     """Set up for `image` [H, W, 3] and bool `unknown` [H, W], with H, W ≥ 3.
 
     `guess` [H, W] holds the known alphas, and those that the unknown ones are pulled towards.
+    `pull` is how strongly, as one number or as [H, W].
     """
     tiles = Tiles.covering(halve(unknown))
     blocks = image.new_empty(4, 4, 4, 9, len(tiles))
@@ -54,6 +59,7 @@ def matting_system(
     pixels = torch.empty_like(b, dtype=torch.int64)
     entries = torch.tensor(_BLOCK_ENTRIES, device=image.device)
     all_colours = image.reshape(-1, 3)
+    pulls = torch.as_tensor(pull, device=image.device).expand_as(guess)
 
     for chunk in chunks(len(tiles), image.device):
         progress(chunk.start / len(tiles))
@@ -64,7 +70,7 @@ def matting_system(
 
         stencil = _stencil(colours, inside).mul_(own.float())
         b[..., chunk] = _by_cell(-(stencil * _shifts(_read(guess, patch) - 0.5, 5)).sum((0, 1)))
-        stencil[2, 2].add_(own, alpha=pull)
+        stencil[2, 2].add_(own * _read(pulls, patch[2:6, 2:6]))
         stencil *= _shifts(free.float(), 5)
         rows = torch.cat([stencil.view(_NO_ENTRY, -1), torch.zeros_like(stencil[0, 0, 0, :1])])
         blocks[..., chunk] = rows.index_select(0, entries).view(4, 4, 4, 9, -1)

@@ -3,6 +3,8 @@
 A small unknown region is solved at once. A large one is solved at half the size first. That alpha
 is lifted to the full size and improved block by block, wherever it is not plainly 0 or 1. Each
 block continues from those before it, so there are no seams, and memory is that of one block.
+
+Far from anything known, the first solve leans slightly towards what a pixel's colour suggests.
 """
 
 from __future__ import annotations
@@ -22,6 +24,7 @@ from ..kernels.tiles import halve
 from .lift import Lens, lift_alpha
 from .pyramid import UNKNOWN, blocks, halve_problem
 from .resize import shrink_area
+from .sampling import sample_alpha
 
 # The solve ends when a step moves no pixel this far. The typical pixel is much closer by then.
 TOLERANCE = 2 / 255
@@ -33,6 +36,8 @@ WINDOW = 3
 # A system takes about 6 kB for each tile of 4×4 pixels that holds an unknown one.
 AT_ONCE_TILES = 12_000
 BLOCK_SIDE = 512
+# The pull towards a trusted guess from colour. More helps glass, but lets in a backdrop's shapes.
+SAMPLED_PULL = 1e-4
 # The pull towards a lifted alpha keeps a pixel's influence within a block's margin. It also makes
 # the steps shrink so fast that the first small one leaves next to nothing.
 LIFTED_PULL, LIFTED_TOLERANCE = 0.02, 8 / 255
@@ -77,8 +82,9 @@ def _solve(image: Tensor, trimap: Tensor, progress: Progress) -> Tensor:
     if not (unknown.any() and background.any() and foreground.any()):
         return (~background if foreground.any() else foreground).float()
     if halve(halve(unknown)).count_nonzero() <= AT_ONCE_TILES:
-        guess = trimap.masked_fill(unknown, UNKNOWN)
-        return _improve(image, guess, unknown, LEAST_PULL, TOLERANCE, progress)
+        guess, trust = sample_alpha(image, trimap.masked_fill(unknown, UNKNOWN), unknown)
+        pull = trust.mul_(SAMPLED_PULL).add_(LEAST_PULL)
+        return _improve(image, guess, unknown, pull, TOLERANCE, progress)
     coarse = _solve(*halve_problem(image, trimap), portion(progress, 0, 0.3)).clamp_(0, 1)
     return _refine(image, foreground.float(), unknown, coarse, portion(progress, 0.3, 1))
 
@@ -96,7 +102,8 @@ def _refine(
         guess = _lift(coarse[halved], colours).where(unknown, alpha[padded])
         soft = dilate(guess > HAZE, SETTLED_MARGIN) & dilate(guess < 1 - HAZE, SETTLED_MARGIN)
         if (free := unknown & soft)[core].any():
-            guess = _improve(colours, guess, free, LIFTED_PULL, LIFTED_TOLERANCE, step)
+            pull = torch.full_like(guess, LIFTED_PULL)
+            guess = _improve(colours, guess, free, pull, LIFTED_TOLERANCE, step)
         alpha[padded][core] = guess[core]
         unknown[core] = False
         step(1)
@@ -110,11 +117,18 @@ def _lift(coarse: Tensor, colours: Tensor) -> Tensor:
 
 
 def _improve(
-    image: Tensor, guess: Tensor, unknown: Tensor, pull: float, tolerance: float, progress: Progress
+    image: Tensor,
+    guess: Tensor,
+    unknown: Tensor,
+    pull: Tensor,
+    tolerance: float,
+    progress: Progress,
 ) -> Tensor:
     """Return a copy of `guess` in which the `unknown` pixels are solved for."""
     height, width = guess.shape
-    image, guess, unknown = (_extend(plane, WINDOW, WINDOW) for plane in (image, guess, unknown))
+    image, guess, unknown, pull = (
+        _extend(plane, WINDOW, WINDOW) for plane in (image, guess, unknown, pull)
+    )
     with torch.inference_mode():  # makes the thousands of small calls cheaper
         system = matting_system(image, guess, unknown, portion(progress, 0, 0.15), pull)
         preconditioner = multigrid(system.matrix, system.modes, portion(progress, 0.15, 0.25))

@@ -102,6 +102,24 @@ def test_matches_pymatting_from_a_rough_mask(name, pymatting_sad):
     )
 
 
+@pytest.mark.parametrize(("size", "pymatting_sad"), [((866, 577), 15.62), ((1225, 816), 26.63)])
+def test_an_enlarged_glass_is_no_worse_than_pymatting(size, pymatting_sad):
+    def enlarged(name, mode="L", filter=Image.Resampling.BICUBIC):
+        with Image.open(shared(f"images/glass_on_clutter/{name}.png")) as file:
+            return torch.from_numpy(np.array(file.convert(mode).resize(size, filter))) / 255
+
+    trimap = enlarged("trimap", filter=Image.Resampling.NEAREST)
+    alpha = solve_alpha(enlarged("image", "RGB"), trimap)
+    assert (alpha - enlarged("alpha")).abs().sum() / 1000 < pymatting_sad
+
+
+@pytest.mark.parametrize(("seed", "texture", "pymatting_sad"), [(1, 1, 4.88), (6, 0.3, 4.53)])
+def test_a_wide_pane_does_not_turn_milky(seed, texture, pymatting_sad):
+    made = make_composite(577, 865, "glass", seed, texture)
+    alpha = solve_alpha(made.pixels, made.trimap(8).masked_fill(made.alpha >= 0.94, 1))
+    assert (alpha - made.alpha).abs().sum() / 1000 < pymatting_sad
+
+
 def test_the_sample_gets_a_soft_edge_close_to_its_mask():
     mask = read(ROOT / "samples/mask.png")
     alpha = solve_alpha(read(ROOT / "samples/photo.png", "RGB"), trimap_from_mask(mask))
