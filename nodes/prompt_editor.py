@@ -1,4 +1,4 @@
-"""The node in which a box and points are drawn. The drawing is in web/prompt_editor.js."""
+"""The node in which a box and points are drawn. The drawing is in web/matting/editor.js."""
 
 from __future__ import annotations
 

@@ -2,12 +2,12 @@
 
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { addPanel, element } from "./panel.js";
+import { addPanel, element, resizeFor } from "./panel.js";
 
 const LINE_HEIGHT = 17;
 const CHARACTER_WIDTH = 7; // generous, since lines break between words
 const MAX_LINES = 10; // a longer message scrolls
-let removers = [];
+const removers = [];
 
 /** Find a node by an id such as "7", or "3:7" for node 7 inside the subgraph node 3. */
 function findNode(id) {
@@ -21,15 +21,12 @@ function show(id, type, message) {
   const text = message.trim();
   const findPanel = () => node.widgets?.find((widget) => widget.isPanel);
   if (!findPanel()) {
-    const size = [...node.size];
-    const lines = Math.ceil((text.length * CHARACTER_WIDTH) / (size[0] - 40));
+    const [width] = node.size;
+    const lines = Math.ceil((text.length * CHARACTER_WIDTH) / (width - 40));
     const minHeight = Math.min(lines, MAX_LINES) * LINE_HEIGHT + 18;
-    addPanel(node, "error", { minHeight, width: size[0] });
+    resizeFor(node, () => addPanel(node, "error", { minHeight, width }));
     const widget = findPanel();
-    removers.push(() => {
-      node.removeWidget(widget);
-      node.setSize(size);
-    });
+    removers.push(() => resizeFor(node, () => node.ensureWidgetRemoved(widget)));
   }
   const banner = element("p", { className: "ws-error", role: "alert" }, text);
   findPanel().element.firstChild.prepend(banner);
@@ -46,8 +43,7 @@ function showRefusals(response) {
 }
 
 function clear() {
-  for (const remove of removers) remove();
-  removers = [];
+  for (const remove of removers.splice(0)) remove();
 }
 
 app.registerExtension({

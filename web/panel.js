@@ -5,6 +5,8 @@ import { app } from "../../scripts/app.js";
 const MARGIN = 8;
 const outputListeners = new WeakMap();
 
+export const isLinked = (node, name) => node.inputs?.find((i) => i.name === name)?.link != null;
+
 /** Link a style sheet that lies in this folder. */
 export function addStyles(path) {
   const href = new URL(path, import.meta.url).href;
@@ -29,6 +31,7 @@ export function addPanel(node, name, { minHeight = 240, width = 340 } = {}) {
   panel.style.minHeight = `${minHeight}px`;
   const widget = node.addDOMWidget(name, "weightsmith", panel, {
     serialize: false,
+    hideInPanel: true, // the side panel would show a blank, and give ours its own width
     hideOnZoom: false,
     margin: MARGIN,
     getMinHeight: () => minHeight + 2 * MARGIN,
@@ -37,6 +40,14 @@ export function addPanel(node, name, { minHeight = 240, width = 340 } = {}) {
   node.setSize([Math.max(node.size[0], width), Math.max(node.size[1], node.computeSize()[1])]);
   passGesturesOn(panel);
   return content;
+}
+
+/** Make a change to a node's widgets, and let the node gain or lose the height that it takes. */
+export function resizeFor(node, change) {
+  const spare = node.size[1] - node.computeSize()[1];
+  change();
+  node.setSize([node.size[0], node.computeSize()[1] + Math.max(spare, 0)]);
+  node.setDirtyCanvas(true, true);
 }
 
 /** Let the wheel and the middle button move the graph, as they do over the rest of a node. */
@@ -53,16 +64,6 @@ function passGesturesOn(panel) {
   panel.addEventListener("pointerdown", (event) => event.button === 1 && pass(event));
 }
 
-/** Run `listener` after one of a node's own handlers, such as "onRemoved". */
-export function after(owner, handler, listener) {
-  const original = owner[handler];
-  owner[handler] = function (...values) {
-    const result = original?.apply(this, values);
-    listener(...values);
-    return result;
-  };
-}
-
 /** Call `listener` with the node's `ui` after a run, and when a tab or an undo brings it back. */
 export function followOutput(node, listener) {
   let shown;
@@ -70,7 +71,11 @@ export function followOutput(node, listener) {
     if (output && output !== shown) listener((shown = output));
   };
   outputListeners.set(node, update);
-  after(node, "onExecuted", update);
+  const { onExecuted } = node;
+  node.onExecuted = function (output) {
+    onExecuted?.call(this, output);
+    update(output);
+  };
 }
 
 addStyles("panel.css");

@@ -1,6 +1,7 @@
 """ComfyUI's own page in Chromium, and the things a user does there."""
 
 import io
+import itertools
 import json
 import re
 import shutil
@@ -77,7 +78,8 @@ class Comfy:
         self.settle()
 
     def use_renderer(self, renderer):
-        self.setting("Comfy.VueNodes.Enabled", renderer == "vue")
+        if self.page.evaluate("Boolean(LiteGraph.vueNodesMode)") != (renderer == "vue"):
+            self.setting("Comfy.VueNodes.Enabled", renderer == "vue")
 
     def use_theme(self, theme):
         """Switch to "dark" or "light"."""
@@ -125,7 +127,8 @@ class Comfy:
 
     def on_node(self, node_id, body, value=None):
         """Run JavaScript statements that see `node` and `value`."""
-        script = f"async ([id, value]) => {{ const node = app.graph.getNodeById(id); {body} }}"
+        find = "const node = app.canvas.graph.getNodeById(id);"
+        script = f"async ([id, value]) => {{ {find} {body} }}"
         return self.page.evaluate(script, [node_id, value])
 
     def value(self, node_id, name):
@@ -142,7 +145,7 @@ class Comfy:
         """Put a node in the middle of the screen, at a zoom and a size."""
         script = """if (value.size) {
                 node.setSize(value.size);
-                app.graph.arrange(60);
+                node.graph.arrange(60);
             }
             const { ds } = app.canvas;
             ds.scale = value.zoom;
@@ -195,6 +198,17 @@ class Comfy:
         area = {side: round(length) for side, length in locator.bounding_box().items()}
         with Image.open(io.BytesIO(self.page.screenshot(clip=area))) as picture:
             return np.array(picture.convert("RGB")), (area["x"], area["y"])
+
+    def overlaps(self):
+        """Return the pairs of nodes of which one covers some of the other."""
+        areas = self.page.evaluate(
+            "app.graph.nodes.map((node) => [...node.getBounding(), node.id])"
+        )
+        return [
+            (a[4], b[4])
+            for a, b in itertools.combinations(areas, 2)
+            if all(a[i] < b[i] + b[i + 2] and b[i] < a[i] + a[i + 2] for i in (0, 1))
+        ]
 
     def saved_workflow(self):
         return json.loads(self.page.evaluate("JSON.stringify(app.graph.serialize())"))

@@ -88,6 +88,10 @@ def test_the_tree_takes_keys_and_the_wheel_and_shows_markup_as_text(comfy):
 def test_a_chart_follows_the_nodes_size_the_zoom_and_the_theme(comfy):
     comfy.load(only(INSPECT))
     comfy.run()
+    comfy.show(INSPECT, size=[290, 600])
+    is_cut = "all => all.map((one) => one.scrollWidth > one.clientWidth)"
+    assert set(comfy.panel(INSPECT).locator(".tile *").evaluate_all(is_cut)) == {False}
+    comfy.show(INSPECT, size=[460, 620])
     experts = tab_of(comfy, INSPECT, "Experts")
     cells = experts.locator("path[style*=violet]").last
     small = cells.bounding_box()
@@ -140,10 +144,3 @@ def test_a_chart_outlives_another_tab_and_comes_with_a_cached_run(comfy):
     _, messages = comfy.queue()
     assert str(INSPECT) in messages["execution_cached"]["nodes"]
     assert "48 tensors" in comfy.panel(INSPECT).inner_text()
-
-
-def test_rare_options_are_folded_and_aliases_listed(tab):
-    info = tab.server.get("/object_info/WeightsmithQuantize")["WeightsmithQuantize"]
-    options = info["input"]["optional"]
-    assert [name for name in options if not options[name][1].get("advanced")] == ["ignore"]
-    assert "fp8" in info["search_aliases"]

@@ -83,18 +83,18 @@ def test_the_full_size_edge_of_a_large_image_joins_the_rest_without_a_seam(class
     assert pixels[inside, inside].min() > 250
 
 
-def test_stepping_through_a_batch(comfy, workflow):
+def test_stepping_through_a_batch(classic, workflow):
     workflow["4"] = node("ImageInvert", image=["1", 0])
     workflow["5"] = node("ImageBatch", image1=["1", 0], image2=["4", 0])
     workflow["3"]["inputs"]["image"] = ["5", 0]
-    panel = shown(comfy, workflow)
+    panel = shown(classic, workflow)
     panel.get_by_title("Over black").click()
     panel.get_by_title("Next image").click()
     panel.get_by_text("2 / 2").wait_for()
-    assert_colours(comfy, (0, 0, 0), 255 - np.array(SUBJECT), (0, 0, 0))
+    assert_colours(classic, (0, 0, 0), 255 - np.array(SUBJECT), (0, 0, 0))
     panel.locator(".ws-stage").press("ArrowLeft")
     panel.get_by_text("1 / 2").wait_for()
-    assert_colours(comfy, (0, 0, 0), SUBJECT, (0, 0, 0))
+    assert_colours(classic, (0, 0, 0), SUBJECT, (0, 0, 0))
 
 
 def test_the_preview_outlives_a_change_of_tab_and_stays_out_of_the_workflow(classic, workflow):
@@ -103,6 +103,9 @@ def test_the_preview_outlives_a_change_of_tab_and_stays_out_of_the_workflow(clas
     classic.page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
     classic.page.evaluate("app.extensionManager.command.execute('Workspace.CloseWorkflow')")
     classic.panel(MATTE).locator(".ws-filled").wait_for()
+    classic.on_node(MATTE, "node.onExecuted({})")  # as when the disk is full
+    assert "No preview could be written" in classic.panel(MATTE).inner_text()
+    assert classic.panel(MATTE).get_by_text("Edge").is_disabled()
 
 
 def test_the_wheel_moves_the_graph_until_the_picture_is_clicked(comfy, workflow):

@@ -135,17 +135,17 @@ def test_a_drawing_is_run_and_outlives_a_reload(classic):
     assert (second["3"], second["4"]) == (first["3"], first["4"])
 
 
-def test_another_nodes_image_shows_after_a_run_in_its_true_size(comfy):
+def test_another_nodes_image_shows_after_a_run_in_its_true_size(classic):
     enlarge = node("ImageScale", image=["1", 0], width=240 * 12, height=160 * 12)
     graph = workflow() | {"5": enlarge}
     graph["2"]["inputs"]["image"] = ["5", 0]
-    comfy.load(graph)
-    comfy.show(EDITOR)
-    comfy.panel(EDITOR).get_by_text("Run once").wait_for()
-    comfy.run()
-    at = find_spots(comfy)
-    comfy.page.mouse.click(*at[PINK])
-    assert_near(points(comfy), [(120 * 12, 70 * 12)], 12)
+    classic.load(graph)
+    classic.show(EDITOR)
+    classic.panel(EDITOR).get_by_text("Run once").wait_for()
+    classic.run()
+    at = find_spots(classic)
+    classic.page.mouse.click(*at[PINK])
+    assert_near(points(classic), [(120 * 12, 70 * 12)], 12)
 
 
 @pytest.mark.parametrize(("orientation", "kind"), [(6, "jpg"), (2, "jpg"), (6, "webp")])
@@ -156,8 +156,9 @@ def test_a_phone_photo_is_turned_as_load_image_turns_it(classic, orientation, ki
     spotted().save(classic.server.folder / "input" / name, exif=exif, quality=95)
     graph = workflow(name) | {"5": node("SaveImage", images=["1", 0])}
     classic.load(graph)
+    classic.show(EDITOR)
     if orientation == 6 and kind == "jpg":  # the usual kind needs no run
-        classic.panel(EDITOR).locator(".ws-filled").wait_for(state="attached")
+        classic.panel(EDITOR).locator(".ws-filled").wait_for()
     with Image.open(classic.server.saved(classic.run()["5"]["images"][0])) as loaded:
         classic.page.mouse.click(*find_spots(classic)[RED])
         assert_near(loaded.getpixel(points(classic)[0]), RED, 40)
@@ -167,12 +168,47 @@ def test_it_is_added_from_the_search_and_looks_through_bypassed_nodes(classic):
     classic.load({"1": workflow()["1"], "5": node("ImageInvert", image=["1", 0])})
     classic.show(1, 0.3)
     classic.page.mouse.dblclick(300, 300)
-    classic.page.keyboard.type("click points")
+    classic.page.keyboard.type("select subject")  # an alias, and in no name or description
     classic.page.get_by_role("dialog").get_by_text("Prompt Editor").first.click()
     classic.page.mouse.click(300, 300)
     added = classic.page.evaluate("app.graph.nodes.find((n) => n.title.startsWith('Prompt')).id")
     classic.on_node(5, "node.connect(0, app.graph.getNodeById(value), 0); node.mode = 4", added)
     classic.panel(added).locator(".ws-filled").wait_for()
+
+
+def test_a_bypassed_node_passes_on_the_image_opposite_its_output(classic):
+    Image.new("RGB", (8, 8)).save(classic.server.folder / "input/tiny.png")
+    blend = node("ImageBlend", image1=["6", 0], image2=["1", 0])
+    classic.load(workflow() | {"5": blend, "6": node("LoadImage", image="tiny.png")})
+    script = """node.addOutput("second", "IMAGE");
+        node.connect(1, app.graph.getNodeById(2), 0);
+        node.mode = 4;"""
+    classic.on_node(5, script)
+    posted = classic.page.evaluate("async () => (await app.graphToPrompt()).output[2].inputs")
+    assert posted["image"] == ["1", 0]
+    classic.show(EDITOR)
+    classic.page.wait_for_timeout(300)  # one poll
+    assert classic.panel(EDITOR).locator("img").evaluate("img => img.naturalWidth") == SIZE[0]
+
+
+def test_in_a_subgraph_it_draws_keeps_escape_and_stops_with_its_workflow(classic):
+    classic.load(workflow())
+    classic.on_node(EDITOR, "window.made = app.graph.convertToSubgraph(new Set([node]))")
+    classic.run()
+    classic.page.evaluate("app.canvas.openSubgraph(made.subgraph, made.node)")
+    classic.settle()
+    at = find_spots(classic)
+    classic.drag(at[RED], at[GREEN])
+    classic.page.mouse.down()
+    classic.page.mouse.move(*at[PINK])
+    classic.page.keyboard.press("Escape")
+    classic.page.mouse.up()
+    assert_near(box(classic), [40, 30, 200, 130])
+    classic.on_node(EDITOR, "node.getInputLink = () => void window.polls++")
+    classic.load()
+    classic.page.evaluate("window.polls = 0")
+    classic.page.wait_for_timeout(450)  # two polls
+    assert classic.page.evaluate("window.polls") == 0
 
 
 def test_it_follows_the_chosen_file_and_warns_of_what_cannot_work(classic):

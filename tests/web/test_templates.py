@@ -1,4 +1,3 @@
-import itertools
 import json
 
 import pytest
@@ -44,6 +43,4 @@ def test_a_template_opens_as_its_example_with_no_node_missing_or_covered(classic
     for key, node in example(name).items():
         assert prompt[key].get("class_type") == node["class_type"]
         assert node["inputs"].items() <= prompt[key]["inputs"].items()
-    areas = classic.page.evaluate("app.graph.nodes.map((node) => [...node.getBounding()])")
-    for a, b in itertools.combinations(areas, 2):
-        assert any(a[i] + a[i + 2] <= b[i] or b[i] + b[i + 2] <= a[i] for i in (0, 1))
+    assert not classic.overlaps()

@@ -1,10 +1,10 @@
 // The Prompt Editor's drawing area. The node's `box` and `points` widgets are its only state.
 
 import { app } from "../../../scripts/app.js";
-import { addPanel, after, element, followOutput } from "../panel.js";
+import { addPanel, element, followOutput, isLinked } from "../panel.js";
 import * as shapes from "./shapes.js";
 import { Stage, button, loadPicture, viewUrl } from "./stage.js";
-import { imageSource, isLinked, loadOriginal, loadedFile } from "./upstream.js";
+import { imageSource, loadOriginal, loadedFile } from "./upstream.js";
 
 const MAX_POINTS = 10; // what Matte takes
 const POLL_MS = 200; // no one event tells of uploads, reroutes, bypasses and typed values
@@ -57,9 +57,13 @@ export class PromptEditor {
       this.lastRun = { origin: this.upstream().origin, ...image_preview?.[0] };
       this.refresh();
     });
+    // Poll only while on show: a node in a subgraph is not told when its workflow closes.
     let timer;
-    after(node, "onAdded", () => (timer ??= setInterval(() => this.refresh(), POLL_MS)));
-    after(node, "onRemoved", () => (timer = clearInterval(timer)));
+    new ResizeObserver(() => {
+      if (stage.element.clientWidth) timer ??= setInterval(() => this.refresh(), POLL_MS);
+      else timer = clearInterval(timer);
+      if (timer) this.refresh();
+    }).observe(stage.element);
   }
 
   widget(name) {

@@ -33,11 +33,15 @@ export class MattePreview {
     const divider = element("div", { className: "ws-divider" });
     stage.element.append(element("div", { className: "ws-original" }, this.original), divider);
     stage.element.classList.add("ws-preview");
-    stage.say("The cut-out shows here after a run.");
     const panel = addPanel(node, "preview", { minHeight: 200, width: 380 });
     panel.append(stage.element, this.stepper(), this.tools(), this.notes);
     node.setSize([node.size[0], node.size[1] + 160]);
     this.listen();
+    this.say("The cut-out shows here after a run.");
+  }
+
+  say(text) {
+    this.stage.say(text);
     this.draw();
   }
 
@@ -80,7 +84,7 @@ export class MattePreview {
       this.steps.hidden = matte_preview.length < 2;
       this.slider.max = matte_preview.length - 1;
       if (matte_preview.length) this.show(Math.min(this.position, matte_preview.length - 1));
-      else stage.say("No preview could be written. ComfyUI's log says why.");
+      else this.say("No preview could be written. ComfyUI's log says why.");
     });
     stage.onKeys({ ArrowLeft: () => this.step(-1), ArrowRight: () => this.step(1) });
     stage.onPress((press) => {
@@ -116,8 +120,7 @@ export class MattePreview {
     this.counter.textContent = `${frame.index + 1} / ${frame.of}`;
     this.showNotes(frame);
     if ([...cutouts, ...originals].includes(null)) {
-      stage.say("This preview has been cleared away. Change an input and run again.");
-      return this.draw();
+      return this.say("This preview has been cleared away. Change an input and run again.");
     }
     const isSameSize = stage.size?.width === frame.width && stage.size.height === frame.height;
     stage.setSize(frame.width, frame.height);

@@ -87,7 +87,11 @@ export class Stage {
       });
       listen("pointerup", () => finish(outcome));
       listen("lostpointercapture", () => finish("cancel"));
-      listen("keydown", (event) => event.key === "Escape" && finish("cancel"));
+      listen("keydown", (event) => {
+        if (event.key !== "Escape") return;
+        event.stopPropagation(); // or ComfyUI would leave the subgraph
+        finish("cancel");
+      });
     });
   }
 

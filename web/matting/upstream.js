@@ -1,5 +1,6 @@
 // Which image reaches a node, as far as that can be told without running the graph.
 
+import { isLinked } from "../panel.js";
 import { loadPicture, viewUrl } from "./stage.js";
 
 const BYPASSED = 4;
@@ -8,17 +9,22 @@ const LOADERS = ["LoadImage", "LoadImageOutput"];
 const ORIENTATION = /\x01\x12\0\x03\0\0\0\x01\0(.)|\x12\x01\x03\0\x01\0\0\0(.)\0/s;
 const TURNS = [3, 6, 8]; // the other orientations mirror
 
-export const isLinked = (node, name) => node.inputs?.find((i) => i.name === name)?.link != null;
-
 /** Return the node that makes `node`'s image, looking through reroutes and bypassed nodes. */
 export function imageSource(node) {
   const seen = new Set();
+  let slot = 0;
   do {
     seen.add(node);
-    const slot = node.inputs?.findIndex((input) => ["IMAGE", "*"].includes(input.type));
-    node = node.graph && node.getInputNode(node.type === "Reroute" ? 0 : slot);
+    const link = node.graph && node.getInputLink(inputBehind(node, slot));
+    [node, slot] = link ? [node.graph.getNodeById(link.origin_id), link.origin_slot] : [];
   } while (node && !seen.has(node) && (node.type === "Reroute" || node.mode === BYPASSED));
   return node ?? null;
+}
+
+/** Return the input that an output passes on: the one opposite, or else the first that fits. */
+function inputBehind({ type, inputs }, slot) {
+  const fits = (input) => type === "Reroute" || ["IMAGE", "*"].includes(input?.type);
+  return fits(inputs[slot]) ? slot : inputs.findIndex(fits);
 }
 
 /** Return the /view query for the file that a Load Image node names, or null for other nodes. */
