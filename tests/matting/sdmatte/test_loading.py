@@ -32,7 +32,8 @@ def test_full_size_weights_load_whole_and_give_the_official_alpha(tmp_path):
         path.unlink()  # 5 GB
     assert model.report.tensor_count == 1316
     cases = shared("sdmatte/golden/cases")
-    alpha = matte(cases / "lemur.png", model=model, box=(39, 12, 150, 90), size=256).alpha
+    prompt = {"box": (39, 12, 150, 90), "size": 256}
+    alpha = matte(cases / "lemur.png", model=model, refine=False, **prompt).alpha
     np.testing.assert_allclose(alpha, read_png(cases / "full-size.expected.png"), atol=1e-3)
 
 
