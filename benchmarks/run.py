@@ -1,7 +1,7 @@
 """Run Weightsmith beside each of its peers, and print the ratio, its spread and the peak memory.
 
 Peers and inputs are put into WORK, outside the checkout and the environment, and reused. It takes
-about half an hour, 20 GB of memory and 40 GB of disk. Linux only. Each script beside this one also
+about 25 minutes, 20 GB of memory and 40 GB of disk. Linux only. Each script beside this one also
 runs by itself, with more options.
 """
 
@@ -50,7 +50,8 @@ def sdmatte(work: Path, data: Path) -> None:
 def solver(work: Path, data: Path) -> None:
     packages = peer(work, "solver")
     python("solver.py", data / "images", "--megapixels", "1", packages=packages)
-    python("solver.py", data / "images", "--megapixels", "12", "--rounds", "1", packages=packages)
+    once = "--rounds", "1", "--only", "fur"  # PyMatting takes far longer on the others
+    python("solver.py", data / "images", "--megapixels", "12", *once, packages=packages)
 
 
 def dequantize(work: Path, data: Path) -> None:

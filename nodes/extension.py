@@ -15,7 +15,7 @@ from .prompt_editor import PromptEditor
 from .quantization import Dequantize, Quantize
 from .replacements import register_replacements
 from .reshard import Reshard
-from .samples import serve_samples
+from .routes import add_routes
 from .stand_ins import STAND_INS
 from .training import PlanTraining
 
@@ -23,7 +23,7 @@ from .training import PlanTraining
 class WeightsmithExtension(ComfyExtension):
     async def on_load(self) -> None:
         register_matting_folders()
-        serve_samples()
+        add_routes()
         await register_replacements()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:

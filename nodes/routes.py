@@ -10,7 +10,7 @@ from server import PromptServer
 PACK = Path(__file__).parents[1]
 
 
-def serve_samples() -> None:
+def add_routes() -> None:
     routes = PromptServer.instance.routes
     if (PACK / "samples").is_dir():  # a missing one would stop ComfyUI from starting
         routes.static("/weightsmith/samples", PACK / "samples")  # for web/samples.js
