@@ -35,13 +35,13 @@ def _rename_missing(request: Any) -> Any:
     missing = {n.OLD_ID: n for n in STAND_INS if n.OLD_ID not in comfy_nodes.NODE_CLASS_MAPPINGS}
     for node in _nodes_of(request):
         if stand_in := missing.get(str(node.get("class_type"))):
-            node["class_type"] = stand_in.define_schema().node_id
+            node["class_type"] = stand_in.own_id()
     return request
 
 
 def _release_model(request: Any) -> Any:
     """Let go of the stand-ins' model when a workflow without them is queued."""
-    ids = [stand_in.define_schema().node_id for stand_in in STAND_INS]
+    ids = [stand_in.own_id() for stand_in in STAND_INS]
     if not any(node.get("class_type") in ids for node in _nodes_of(request)):
         kept_model.cache_clear()
     return request

@@ -26,9 +26,13 @@ class StandIn(io.ComfyNode):
     OLD_ID: ClassVar[str]
 
     @classmethod
+    def own_id(cls) -> str:
+        return f"WeightsmithFor{cls.OLD_ID}"
+
+    @classmethod
     def schema_of(cls, inputs: list[io.Input], outputs: list[io.Output]) -> io.Schema:
         return io.Schema(
-            node_id=f"WeightsmithFor{cls.OLD_ID}",
+            node_id=cls.own_id(),
             display_name=f"{cls.OLD_ID} (by Weightsmith)",
             category=f"{CATEGORY}/stand-ins",
             description=f"Runs workflows made with {cls.OLD_ID}. For new ones, use Matte.",
