@@ -14,8 +14,8 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from ..core.errors import MattingError
 from ..core.text import counted
+from .pyramid import UNKNOWN
 from .resize import resize_nearest
-from .trimap import UNKNOWN
 
 Array = NDArray[Any]
 

@@ -28,13 +28,19 @@ def check_canvas(canvas: tuple[int, int] | None, margin: int) -> None:
         )
 
 
+def extent(inside: Tensor) -> tuple[int, int, int, int]:
+    """Return the first column and row that hold anything, then the last."""
+    columns, rows = (inside.any(dim).nonzero() for dim in (0, 1))
+    return int(columns[0]), int(rows[0]), int(columns[-1]), int(rows[-1])
+
+
 def subject_extent(alpha: Tensor) -> tuple[slice, slice]:
     """Return the rows and columns that hold the subject, or all if there is none."""
     visible = alpha > VISIBLE
     if not visible.any():
         return slice(0, alpha.shape[0]), slice(0, alpha.shape[1])
-    rows, columns = (visible.any(dim).nonzero() for dim in (1, 0))
-    return slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
+    left, top, right, bottom = extent(visible)
+    return slice(top, bottom + 1), slice(left, right + 1)
 
 
 def scaled_to_fit(colours: Tensor, alpha: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,7 @@ from torch import Tensor
 from ..core.errors import MattingError
 from ..kernels.morphology import dilate
 from .band import chosen_band, fixed_band
-from .pyramid import UNKNOWN
 from .resize import resize_bilinear, resize_nearest, shrink_area
-
-__all__ = ["UNKNOWN", "trimap_from_mask"]
 
 # A mask's error grows with the image: 10 pixels when the shorter side is 420.
 BAND_PER_PIXEL = 1 / 42

@@ -11,6 +11,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ..framing import extent
 from ..hints import Box, Hint, Point
 from ..resize import resize_bilinear, resize_nearest
 
@@ -85,7 +86,7 @@ def mask_prompt(mask: Tensor, size: int) -> Prompt:
     image = resize_nearest(mask, size, size)
     if not image.any():
         return _empty(size)
-    return Prompt(image, _over(_extent(image > 0), size))
+    return Prompt(image, _over(extent(image > 0), size))
 
 
 def box_around(mask: Tensor, size: int) -> Prompt:
@@ -97,7 +98,7 @@ def box_around(mask: Tensor, size: int) -> Prompt:
     areas = np.bincount(parts.ravel())[1:]
     if count > 1 and areas.max() >= DOMINANT_PART * np.sort(areas)[-2]:
         inside = torch.from_numpy(parts == areas.argmax() + 1)
-    return _filled(*_extent(inside), size)
+    return _filled(*extent(inside), size)
 
 
 def points_within(mask: Tensor, size: int, seed: int) -> Prompt:
@@ -120,12 +121,6 @@ def draw_points(points: Sequence[tuple[int, int]], size: int, sigma: float) -> P
         bump = np.outer(column.astype(np.float32), row).astype(np.float32)
         np.maximum(image, bump / bump.max(), out=image)
     return Prompt(torch.from_numpy(image), _over([n for point in points for n in point], size))
-
-
-def _extent(inside: Tensor) -> tuple[int, int, int, int]:
-    """Return the first column and row that hold anything, then the last."""
-    columns, rows = (inside.any(dim).nonzero() for dim in (0, 1))
-    return int(columns[0]), int(rows[0]), int(columns[-1]), int(rows[-1])
 
 
 def _filled(x0: int, y0: int, x1: int, y1: int, size: int) -> Prompt:
