@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from .matting.pipeline import matte_batch as matte_batch
     from .matting.sdmatte.loading import load_sdmatte as load_sdmatte
     from .matting.sdmatte.model import SDMatte as SDMatte
-    from .matting.solver import make_trimap as make_trimap
+    from .matting.solver.solving import make_trimap as make_trimap
 
 __version__ = "0.2.0"
 WEB_DIRECTORY = "./web"
@@ -93,7 +93,7 @@ _PUBLIC = {
     ".matting.pipeline": ("matte", "matte_batch"),
     ".matting.sdmatte.loading": ("load_sdmatte",),
     ".matting.sdmatte.model": ("SDMatte",),
-    ".matting.solver": ("make_trimap",),
+    ".matting.solver.solving": ("make_trimap",),
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = list(_MODULE_OF)

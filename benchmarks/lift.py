@@ -9,9 +9,9 @@ import argparse
 import math
 import time
 
-from weightsmith.matting.lift import lift_alpha
+from weightsmith.matting.finish.lift import lift_alpha
 from weightsmith.matting.options import DEFAULT_SIZE
-from weightsmith.matting.resize import resize_bilinear, shrink_area
+from weightsmith.matting.pictures.resize import resize_bilinear, shrink_area
 from weightsmith.tests.matting.composites import SUBJECTS, as_camera_jpeg, make_composite
 
 

@@ -31,8 +31,8 @@ from torch import Tensor
 
 from weightsmith import load_sdmatte, load_weights, open_checkpoint
 from weightsmith.matting.hints import Hint
-from weightsmith.matting.images import load_mask, load_photo
-from weightsmith.matting.resize import resize_bilinear
+from weightsmith.matting.pictures.images import load_mask, load_photo
+from weightsmith.matting.pictures.resize import resize_bilinear
 from weightsmith.matting.sdmatte.loading import find_config
 from weightsmith.matting.sdmatte.prompts import Prompt, draw_prompt
 

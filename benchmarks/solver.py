@@ -27,7 +27,7 @@ from processes import peak_bytes, reset_peak, return_free_memory, run_side
 from torch import Tensor
 
 from weightsmith import matte
-from weightsmith.matting.trimap import trimap_from_mask
+from weightsmith.matting.solver.trimap import trimap_from_mask
 from weightsmith.tests.matting.composites import make_composite
 
 Layers = tuple[Tensor, Tensor]  # alpha [H, W] and foreground [H, W, 3]

@@ -18,10 +18,10 @@ from ..matting.options import DEFAULT_SIZE, PRECISIONS, PROMPT_KINDS, VARIANTS, 
 from .bar import progress_bar
 
 if TYPE_CHECKING:
-    from ..matting.images import Photo
-    from ..matting.jobs import Job
+    from ..matting.pictures.images import Photo
+    from ..matting.pictures.jobs import Job
+    from ..matting.pictures.runs import MatteReport
     from ..matting.pipeline import Matter
-    from ..matting.runs import MatteReport
     from ..matting.sdmatte.model import SDMatte
 
 
@@ -89,11 +89,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> MatteReport:
     from ..kernels.devices import resolve_device
-    from ..matting.backgrounds import load_background
-    from ..matting.framing import check_canvas
-    from ..matting.jobs import plan_jobs
+    from ..matting.finish.backgrounds import load_background
+    from ..matting.finish.framing import check_canvas
+    from ..matting.pictures.jobs import plan_jobs
+    from ..matting.pictures.runs import run_jobs
     from ..matting.pipeline import Matter
-    from ..matting.runs import run_jobs
 
     if arguments.model is None and (arguments.config or arguments.tokenizer):
         raise MattingError("--config and --tokenizer are for SDMatte. Give --model too.")

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ..core.errors import OutputError
 from ..core.files import atomic_write, check_output
-from .backgrounds import Background, covering, load_background
-from .framing import centred, check_canvas, scaled_to_fit, subject_extent
+from .finish.backgrounds import Background, covering, load_background
+from .finish.framing import centred, check_canvas, scaled_to_fit, subject_extent
 
 # The formats that hold transparency without loss, by suffix.
 CUTOUT_FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.errors import MattingError
-from .images import ImageLike
+from .pictures.images import ImageLike
 
 
 @dataclass(frozen=True, eq=False)

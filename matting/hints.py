@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..core.errors import MattingError
-from .images import ImageLike, load_mask
-from .resize import resize_bilinear, resize_nearest
+from .pictures.images import ImageLike, load_mask
+from .pictures.resize import resize_bilinear, resize_nearest
 
 Box = tuple[float, float, float, float]
 Point = tuple[float, float]

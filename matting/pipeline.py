@@ -16,14 +16,14 @@ from ..core.errors import MattingError
 from ..core.progress import Progress, never_back, no_progress, nth_of, portion
 from ..kernels.devices import enough_memory, resolve_device
 from .cutout import Cutout
-from .foreground import estimate_foreground
+from .finish.foreground import estimate_foreground
+from .finish.lift import lift_alpha
 from .frames import Frame, pair
 from .hints import Hint, check_hint
-from .images import ImageLike, Photo, load_photo
-from .lift import lift_alpha
 from .options import DEFAULT_SIZE, Settings
-from .resize import resize_bilinear
-from .solver import hint_for_solver, is_cut_out, solve
+from .pictures.images import ImageLike, Photo, load_photo
+from .pictures.resize import resize_bilinear
+from .solver.solving import hint_for_solver, is_cut_out, solve
 
 if TYPE_CHECKING:
     from .sdmatte.model import SDMatte

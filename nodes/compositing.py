@@ -49,7 +49,7 @@ class Trimap(io.ComfyNode):
         cls, mask: Tensor, image: Tensor | None = None, band: int = 0, invert_mask: bool = False
     ) -> io.NodeOutput:
         from ..matting.frames import pair
-        from ..matting.solver import make_trimap
+        from ..matting.solver.solving import make_trimap
 
         pairs, progress = pair(mask=planes(mask, image), image=image), node_progress()
         height, width = pairs[0]["mask" if image is None else "image"].shape[:2]
@@ -123,8 +123,8 @@ class Composite(io.ComfyNode):
         margin: int = 0,
         invert_mask: bool = False,
     ) -> io.NodeOutput:
-        from ..matting.backgrounds import read_colour
-        from ..matting.composites import composite_batch
+        from ..matting.finish.backgrounds import read_colour
+        from ..matting.finish.composites import composite_batch
 
         images, alphas = composite_batch(
             foreground,

@@ -15,7 +15,7 @@ from ...core.progress import Progress, no_progress, portion
 from ...kernels.devices import free_gpu_bytes
 from ...loaders.adapt import AdaptReport
 from ..hints import Hint
-from ..resize import resize_bilinear
+from ..pictures.resize import resize_bilinear
 from .chunks import in_chunks
 from .latents import LatentCache
 from .network import Network

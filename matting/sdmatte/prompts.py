@@ -11,9 +11,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from ..framing import extent
+from ..finish.framing import extent
 from ..hints import Box, Hint, Point
-from ..resize import resize_bilinear, resize_nearest
+from ..pictures.resize import resize_bilinear, resize_nearest
 
 POINT_COUNT = 10
 POINT_SIGMA = 35 / 1024  # of the side

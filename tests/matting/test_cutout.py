@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from weightsmith import Cutout, MattingError, OutputError
-from weightsmith.matting.composites import composite_batch
-from weightsmith.matting.images import load_photo
+from weightsmith.matting.finish.composites import composite_batch
+from weightsmith.matting.pictures.images import load_photo
 
 NOISE = np.random.default_rng(0).integers(0, 256, (2, 30, 40, 4), np.uint8)
 RED, HIDDEN = torch.tensor([1.0, 0, 0]), torch.tensor([0, 1.0, 0])

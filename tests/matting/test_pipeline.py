@@ -7,7 +7,7 @@ from PIL import Image, ImageCms
 
 from weightsmith import DeviceError, MattingError, OutputError, matte, matte_batch
 from weightsmith.matting import pipeline
-from weightsmith.matting.images import load_photo
+from weightsmith.matting.pictures.images import load_photo
 from weightsmith.tests.support import read_png
 
 RAMP = ((torch.arange(60.0) - 28) / 4).clamp(0, 1).expand(40, 60)

@@ -8,8 +8,8 @@ import torch
 
 from weightsmith import MattingError, load_sdmatte
 from weightsmith.matting.hints import Hint
-from weightsmith.matting.images import load_mask, load_photo
-from weightsmith.matting.resize import resize_bilinear
+from weightsmith.matting.pictures.images import load_mask, load_photo
+from weightsmith.matting.pictures.resize import resize_bilinear
 from weightsmith.matting.sdmatte import model as module
 from weightsmith.matting.sdmatte.prompts import box_prompt, mask_prompt, points_prompt
 from weightsmith.tests.support import read_png, shared

@@ -6,8 +6,8 @@ import torch
 
 from weightsmith import MattingError, load_sdmatte, open_checkpoint
 from weightsmith.loaders.lazy import Derived
-from weightsmith.matting.images import load_photo
-from weightsmith.matting.resize import resize_bilinear
+from weightsmith.matting.pictures.images import load_photo
+from weightsmith.matting.pictures.resize import resize_bilinear
 from weightsmith.matting.sdmatte import precision
 from weightsmith.matting.sdmatte.prompts import box_prompt
 from weightsmith.tests.support import read_png, shared

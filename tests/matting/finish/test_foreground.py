@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn.functional import avg_pool2d
 
-from weightsmith.matting.foreground import estimate_foreground
-from weightsmith.matting.resize import resize_bilinear
+from weightsmith.matting.finish.foreground import estimate_foreground
+from weightsmith.matting.pictures.resize import resize_bilinear
 from weightsmith.tests.matting.composites import Composite, as_camera_jpeg, make_composite
 from weightsmith.tests.support import read_png, shared
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ..core.errors import MattingError
-from ..kernels.morphology import dilate
+from ...core.errors import MattingError
+from ...kernels.morphology import dilate
+from ..pictures.resize import resize_bilinear, resize_nearest, shrink_area
 from .band import chosen_band, fixed_band
-from .resize import resize_bilinear, resize_nearest, shrink_area
 
 # A mask's error grows with the image: 10 pixels when the shorter side is 420.
 BAND_PER_PIXEL = 1 / 42

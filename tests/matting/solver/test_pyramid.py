@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from weightsmith.matting.pyramid import blocks, halve_problem
+from weightsmith.matting.solver.pyramid import blocks, halve_problem
 
 
 @pytest.mark.parametrize("size", [(1, 1), (16, 32), (17, 47)])

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from weightsmith import Cutout
-from weightsmith.matting.images import load_photo
-from weightsmith.matting.profiles import describes
+from weightsmith.matting.pictures.images import load_photo
+from weightsmith.matting.pictures.profiles import describes
 
 D50 = struct.pack(">3i", 63190, 65536, 54061)
 LINEAR = b"curv" + struct.pack(">2I", 0, 0)

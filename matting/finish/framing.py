@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from ..core.errors import MattingError
-from .images import MAX_PIXELS
+from ...core.errors import MattingError
+from ..pictures.images import MAX_PIXELS
 
 VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
 

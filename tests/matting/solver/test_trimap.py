@@ -3,7 +3,7 @@ import torch
 from scipy import ndimage
 
 from weightsmith.core.errors import MattingError
-from weightsmith.matting.trimap import trimap_from_mask
+from weightsmith.matting.solver.trimap import trimap_from_mask
 
 
 def disc(radius, centre=(100, 120)):

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
-from ..core.progress import Progress, no_progress, portion
-from ..kernels.patches import Patches, batches, mixed_patches
-from .resize import resize_bilinear, shrink_area
+from ...core.progress import Progress, no_progress, portion
+from ...kernels.patches import Patches, batches, mixed_patches
+from ..pictures.resize import resize_bilinear, shrink_area
 
 # An area that stays this near to 0 or 1 becomes exactly that, and one further than twice as much
 # is left alone. Networks give 0.99 for a solid, and glass at 0.05 must stay.

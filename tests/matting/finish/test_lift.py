@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from weightsmith.matting.lift import Lens, lift_alpha
-from weightsmith.matting.resize import resize_bilinear, shrink_area
+from weightsmith.matting.finish.lift import Lens, lift_alpha
+from weightsmith.matting.pictures.resize import resize_bilinear, shrink_area
 from weightsmith.tests.matting.composites import SUBJECTS, as_camera_jpeg, make_composite
 
 

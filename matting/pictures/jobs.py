@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import ImageError, OutputError
-from .cutout import check_cutout_paths
+from ...core.errors import ImageError, OutputError
+from ..cutout import check_cutout_paths
 
 READABLE_SUFFIXES = frozenset(
     ".apng .avif .bmp .gif .j2k .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .qoi .tga "  # noqa: SIM905

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from weightsmith.matting.resize import resize_bilinear, shrink_area
+from weightsmith.matting.pictures.resize import resize_bilinear, shrink_area
 from weightsmith.tests.support import shared
 
 

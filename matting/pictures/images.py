@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
-from ..core.errors import ImageError, MattingError
+from ...core.errors import ImageError, MattingError
 from .profiles import describes, grey_to_srgb, srgb_profile, to_rgb
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Tensor

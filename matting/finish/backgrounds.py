@@ -10,11 +10,11 @@ import torch
 from PIL import ImageColor
 from torch import Tensor
 
-from ..core.errors import MattingError
-from ..core.text import quoted
+from ...core.errors import MattingError
+from ...core.text import quoted
+from ..pictures.images import ImageLike, Photo, load_photo
+from ..pictures.profiles import reprofile
 from .framing import resize_smoothly
-from .images import ImageLike, Photo, load_photo
-from .profiles import reprofile
 
 Background = ImageLike | tuple[int, int, int] | Photo
 """An image, or a colour: 'white', '#f4f4f4', '244,244,244' or (244, 244, 244)."""

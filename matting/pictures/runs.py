@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ..core.errors import FileError, MattingError, PartlyDoneError, WeightsmithError
-from ..core.progress import Progress, no_progress, nth_of
-from ..core.text import counted
+from ...core.errors import FileError, MattingError, PartlyDoneError, WeightsmithError
+from ...core.progress import Progress, no_progress, nth_of
+from ...core.text import counted
 from .jobs import Job
 
 if TYPE_CHECKING:
-    from .sdmatte.model import SDMatte
+    from ..sdmatte.model import SDMatte
 
 Work = Callable[[Job, Progress], tuple[str, ...]]
 """Writes a job's files and returns its warnings."""

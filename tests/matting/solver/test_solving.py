@@ -5,7 +5,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFilter
 
 from weightsmith import MattingError, make_trimap, matte
-from weightsmith.matting.images import load_mask, load_photo
+from weightsmith.matting.pictures.images import load_mask, load_photo
 from weightsmith.tests.matting.composites import make_composite
 from weightsmith.tests.support import shared
 

@@ -12,10 +12,10 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from ..core.errors import MattingError
-from ..core.text import counted
-from .pyramid import UNKNOWN
-from .resize import resize_nearest
+from ...core.errors import MattingError
+from ...core.text import counted
+from ..pictures.resize import resize_nearest
+from ..solver.pyramid import UNKNOWN
 
 Array = NDArray[Any]
 

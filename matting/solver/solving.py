@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ..core.errors import MattingError
-from ..core.progress import Progress
-from .backdrop import trimap_from_backdrop
+from ...core.errors import MattingError
+from ...core.progress import Progress
+from ..hints import Hint, check_hint
+from ..pictures.images import ImageLike, Photo, load_mask, load_photo
+from ..select.backdrop import trimap_from_backdrop
 from .closed_form import solve_alpha
-from .hints import Hint, check_hint
-from .images import ImageLike, Photo, load_mask, load_photo
 from .trimap import trimap_from_mask
 
 # A selection is soft for a pixel or so along its outline. A matte is soft for more.

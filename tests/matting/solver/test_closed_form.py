@@ -4,9 +4,9 @@ import torch
 from PIL import Image
 
 from weightsmith.core.errors import MattingError
-from weightsmith.matting import closed_form
-from weightsmith.matting.closed_form import solve_alpha
-from weightsmith.matting.trimap import trimap_from_mask
+from weightsmith.matting.solver import closed_form
+from weightsmith.matting.solver.closed_form import solve_alpha
+from weightsmith.matting.solver.trimap import trimap_from_mask
 from weightsmith.tests.matting.composites import make_composite
 from weightsmith.tests.support import ROOT, shared
 

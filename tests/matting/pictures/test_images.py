@@ -4,8 +4,8 @@ import torch
 from PIL import Image, ImageOps
 
 from weightsmith import ImageError, MattingError
-from weightsmith.matting import images
-from weightsmith.matting.images import load_mask, load_photo
+from weightsmith.matting.pictures import images
+from weightsmith.matting.pictures.images import load_mask, load_photo
 
 MASK = np.array([[0, 255, 255], [0, 0, 255]], np.uint8)
 RGB = np.arange(18, dtype=np.uint8).reshape(2, 3, 3) * 14

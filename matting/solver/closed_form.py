@@ -15,15 +15,15 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from ..core.errors import MattingError
-from ..core.progress import Progress, no_progress, nth_of, portion
-from ..kernels.laplacian import LEAST_PULL, matting_system
-from ..kernels.morphology import dilate
-from ..kernels.multigrid import Preconditioner, conjugate_steps, multigrid
-from ..kernels.tiles import halve
-from .lift import Lens, lift_alpha
+from ...core.errors import MattingError
+from ...core.progress import Progress, no_progress, nth_of, portion
+from ...kernels.laplacian import LEAST_PULL, matting_system
+from ...kernels.morphology import dilate
+from ...kernels.multigrid import Preconditioner, conjugate_steps, multigrid
+from ...kernels.tiles import halve
+from ..finish.lift import Lens, lift_alpha
+from ..pictures.resize import shrink_area
 from .pyramid import UNKNOWN, blocks, halve_problem
-from .resize import shrink_area
 from .sampling import sample_alpha
 
 # The solve ends when a step moves no pixel this far. The typical pixel is much closer by then.

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from weightsmith.matting.sampling import FAR_PIXELS, sample_alpha
+from weightsmith.matting.solver.sampling import FAR_PIXELS, sample_alpha
 
 BLUE, GREEN, ORANGE = torch.tensor([[0.1, 0.2, 0.9], [0.1, 0.8, 0.1], [0.9, 0.6, 0.1]])
 MIDDLE = (slice(None), 50)

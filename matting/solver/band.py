@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.morphology import core_of, dilate
+from ...kernels.morphology import core_of, dilate
 from .closed_form import solve_alpha
 from .outline import Outline, Plane
 from .pyramid import UNKNOWN

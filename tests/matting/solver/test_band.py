@@ -6,9 +6,9 @@ from scipy import ndimage
 
 from weightsmith import matte
 from weightsmith.core.errors import MattingError
-from weightsmith.matting import trimap as trimaps
-from weightsmith.matting.closed_form import solve_alpha
-from weightsmith.matting.trimap import trimap_from_mask
+from weightsmith.matting.solver import trimap as trimaps
+from weightsmith.matting.solver.closed_form import solve_alpha
+from weightsmith.matting.solver.trimap import trimap_from_mask
 from weightsmith.tests.matting.composites import make_composite
 from weightsmith.tests.support import read_png, shared
 

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.errors import MattingError
-from ..core.progress import Progress, no_progress
+from ...core.errors import MattingError
+from ...core.progress import Progress, no_progress
+from ..cutout import Cutout
+from ..frames import pair
+from ..hints import fit_plane
+from ..pictures.images import load_photo
 from .backgrounds import Background
-from .cutout import Cutout
-from .frames import pair
-from .hints import fit_plane
-from .images import load_photo
 
 
 def composite_batch(

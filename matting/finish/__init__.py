@@ -1,0 +1,1 @@
+"""Steps that work on any alpha: lifting, colours, framing and backgrounds."""

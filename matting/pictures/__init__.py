@@ -1,0 +1,1 @@
+"""Reading, resizing and naming images, with their colour profiles."""
