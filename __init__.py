@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from .matting.pipeline import matte_batch as matte_batch
     from .matting.sdmatte.loading import load_sdmatte as load_sdmatte
     from .matting.sdmatte.model import SDMatte as SDMatte
+    from .matting.select.loading import load_segmenter as load_segmenter
+    from .matting.select.segmenter import Segmenter as Segmenter
     from .matting.solver.solving import make_trimap as make_trimap
 
 __version__ = "0.2.0"
@@ -93,6 +95,8 @@ _PUBLIC = {
     ".matting.pipeline": ("matte", "matte_batch"),
     ".matting.sdmatte.loading": ("load_sdmatte",),
     ".matting.sdmatte.model": ("SDMatte",),
+    ".matting.select.loading": ("load_segmenter",),
+    ".matting.select.segmenter": ("Segmenter",),
     ".matting.solver.solving": ("make_trimap",),
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}

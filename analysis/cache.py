@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
-import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +15,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from ..core.errors import OutputError
 from ..core.files import atomic_write, writing
+from ..core.user_folder import user_folder
 from .fingerprints import Fingerprint
 from .report import ModelReport
 
@@ -27,12 +26,7 @@ _FAILURES = (OSError, OutputError, RuntimeError)
 
 
 def cache_folder() -> Path:
-    """Return where reports are kept. XDG_CACHE_HOME decides on every system, if it is set."""
-    if (base := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
-        return base / "weightsmith" / "inspect"
-    usual = {"win32": "AppData/Local", "darwin": "Library/Caches"}.get(sys.platform, ".cache")
-    local = os.environ.get("LOCALAPPDATA") if usual == "AppData/Local" else None
-    return Path(local or Path.home() / usual) / "weightsmith" / "inspect"
+    return user_folder() / "inspect"
 
 
 def load_report(fingerprint: Fingerprint) -> ModelReport | None:

@@ -1,11 +1,11 @@
-"""Fetch released SDMatte weights from Hugging Face. An interrupted download is resumed."""
+"""Fetch a segmenter or SDMatte from Hugging Face. An interrupted download is resumed."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from ..matting.options import RELEASED
+from ..matting.options import RELEASED, USUAL_FOLDER
 from .bar import progress_bar
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="DIR",
-        default=".",
-        help="where to put it; for the nodes, ComfyUI's models/SDMatte",
+        default=USUAL_FOLDER,
+        help="where to put it; by default a segmenter goes where matte finds it, and SDMatte here",
     )
     add("--force", action="store_true", help="replace the file if it exists")
 

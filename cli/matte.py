@@ -1,4 +1,4 @@
-"""Cut the subject out of photos, with SDMatte or with the built-in solver."""
+"""Cut the subject out of photos: by itself, by a box and clicks, or from a mask."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ..matting.pictures.runs import MatteReport
     from ..matting.pipeline import Matter
     from ..matting.sdmatte.model import SDMatte
+    from ..matting.select.segmenter import Segmenter
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,25 +39,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--alpha", metavar="FILE", help="also write the alpha as a 16-bit PNG (or into a folder)")
     add("--force", action="store_true", help="replace outputs that exist")
     add("--skip-done", action="store_true", help="leave out the photos whose outputs exist")
-    add("--device", default="auto", help="auto, cpu, cuda:N or mps")
+    add("--device", default="auto", help="for the networks: auto, cpu, cuda:N or mps")
+    add("--solver-device", metavar="DEVICE", default="cpu", help="for the solver and the filters")
 
     group = parser.add_argument_group(
         "the prompt",
-        "With none, SDMatte takes the whole frame, and the solver the photo's own alpha or its "
-        "plain backdrop. A folder of masks or trimaps is paired with the photos by name.",
+        "A mask, a trimap, or any of a box and points. With none, the segmenter finds the main "
+        "subject; without one, the photo needs a plain backdrop. A folder of masks or trimaps is "
+        "paired with the photos by name.",
     )
     group.add_argument("--invert", action="store_true", help="black is the subject, not white")
     add = group.add_mutually_exclusive_group().add_argument
     add("--mask", metavar="FILE", type=Path, help="a rough mask; white is the subject")
     add("--trimap", metavar="FILE", type=Path, help="white subject, black background, grey unknown")
-    add("--box", metavar="X0,Y0,X1,Y1", type=_numbers(4), help="in pixels; needs --model")
-    add(
-        "--point",
-        metavar="X,Y",
-        type=_numbers(2),
-        action="append",
-        dest="points",
-        help="in pixels, up to ten times; needs --model",
+    add = group.add_argument
+    add("--box", metavar="X0,Y0,X1,Y1", type=_numbers(4), help="around the subject, in pixels")
+    for flag, dest, where in ("--point", "points", "on"), ("--not-point", "not_points", "off"):
+        text = f"a pixel {where} the subject; may be repeated"
+        add(flag, metavar="X,Y", type=_numbers(2), action="append", dest=dest, help=text)
+
+    group = parser.add_argument_group("the segmenter", "Get one with: download sam2.1-tiny")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--segmenter", metavar="PATH", type=Path, help="SAM 2.1; by default the downloaded one")
+    add("--no-segmenter", action="store_true", help="do not use the downloaded one")
+    group.add_argument(
+        "--candidate", metavar="N", type=int, default=0, help="1 or 2 for its other guesses"
     )
 
     add = parser.add_argument_group("the picture").add_argument
@@ -99,11 +106,16 @@ def run(arguments: Namespace) -> MatteReport:
         raise MattingError("--config and --tokenizer are for SDMatte. Give --model too.")
     if arguments.invert and not (arguments.mask or arguments.trimap):
         raise MattingError("--invert turns a mask or a trimap over. Give one too.")
+    if (arguments.mask or arguments.trimap) and (
+        arguments.box or arguments.points or arguments.not_points
+    ):
+        raise MattingError("A mask or a trimap does not go with a box or points. Give one prompt.")
     settings = Settings(
         **{field.name: getattr(arguments, field.name) for field in fields(Settings)}
     )
     check_canvas(arguments.canvas, arguments.margin or 0)
-    device, behind = resolve_device(arguments.device), arguments.background
+    resolve_device(arguments.device)
+    device, behind = resolve_device(arguments.solver_device), arguments.background
     background = None if behind is None else load_background(behind)
     jobs = plan_jobs(
         [match for path in arguments.images for match in _matches(path)],
@@ -115,11 +127,12 @@ def run(arguments: Namespace) -> MatteReport:
         overwrite=arguments.force,
         skip_done=arguments.skip_done,
     )
-    needs_model = arguments.model and not all(job.is_done for job in jobs)
-    model = _load_model(arguments) if needs_model else None
-    work = partial(_write, arguments, Matter(model, settings, device), background)
+    has_work = not all(job.is_done for job in jobs)
+    segmenter = _load_segmenter(arguments) if has_work else None
+    model = _load_model(arguments) if has_work and arguments.model else None
+    work = partial(_write, arguments, Matter(model, settings, device, segmenter), background)
     with progress_bar("Matting") as progress:
-        return run_jobs(jobs, work, model, progress)
+        return run_jobs(jobs, work, model, segmenter, progress)
 
 
 def _matches(path: Path) -> list[Path]:
@@ -136,12 +149,24 @@ def _write(
     from ..matting.frames import Frame
 
     mask, trimap = (None, job.prompt) if arguments.trimap else (job.prompt, None)
-    frame = Frame(job.image, mask, trimap, arguments.box, arguments.points)
+    frame = Frame(job.image, mask, trimap, arguments.box, arguments.points, arguments.not_points)
     (cutout,) = matter.cut_out([frame], 1, progress)
     if arguments.crop or arguments.canvas or arguments.margin is not None:
         cutout = cutout.cropped(arguments.canvas, arguments.margin or 0)
     cutout.save(job.output, alpha=job.alpha, background=background, overwrite=True)
     return cutout.notes
+
+
+def _load_segmenter(arguments: Namespace) -> Segmenter | None:
+    from ..matting.download import downloaded_segmenter
+    from ..matting.select.loading import load_segmenter
+
+    if arguments.no_segmenter or arguments.mask or arguments.trimap:
+        return None
+    if (path := arguments.segmenter or downloaded_segmenter()) is None:
+        return None
+    with progress_bar(path.name) as progress:
+        return load_segmenter(path, device=arguments.device, progress=progress)
 
 
 def _load_model(arguments: Namespace) -> SDMatte:

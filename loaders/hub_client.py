@@ -1,8 +1,9 @@
 """HTTP requests to one revision of one repository on the Hugging Face Hub, or on a mirror.
 
 `ENDPOINT/OWNER/NAME/resolve/REVISION/FILE` gives a file, often by a redirect to a storage host,
-and names the commit in `X-Repo-Commit`. `ENDPOINT/api/models/OWNER/NAME/revision/REVISION` lists
-the files, but mirrors may not serve it. Failures are told apart by `X-Error-Code`.
+and names the commit in `X-Repo-Commit` and a large file's SHA-256 in `X-Linked-ETag`.
+`ENDPOINT/api/models/OWNER/NAME/revision/REVISION` lists the files, but mirrors may not serve it.
+Failures are told apart by `X-Error-Code`.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ MAX_REDIRECTS = 5  # a renamed repository behind a mirror takes three
 _REDIRECTS = (301, 302, 303, 307, 308)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-\d+/(\d{1,18})")
 _SIGN_IN = "set HF_TOKEN to a token that may read it, or run `hf auth login`"
 
@@ -65,6 +67,8 @@ class HubClient:
         self.repository = repository
         self.revision = revision
         self.commit: str | None = None
+        self.last_sha256: str | None = None
+        """What the hub last gave as a file's hash."""
         self._endpoint = find_endpoint()
         self._host = urlsplit(self._endpoint).netloc
         self._token = find_token()
@@ -144,6 +148,8 @@ class HubClient:
                 request.add_header("Authorization", f"Bearer {self._token}")
             response: HTTPResponse = self._opener.open(request, timeout=TIMEOUT_SECONDS)
             self._pin(response.headers["X-Repo-Commit"])
+            if linked := _SHA256.search(response.headers.get("X-Linked-ETag", "")):
+                self.last_sha256 = linked[0]
             if response.status not in _REDIRECTS:
                 return response
             response.close()

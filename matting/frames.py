@@ -19,6 +19,7 @@ class Frame:
     trimap: ImageLike | None = None
     box: Sequence[float] | None = None
     points: Sequence[Sequence[float]] | None = None
+    not_points: Sequence[Sequence[float]] | None = None
     is_empty: bool = False
     """Whether a detector found no subject, which is not the same as giving no prompt."""
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What the user says about the subject (a mask, a trimap, a box or points), checked."""
+"""What the user says about the subject (a mask, a trimap, or a box and points), checked."""
 
 from __future__ import annotations
 
@@ -22,13 +22,21 @@ ASPECT_TOLERANCE = 0.02  # sides are often rounded to a multiple of 8
 
 @dataclass(frozen=True)
 class Hint:
-    """At most one prompt, in the image's pixels. Masks and trimaps are float32 [H, W]."""
+    """A mask or a trimap, as float32 [H, W], or any of a box and points, in the image's pixels."""
 
     mask: Tensor | None = None
     trimap: Tensor | None = None
     box: Box | None = None
     points: tuple[Point, ...] = ()
+    not_points: tuple[Point, ...] = ()
+    """Places that are not the subject."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def is_given(self) -> bool:
+        """Whether there is any prompt at all."""
+        has_plane = self.mask is not None or self.trimap is not None
+        return has_plane or bool(self.box or self.points or self.not_points)
 
     @property
     def region(self) -> Tensor | None:
@@ -39,6 +47,15 @@ class Hint:
     def is_empty(self) -> bool:
         """Whether a mask or a trimap was given that marks nothing."""
         return any(plane is not None and not plane.any() for plane in (self.mask, self.trimap))
+
+    def scaled(self, across: float, down: float) -> Hint:
+        """Return the box and points for the image stretched by these factors."""
+        box = self.box
+        return Hint(
+            box=box and (box[0] * across, box[1] * down, box[2] * across, box[3] * down),
+            points=tuple((x * across, y * down) for x, y in self.points),
+            not_points=tuple((x * across, y * down) for x, y in self.not_points),
+        )
 
     def keep_known(self, alpha: Tensor) -> Tensor:
         """Put a trimap's pure black and pure white into an alpha [H, W]."""
@@ -51,10 +68,12 @@ class Hint:
 def check_hint(
     height: int,
     width: int,
-    mask: ImageLike | None,
-    trimap: ImageLike | None,
-    box: Sequence[float] | None,
-    points: Sequence[Sequence[float]] | None,
+    mask: ImageLike | None = None,
+    trimap: ImageLike | None = None,
+    box: Sequence[float] | None = None,
+    points: Sequence[Sequence[float]] | None = None,
+    not_points: Sequence[Sequence[float]] | None = None,
+    *,
     invert: bool = False,
     in_batch: bool = False,
 ) -> Hint:
@@ -64,8 +83,9 @@ def check_hint(
     frames that the subject is not in.
     """
     prompts = {"mask": mask, "trimap": trimap, "box": box, "points": points}
+    prompts["points to leave out"] = not_points
     given = [name for name, value in prompts.items() if value is not None]
-    if len(given) > 1:
+    if len(given) > 1 and (mask is not None or trimap is not None):
         raise MattingError(f"Give one prompt, not {' and '.join(given)} together.")
     if mask is not None:
         fitted, notes = fit_plane(mask, "mask", height, width)
@@ -78,9 +98,14 @@ def check_hint(
     if trimap is not None:
         fitted, notes = fit_plane(trimap, "trimap", height, width, invert)
         return Hint(trimap=fitted, notes=notes)
-    if box is not None:
-        return Hint(box=_clip_box(box, height, width))
-    return Hint() if points is None else Hint(points=_check_points(points, height, width))
+    hint = Hint(
+        box=None if box is None else _clip_box(box, height, width),
+        points=() if points is None else _check_points(points, height, width),
+        not_points=() if not_points is None else _check_points(not_points, height, width),
+    )
+    if points is not None and not hint.is_given:
+        raise MattingError("There are 0 points. Give at least one.")
+    return hint
 
 
 def fit_plane(
@@ -123,14 +148,12 @@ def _clip_box(box: Sequence[float], height: int, width: int) -> Box:
 def _check_points(points: Sequence[Sequence[float]], height: int, width: int) -> tuple[Point, ...]:
     if not all(isinstance(point, Sized) for point in points):
         raise MattingError("The points are bare numbers. Give a list of (x, y) pairs.")
-    if not 1 <= len(points) <= MAX_POINTS:
-        raise MattingError(f"There are {len(points)} points. Give from 1 to {MAX_POINTS}.")
     for point in points:
         if len(point) != 2 or not (0 <= point[0] < width and 0 <= point[1] < height):
             text = ",".join(f"{float(value):g}" for value in point)
             raise MattingError(
                 f"The point {text} is not inside the {width}x{height} image. Give X,Y in pixels."
             )
-    if all(0 < max(point) < 1 for point in points) and max(height, width) > 1:
+    if len(points) and all(0 < max(point) < 1 for point in points) and max(height, width) > 1:
         raise MattingError("The points all lie in the first pixel. Give pixels, not fractions.")
     return tuple((float(x), float(y)) for x, y in points)

@@ -10,14 +10,61 @@ from ..core.errors import MattingError
 VARIANTS = ("auto", "SDMatte", "SDMatte_plus")
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
 PROMPT_KINDS = ("mask", "box", "points")
-# Each file's repository on Hugging Face. Of two with one stem, the smaller comes first.
-RELEASED = {
-    "SDMatte.safetensors": "1038lab/SDMatte",
-    "SDMatte_plus.safetensors": "1038lab/SDMatte",
-    "SDMatte.pth": "LongfeiHuang/SDMatte",
-    "SDMatte_plus.pth": "LongfeiHuang/SDMatte",
-    "LiteSDMatte.pth": "LongfeiHuang/LiteSDMatte",
+
+
+@dataclass(frozen=True)
+class Release:
+    """A file on Hugging Face. With no size and hash of ours, the hub's own are checked."""
+
+    repository: str
+    file: str
+    file_bytes: int | None = None
+    sha256: str | None = None
+
+
+def _sam(size: str, file_bytes: int, sha256: str) -> tuple[str, Release]:
+    release = Release(f"facebook/sam2.1-hiera-{size}", "model.safetensors", file_bytes, sha256)
+    return f"sam2.1-{size}.safetensors", release
+
+
+# What can be downloaded, by the name that it is saved under. The smaller come first.
+SEGMENTERS = dict(
+    [
+        _sam(
+            "tiny", 155_908_064, "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7"
+        ),
+        _sam(
+            "small", 184_305_280, "0a4067b11ce1e23d5229203f11c718a823060d15a4b23fa2372a7d4b77cbbc60"
+        ),
+        _sam(
+            "base-plus",
+            323_476_296,
+            "2012733a0de5d03efd1bba550a2847c4551be9ef2e0d497c83074df66189f780",
+        ),
+        _sam(
+            "large", 897_897_416, "dc407dce21301fd94abb395c5099b4f2c455fdc8a8f261ac3d0ea6d4cd197230"
+        ),
+    ]
+)
+SDMATTES = {
+    release.file: release
+    for release in (
+        Release("1038lab/SDMatte", "SDMatte.safetensors"),
+        Release("1038lab/SDMatte", "SDMatte_plus.safetensors"),
+        Release("LongfeiHuang/SDMatte", "SDMatte.pth"),
+        Release("LongfeiHuang/SDMatte", "SDMatte_plus.pth"),
+        Release("LongfeiHuang/LiteSDMatte", "LiteSDMatte.pth"),
+    )
 }
+RELEASED = SEGMENTERS | SDMATTES
+
+
+class _UsualFolder(str):
+    """A default that can be told from the same text given on purpose."""
+
+
+USUAL_FOLDER = _UsualFolder(".")
+"""The current folder for SDMatte, and the user's folder of models for a segmenter."""
 
 DEFAULT_SIZE = 1024  # what the released models were evaluated at
 SIZE_STEP = 8  # one latent pixel
@@ -43,6 +90,7 @@ class Settings:
     seed: int = 0
     invert: bool = False
     decontaminate: bool = True
+    candidate: int = 0
 
     def __post_init__(self) -> None:
         check_choice("prompt", self.prompt, PROMPT_KINDS)
@@ -51,6 +99,8 @@ class Settings:
                 f"The size {self.size} cannot be used. Give a multiple of {SIZE_STEP} from "
                 f"{MIN_SIZE} to {MAX_SIZE}; the released models work best at {DEFAULT_SIZE}."
             )
+        if self.candidate < 0:
+            raise MattingError(f"There is no candidate {self.candidate}. Give 0, 1 or 2.")
         if not 0 <= self.seed <= MAX_SEED:
             raise MattingError(
                 f"The seed {self.seed} is out of range. Give one from 0 to {MAX_SEED}."

@@ -1,11 +1,11 @@
-"""`matte`: photos and prompts to cut-outs, with SDMatte or with the built-in solver."""
+"""`matte`: photos and prompts to cut-outs. Select the subject, refine its edge, and finish."""
 
 from __future__ import annotations
 
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,10 @@ from .hints import Hint, check_hint
 from .options import DEFAULT_SIZE, Settings
 from .pictures.images import ImageLike, Photo, load_photo
 from .pictures.resize import resize_bilinear
-from .solver.solving import hint_for_solver, is_cut_out, solve
+from .select.own_alpha import is_cut_out
+from .select.selection import Selector
+from .select.subject import find_subject
+from .solver.solving import check_both_known, solve
 
 if TYPE_CHECKING:
     from .sdmatte.model import SDMatte
@@ -40,10 +43,13 @@ def matte(
     image: ImageLike,
     *,
     model: SDMatte | None = None,
+    segmenter: Selector | None = None,
     mask: ImageLike | None = None,
     trimap: ImageLike | None = None,
     box: Sequence[float] | None = None,
     points: Sequence[Sequence[float]] | None = None,
+    not_points: Sequence[Sequence[float]] | None = None,
+    candidate: int = 0,
     prompt: str = "mask",
     size: int = DEFAULT_SIZE,
     transparent: bool = False,
@@ -58,18 +64,24 @@ def matte(
     """Cut the subject out of one image.
 
     Images and masks are paths, PIL images, or arrays or tensors [H, W] or [H, W, C] (floats in
-    0..1, or uint8). Give one prompt: a rough `mask`, a `trimap` in which any grey is unknown, a
-    `box` (x0, y0, x1, y1) or `points` [(x, y), ...] in pixels. `invert` makes black the subject.
+    0..1, or uint8). The prompt is a rough `mask` or a `trimap` in which any grey is unknown
+    (`invert` makes black the subject), or any of a `box` (x0, y0, x1, y1), `points` [(x, y), ...]
+    and `not_points` to leave out, in pixels.
 
-    Without a `model` the solver runs, and with no prompt looks for the image's own alpha or a plain
-    backdrop. With one, no prompt means the whole frame, and a mask or a trimap is turned into the
-    kind that `prompt` names; `seed` then places the points. `refine=False` gives the network's own
+    A `segmenter` turns a box and points into a mask, and with no prompt finds the main subject;
+    `candidate` steps through its other guesses. Without one, no prompt means the image's own alpha
+    or a plain backdrop, or the whole frame for SDMatte.
+
+    The edge comes from the solver, or from an SDMatte `model`. For that, a mask is turned into the
+    kind that `prompt` names, and `seed` places the points; `refine=False` gives the network's own
     alpha over the photo's own colours. `decontaminate` takes the background's colour out of soft
-    edges. All but the network runs on `device`, by default the image's.
+    edges. All but the networks runs on `device`, by default the image's.
     """
-    settings = Settings(prompt, size, transparent, caption, refine, seed, invert, decontaminate)
-    frame = Frame(image, mask, trimap, box, points)
-    (cutout,) = Matter(model, settings, device).cut_out([frame], 1, progress)
+    settings = Settings(
+        prompt, size, transparent, caption, refine, seed, invert, decontaminate, candidate
+    )
+    frame = Frame(image, mask, trimap, box, points, not_points)
+    (cutout,) = Matter(model, settings, device, segmenter).cut_out([frame], 1, progress)
     return cutout
 
 
@@ -77,10 +89,12 @@ def matte_batch(
     images: Sequence[ImageLike] | Tensor,
     *,
     model: SDMatte | None = None,
+    segmenter: Selector | None = None,
     masks: Sequence[ImageLike] | Tensor | None = None,
     trimaps: Sequence[ImageLike] | Tensor | None = None,
     boxes: Sequence[Sequence[float]] | None = None,
     points: Sequence[Sequence[Sequence[float]]] | None = None,
+    not_points: Sequence[Sequence[Sequence[float]]] | None = None,
     device: torch.device | str | None = None,
     progress: Progress = no_progress,
     **settings: Any,
@@ -89,9 +103,12 @@ def matte_batch(
 
     The other keywords are those of `matte`. Only the images in work are held in memory.
     """
-    pairs = pair(image=images, mask=masks, trimap=trimaps, box=boxes, points=points)
+    pairs = pair(
+        image=images, mask=masks, trimap=trimaps, box=boxes, points=points, not_points=not_points
+    )
     frames = (Frame(**given) for given in pairs)
-    return Matter(model, Settings(**settings), device).cut_out(frames, len(pairs), progress)
+    matter = Matter(model, Settings(**settings), device, segmenter)
+    return matter.cut_out(frames, len(pairs), progress)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +127,18 @@ class _Task:
 
 @dataclass(frozen=True)
 class Matter:
-    """Cuts out frames, all with one model and the same settings."""
+    """Cuts out frames, all with the same models and settings."""
 
     model: SDMatte | None
     settings: Settings
     device: torch.device | str | None = None
+    selector: Selector | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.model, (str, os.PathLike)):
             raise MattingError("The model is a path. Give what load_sdmatte returns for it.")
+        if isinstance(self.selector, (str, os.PathLike)):
+            raise MattingError("The segmenter is a path. Give what load_segmenter returns for it.")
 
     def cut_out(self, frames: Iterable[Frame], count: int, progress: Progress) -> Iterator[Cutout]:
         """Yield the cut-outs of `count` frames in order, reading no further ahead than a chunk."""
@@ -144,22 +164,30 @@ class Matter:
     def _prepare(self, frame: Frame, in_batch: bool, progress: Progress) -> _Task:
         settings, photo = self.settings, load_photo(frame.image)
         height, width, _ = photo.pixels.shape
-        prompts = frame.mask, frame.trimap, frame.box, frame.points
+        prompts = frame.mask, frame.trimap, frame.box, frame.points, frame.not_points
         hint = check_hint(height, width, *prompts, invert=settings.invert, in_batch=in_batch)
         notes = photo.notes + frame.notes
-        if self.model is None and not frame.is_empty:
-            if all(given is None for given in prompts) and is_cut_out(photo):
+        if not frame.is_empty and (self.model is None or self.selector is not None):
+            if not hint.is_given and is_cut_out(photo):
                 return _Task(photo, hint, (*notes, KEPT), progress, alpha=photo.alpha)
-            hint = hint_for_solver(photo, hint)
+            hint = self._select(photo, hint)
         notes += hint.notes
         if frame.is_empty or (settings.refine and hint.is_empty):
             return _Task(photo, hint, notes, progress, alpha=torch.zeros(height, width))
         if self.model is None:
+            if hint.trimap is not None:
+                check_both_known(hint.trimap)
             has_unused = settings.caption or settings.transparent or settings.prompt != "mask"
             return _Task(photo, hint, (*notes, UNUSED) if has_unused else notes, progress)
         kind, size = settings.prompt, settings.size
         drawn = self.model.draw_prompt(hint, kind, width, height, size, settings.seed)
         return _Task(photo, hint, notes + drawn.notes, progress, drawn)
+
+    def _select(self, photo: Photo, hint: Hint) -> Hint:
+        found = find_subject(photo, hint, self.selector, self.settings.candidate)
+        if self.model is None or found is hint or found.mask is None:
+            return found
+        return replace(found, mask=(found.mask >= 0.5).float())  # SDMatte counts any haze as mask
 
     def _predict(self, tasks: Iterable[_Task]) -> Iterator[tuple[_Task, Tensor]]:
         """Run the network, which takes several tasks before it answers the first."""

@@ -13,6 +13,7 @@ from .jobs import Job
 
 if TYPE_CHECKING:
     from ..sdmatte.model import SDMatte
+    from ..select.segmenter import Segmenter
 
 Work = Callable[[Job, Progress], tuple[str, ...]]
 """Writes a job's files and returns its warnings."""
@@ -21,12 +22,13 @@ Work = Callable[[Job, Progress], tuple[str, ...]]
 @dataclass(frozen=True)
 class MatteReport:
     model: SDMatte | None
+    segmenter: Segmenter | None
     written: tuple[tuple[Job, tuple[str, ...]], ...]
     skipped: tuple[Job, ...]
     failed: tuple[Job, ...]
 
     def __str__(self) -> str:
-        lines = [] if self.model is None else [self.model.summary]
+        lines = [network.summary for network in (self.segmenter, self.model) if network]
         for job, notes in self.written:
             lines.append(f"Wrote {job.output}" + (f" and {job.alpha}." if job.alpha else "."))
             lines += notes
@@ -37,6 +39,7 @@ class MatteReport:
     def to_json(self) -> dict[str, object]:
         return {
             "model": None if self.model is None else self.model.to_json(),
+            "segmenter": None if self.segmenter is None else self.segmenter.to_json(),
             "results": [
                 {
                     "image": str(job.image),
@@ -52,7 +55,11 @@ class MatteReport:
 
 
 def run_jobs(
-    jobs: Sequence[Job], work: Work, model: SDMatte | None, progress: Progress = no_progress
+    jobs: Sequence[Job],
+    work: Work,
+    model: SDMatte | None,
+    segmenter: Segmenter | None,
+    progress: Progress = no_progress,
 ) -> MatteReport:
     """Do the jobs that are not done. If any fail, raise at the end, with the report of the rest."""
     written, failed = [], [job for job in jobs if job.problem and not job.is_done]
@@ -63,7 +70,8 @@ def run_jobs(
         except WeightsmithError as error:
             failed.append(replace(job, problem=_naming_its_files(error, job)))
     failed.sort(key=lambda job: job.image)
-    report = MatteReport(model, tuple(written), tuple(j for j in jobs if j.is_done), tuple(failed))
+    skipped = tuple(job for job in jobs if job.is_done)
+    report = MatteReport(model, segmenter, tuple(written), skipped, tuple(failed))
     if failed and len(jobs) == 1:
         raise MattingError(failed[0].problem)
     if failed:

@@ -20,7 +20,7 @@ from .chunks import in_chunks
 from .latents import LatentCache
 from .network import Network
 from .precision import OverflowGuard, dtype_name
-from .prompts import Prompt, draw_as_box, draw_prompt
+from .prompts import Prompt, check_drawable, draw_as_box, draw_prompt
 from .text import CaptionEncoder
 
 # The most that is alive at once, in feature maps of the autoencoder's first width at full size:
@@ -65,6 +65,7 @@ class SDMatte:
         self, hint: Hint, kind: str, width: int, height: int, size: int, seed: int
     ) -> Prompt:
         """Turn a hint into a prompt that this variant was trained on."""
+        check_drawable(hint)
         draw = draw_as_box if self.variant == "SDMatte_plus" else draw_prompt
         return draw(hint, kind, width, height, size, seed)
 

@@ -11,8 +11,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ...core.errors import MattingError
 from ..finish.framing import extent
-from ..hints import Box, Hint, Point
+from ..hints import MAX_POINTS, Box, Hint, Point
 from ..pictures.resize import resize_bilinear, resize_nearest
 
 POINT_COUNT = 10
@@ -29,6 +30,20 @@ class Prompt:
     image: Tensor  # float32 [S, S] in 0..1
     coordinates: Tensor  # float32 in 0..1: x0, y0, x1, y1, or x, y of ten points
     notes: tuple[str, ...] = ()
+
+
+def check_drawable(hint: Hint) -> None:
+    """Refuse what only a segmenter can make sense of."""
+    if hint.not_points or (hint.box and hint.points):
+        what = "points to leave out" if hint.not_points else "box and points together"
+        raise MattingError(
+            f"SDMatte takes no {what}. Give one prompt, or add a segmenter, which takes them all."
+        )
+    if len(hint.points) > MAX_POINTS:
+        raise MattingError(
+            f"There are {len(hint.points)} points. Give SDMatte from 1 to {MAX_POINTS}, "
+            "or add a segmenter."
+        )
 
 
 def draw_prompt(hint: Hint, kind: str, width: int, height: int, size: int, seed: int) -> Prompt:

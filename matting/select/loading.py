@@ -1,0 +1,76 @@
+"""From a file of SAM 2.1's weights to a segmenter that is ready to run."""
+
+from __future__ import annotations
+
+import os
+import re
+
+import torch
+
+from ...core.errors import MattingError, WeightsMismatchError
+from ...core.progress import Progress, no_progress
+from ...core.text import counted
+from ...kernels.devices import resolve_device
+from ...loaders.checkpoint import Checkpoint
+from ...loaders.modules import load_weights
+from ...loaders.opening import open_checkpoint
+from ..download import downloaded_segmenter
+from .network import Network
+from .segmenter import Segmenter
+from .sizes import SIZES, Size, empty_sam
+
+# The released files also hold the parts that track an object through a video.
+VIDEO_PARTS = {
+    "mask_downsample",
+    "memory_attention",
+    "memory_encoder",
+    "memory_temporal_positional_encoding",
+    "no_memory_positional_encoding",
+    "no_object_pointer",
+    "object_pointer_proj",
+    "occlusion_spatial_embedding_parameter",
+    "temporal_positional_encoding_projection_layer",
+}
+_BLOCK = re.compile(r"(?:^|\.)backbone\.blocks\.\d+\.attn\.qkv\.weight$")
+
+
+def load_segmenter(
+    weights: str | os.PathLike[str] | Checkpoint | None = None,
+    *,
+    device: torch.device | str = "auto",
+    progress: Progress = no_progress,
+) -> Segmenter:
+    """Load SAM 2.1 strictly, in any of its sizes, from a file or a model folder.
+
+    With no `weights`, it is the one that `download_weights` put in the user's folder.
+    """
+    device = resolve_device(device)
+    if weights is None and (weights := downloaded_segmenter()) is None:
+        raise MattingError(
+            "No segmenter has been downloaded. Run `weightsmith download sam2.1-tiny`, "
+            "or give the path of one."
+        )
+    checkpoint = weights if isinstance(weights, Checkpoint) else open_checkpoint(weights)
+    size = _find_size(checkpoint)
+    for_video = {name for name in checkpoint if name.partition(".")[0] in VIDEO_PARTS}
+    sam = empty_sam(size)
+    report = load_weights(sam, checkpoint.without(for_video), device=device, progress=progress)
+    notes = checkpoint.notes
+    if for_video:
+        notes += (f"Left out {counted(len(for_video), 'tensor')} for tracking in video.",)
+    return Segmenter(Network(sam), f"sam2.1-{size.name}", report, notes)
+
+
+def is_segmenter(checkpoint: Checkpoint) -> bool:
+    return any(name.endswith(".pos_embed_window") for name in checkpoint)
+
+
+def _find_size(checkpoint: Checkpoint) -> Size:
+    widths = [shape[-1] for name, shape in checkpoint.shapes.items() if _BLOCK.search(name)]
+    for size in SIZES:
+        if len(widths) == sum(size.blocks) and min(widths) == size.width:
+            return size
+    raise WeightsMismatchError(
+        f"{checkpoint.path}: this is not SAM 2.1 in any of its sizes "
+        f"({', '.join(size.name for size in SIZES)}). Download sam2.1-tiny, and use that."
+    )

@@ -1,0 +1,27 @@
+"""What an image's own transparency says about its subject."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ..pictures.images import Photo
+
+# A selection is soft for a pixel or so along its outline. A matte is soft for more.
+SOFT_PIXELS_PER_OUTLINE = 2
+
+
+def own_mask(photo: Photo) -> Tensor | None:
+    """Return the photo's alpha if it hides anything. Resizing leaves some that is nearly opaque."""
+    return photo.alpha if photo.alpha is not None and photo.alpha.min() < 0.5 else None
+
+
+def is_cut_out(photo: Photo) -> bool:
+    """Tell whether a photo's own alpha is final: it is a matte, or what it hides was cleared."""
+    alpha = own_mask(photo)
+    if alpha is None:
+        return False
+    inside = alpha >= 0.5
+    outline = inside.diff(dim=0).count_nonzero() + inside.diff(dim=1).count_nonzero()
+    soft = ((alpha > 0) & (alpha < 1)).count_nonzero()
+    hidden = photo.pixels[alpha == 0]
+    return bool(soft > SOFT_PIXELS_PER_OUTLINE * outline or (hidden == hidden[:1]).all())

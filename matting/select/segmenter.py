@@ -1,0 +1,64 @@
+"""A loaded SAM 2.1, as a selector."""
+
+from __future__ import annotations
+
+import threading
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ...kernels.devices import enough_memory
+from ...loaders.adapt import AdaptReport
+from ..hints import Hint
+from .network import SIDE, Encoding, Network, squash
+from .selection import Selection
+
+WORKING_BYTES = 1 << 30
+
+
+class Segmenter:
+    """Selects by a box and points, or finds the main subject. Threads may share one."""
+
+    def __init__(
+        self, network: Network, variant: str, report: AdaptReport, notes: tuple[str, ...]
+    ) -> None:
+        self.network = network
+        self.variant = variant
+        self.report = report
+        self.notes = notes
+        self._lock = threading.Lock()
+        self._last: tuple[Tensor, Encoding] | None = None
+
+    @property
+    def summary(self) -> str:
+        return "\n".join((f"Loaded {self.variant}: {self.report}", *self.notes))
+
+    def to_json(self) -> dict[str, object]:
+        return {"variant": self.variant, **self.report.to_json(), "notes": list(self.notes)}
+
+    @property
+    def working_bytes(self) -> int:
+        """An estimate of the memory that encoding an image needs beside the weights."""
+        return WORKING_BYTES
+
+    def select(self, pixels: Tensor, hint: Hint, candidate: int = 0) -> Selection:
+        """Find in pixels [H, W, 3] what the hint's box and points mean, or else the main subject.
+
+        Candidate 0 is the whole object, and higher ones step through the others and start over.
+        The last image's encoding is kept, so a further prompt on it is quick.
+        """
+        height, width, _ = pixels.shape
+        hint = hint.scaled(SIDE / width, SIDE / height)
+        with self._lock, enough_memory("Run the segmenter on the CPU, or use a smaller one."):
+            guesses = self.network.decode(self._encode(pixels), hint, several=not hint.box)
+        guesses.sort(key=lambda guess: -int((guess.logits > 0).sum()))
+        logits = guesses[candidate % len(guesses)].logits
+        mask = interpolate(logits[None, None], (height, width), mode="bilinear")[0, 0]
+        return Selection(mask.add_(0.5).clamp_(0, 1).to(pixels.device), (), len(guesses))
+
+    def _encode(self, pixels: Tensor) -> Encoding:
+        square = squash(pixels)
+        if self._last is None or not torch.equal(square, self._last[0]):
+            self._last = square, self.network.encode(square)
+        return self._last[1]
