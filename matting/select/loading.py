@@ -9,28 +9,16 @@ import torch
 
 from ...core.errors import MattingError, WeightsMismatchError
 from ...core.progress import Progress, no_progress
-from ...core.text import counted
 from ...kernels.devices import resolve_device
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.modules import load_weights
 from ...loaders.opening import open_checkpoint
 from ..download import downloaded_segmenter
+from .names import for_images
 from .network import Network
 from .segmenter import Segmenter
 from .sizes import SIZES, Size, empty_sam
 
-# The released files also hold the parts that track an object through a video.
-VIDEO_PARTS = {
-    "mask_downsample",
-    "memory_attention",
-    "memory_encoder",
-    "memory_temporal_positional_encoding",
-    "no_memory_positional_encoding",
-    "no_object_pointer",
-    "object_pointer_proj",
-    "occlusion_spatial_embedding_parameter",
-    "temporal_positional_encoding_projection_layer",
-}
 _BLOCK = re.compile(r"(?:^|\.)backbone\.blocks\.\d+\.attn\.qkv\.weight$")
 
 
@@ -51,14 +39,11 @@ def load_segmenter(
             "or give the path of one."
         )
     checkpoint = weights if isinstance(weights, Checkpoint) else open_checkpoint(weights)
+    checkpoint = for_images(checkpoint)
     size = _find_size(checkpoint)
-    for_video = {name for name in checkpoint if name.partition(".")[0] in VIDEO_PARTS}
     sam = empty_sam(size)
-    report = load_weights(sam, checkpoint.without(for_video), device=device, progress=progress)
-    notes = checkpoint.notes
-    if for_video:
-        notes += (f"Left out {counted(len(for_video), 'tensor')} for tracking in video.",)
-    return Segmenter(Network(sam), f"sam2.1-{size.name}", report, notes)
+    report = load_weights(sam, checkpoint, device=device, progress=progress)
+    return Segmenter(Network(sam), f"sam2.1-{size.name}", report, checkpoint.notes)
 
 
 def is_segmenter(checkpoint: Checkpoint) -> bool:

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from ..hints import Hint
+from .guess import SIDE, Guess
 
-SIDE = 1024  # every image is squashed to this square, and prompts are in its pixels
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 
 Encoding = list[Tensor]
-
-
-class Guess(NamedTuple):
-    logits: Tensor  # float32 [256, 256] on the CPU, above 0 in the subject
-    score: float  # the overlap with the true mask that the network expects
 
 
 def squash(pixels: Tensor) -> Tensor:
@@ -36,16 +31,14 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def encode(self, square: Tensor) -> Encoding:
-        """Turn what `squash` returns into feature maps."""
+        """Turn what `squash` returns into feature maps, on the CPU."""
         mean, deviation = torch.tensor([MEAN, DEVIATION])[..., None, None]
         image = ((square - mean) / deviation).to(self.sam.device, self.sam.dtype)
-        return list(self.sam.get_image_embeddings(image))
+        return [features.cpu() for features in self.sam.get_image_embeddings(image)]
 
     @torch.no_grad()
-    def decode(
-        self, encoding: Encoding, hint: Hint, *, several: bool, previous: Tensor | None = None
-    ) -> list[Guess]:
-        """Return one guess at what a hint means, or `several`: three, of a part up to the whole."""
+    def decode(self, encoding: Encoding, hint: Hint, several: bool) -> list[Guess]:
+        """Return the best guess at what a hint means, or `several`: three, the largest first."""
         device = self.sam.device
         prompt = {}
         if clicks := hint.points + hint.not_points:
@@ -54,12 +47,11 @@ class Network(nn.Module):
             prompt["input_labels"] = torch.tensor([[labels]], device=device)
         if hint.box:
             prompt["input_boxes"] = torch.tensor([[hint.box]], dtype=torch.float32, device=device)
-        if previous is not None:
-            prompt["input_masks"] = previous[None, None].to(device)
         output = self.sam(
             image_embeddings=[features.to(device) for features in encoding],
             multimask_output=several,
             **prompt,
         )
-        logits, scores = output.pred_masks[0, 0].float().cpu(), output.iou_scores[0, 0].tolist()
-        return list(map(Guess, logits, scores))
+        # The outermost logits are low even where the subject leaves the frame.
+        logits = pad(output.pred_masks[0, 0, :, 1:-1, 1:-1].float(), (1, 1, 1, 1), "replicate")
+        return sorted(map(Guess, logits.cpu().numpy()), key=lambda guess: -guess.area)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import threading
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from ...kernels.devices import enough_memory
 from ...loaders.adapt import AdaptReport
 from ..hints import Hint
-from .network import SIDE, Encoding, Network, squash
+from .guess import SIDE
+from .network import Network, squash
+from .scene import Scene
 from .selection import Selection
 
 WORKING_BYTES = 1 << 30
@@ -28,7 +30,7 @@ class Segmenter:
         self.report = report
         self.notes = notes
         self._lock = threading.Lock()
-        self._last: tuple[Tensor, Encoding] | None = None
+        self._last: tuple[Tensor, Scene] | None = None
 
     @property
     def summary(self) -> str:
@@ -51,14 +53,18 @@ class Segmenter:
         height, width, _ = pixels.shape
         hint = hint.scaled(SIDE / width, SIDE / height)
         with self._lock, enough_memory("Run the segmenter on the CPU, or use a smaller one."):
-            guesses = self.network.decode(self._encode(pixels), hint, several=not hint.box)
-        guesses.sort(key=lambda guess: -int((guess.logits > 0).sum()))
-        logits = guesses[candidate % len(guesses)].logits
-        mask = interpolate(logits[None, None], (height, width), mode="bilinear")[0, 0]
-        return Selection(mask.add_(0.5).clamp_(0, 1).to(pixels.device), (), len(guesses))
+            choice = self._scene(pixels).choose(hint)
+        if not choice.guesses:
+            return Selection(pixels.new_zeros(height, width), choice.notes)
+        count = len(choice.guesses)
+        notes = choice.notes if candidate % count == 0 else ()
+        if candidate >= count:
+            notes += (f"There is no candidate {candidate} here, so this is {candidate % count}.",)
+        mask = choice.guesses[candidate % count].mask(height, width)
+        return Selection(mask.to(pixels.device), notes, count)
 
-    def _encode(self, pixels: Tensor) -> Encoding:
+    def _scene(self, pixels: Tensor) -> Scene:
         square = squash(pixels)
         if self._last is None or not torch.equal(square, self._last[0]):
-            self._last = square, self.network.encode(square)
+            self._last = square, Scene(partial(self.network.decode, self.network.encode(square)))
         return self._last[1]
