@@ -9,8 +9,11 @@ from .compositing import Composite, Trimap
 from .folders import register_matting_folders
 from .inspection import Fit, Inspect, MemoryReport
 from .lora import MergeLora
-from .matting import LoadMattingModel, Matte
+from .matting import Matte
+from .matting_loaders import LoadMattingModel, LoadSegmenter
 from .models import ToClip, ToModel
+from .older_stand_ins import OLDER_STAND_INS
+from .posted import watch_posted_workflows
 from .prompt_editor import PromptEditor
 from .quantization import Dequantize, Quantize
 from .replacements import register_replacements
@@ -24,10 +27,12 @@ class WeightsmithExtension(ComfyExtension):
     async def on_load(self) -> None:
         register_matting_folders()
         add_routes()
+        watch_posted_workflows()
         await register_replacements()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [
+            LoadSegmenter,
             LoadMattingModel,
             Matte,
             PromptEditor,
@@ -47,4 +52,5 @@ class WeightsmithExtension(ComfyExtension):
             PlanTraining,
             MemoryReport,
             *STAND_INS,
+            *OLDER_STAND_INS,
         ]

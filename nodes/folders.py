@@ -15,7 +15,7 @@ from ..loaders.folders import INDEX, PIPELINE_INDEX, is_weights_name
 from ..loaders.shards import NUMBERED
 from ..loaders.training_folders import DCP_METADATA, RANK, TRACKER
 
-MATTING_KEY = "SDMatte"
+MATTING_KEY, SEGMENTER_KEY = "SDMatte", "segmenters"
 CONFIGS = ("config.json", "adapter_config.json")
 NOT_MODELS = ("custom_nodes", "configs")
 
@@ -25,10 +25,13 @@ Roots = list[tuple[str, Path]]
 
 def register_matting_folders() -> None:
     """Add our folders after any that extra_model_paths.yaml gave."""
-    for relative in ("SDMatte", "RMBG/SDMatte"):
-        folder_paths.add_model_folder_path(
-            MATTING_KEY, str(Path(folder_paths.models_dir, relative))
-        )
+    ours = {"SDMatte": MATTING_KEY, "RMBG/SDMatte": MATTING_KEY, "segmenters": SEGMENTER_KEY}
+    for relative, key in ours.items():
+        folder_paths.add_model_folder_path(key, str(Path(folder_paths.models_dir, relative)))
+
+
+def segmenter_roots() -> Roots:
+    return [("", Path(folder)) for folder in folder_paths.get_folder_paths(SEGMENTER_KEY)]
 
 
 def matting_roots() -> Roots:

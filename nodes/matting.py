@@ -1,90 +1,35 @@
-"""Nodes that load SDMatte and cut out images."""
+"""The node that cuts out images."""
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import comfy.model_management as memory
 import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..core.text import counted
 from ..matting import options
-from .feedback import history, node_progress
-from .folders import find_weights, fingerprint, list_weights, matting_roots
-from .matting_model import ManagedModel, load_model, not_found
+from .feedback import node_progress
+from .matte_report import first_warned, matte_history
+from .matting_model import ManagedModel
 from .preview import matte_preview
 from .prompt_inputs import frames
 from .schema import advanced, schema
+from .segmenter import ManagedSegmenter, RemovalSelector
+
+if TYPE_CHECKING:
+    from ..matting.select.selection import Selector
 
 CATEGORY = "weightsmith/matting"
 WORKING_BYTES_PER_PIXEL = 200  # the solver's, when a third of the image is unknown
-NO_MODEL = "SDMatte.safetensors (not downloaded)"
 MattingModelType = io.Custom("WEIGHTSMITH_MATTING_MODEL")
+SegmenterType = io.Custom("WEIGHTSMITH_SEGMENTER")
 
 
-class LoadMattingModel(io.ComfyNode):
-    @classmethod
-    def define_schema(cls) -> io.Schema:
-        return schema(
-            node_id="WeightsmithLoadMattingModel",
-            display_name="Load Matting Model (Weightsmith)",
-            category=CATEGORY,
-            description="Load SDMatte from one .pth or .safetensors file, strictly.",
-            search_aliases=["SDMatte loader", "LiteSDMatte", "matting model"],
-            inputs=[
-                io.Combo.Input(
-                    "file",
-                    options=list_weights(matting_roots()) or [NO_MODEL],
-                    tooltip="Weights in models/SDMatte or models/RMBG/SDMatte.",
-                ),
-                advanced(
-                    io.Combo.Input(
-                        "precision",
-                        options=list(options.PRECISIONS),
-                        default="auto",
-                        optional=True,
-                        tooltip="auto is float16 on a GPU, and float32 where that overflows.",
-                    )
-                ),
-                advanced(
-                    io.Combo.Input(
-                        "variant",
-                        options=list(options.VARIANTS),
-                        default="auto",
-                        optional=True,
-                        tooltip="SDMatte_plus takes boxes only. auto goes by the file's name.",
-                    )
-                ),
-                advanced(
-                    io.Combo.Input(
-                        "device",
-                        options=["auto", "cpu"],
-                        default="auto",
-                        optional=True,
-                        tooltip="cpu is slow, but needs no room on the GPU.",
-                    )
-                ),
-            ],
-            outputs=[MattingModelType.Output("model", tooltip="For the Matte node.")],
-        )
-
-    @classmethod
-    def validate_inputs(cls, file: str | None) -> bool | str:
-        return file is None or bool(find_weights(matting_roots(), str(file))) or not_found(file)
-
-    @classmethod
-    def fingerprint_inputs(cls, file: str | None, **_: object) -> str:
-        path = find_weights(matting_roots(), file or "")
-        return fingerprint(path, path and path.with_suffix(""))
-
-    @classmethod
-    def execute(
-        cls, file: str, precision: str = "auto", variant: str = "auto", device: str = "auto"
-    ) -> io.NodeOutput:
-        model = load_model(file, precision, variant, device)
-        return io.NodeOutput(model, ui=history(model.sdmatte.summary, model.sdmatte.to_json()))
+def candidate_input(tooltip: str) -> io.Int.Input:
+    return io.Int.Input("candidate", default=0, min=0, max=2, optional=True, tooltip=tooltip)
 
 
 def invert_input() -> io.Boolean.Input:
@@ -92,7 +37,7 @@ def invert_input() -> io.Boolean.Input:
         "invert_mask",
         default=False,
         optional=True,
-        tooltip="Make 0 the subject, as in the mask that Load Image takes from a file's alpha.",
+        tooltip="Make 0 the subject. For a file's own transparency, never for a painted mask.",
     )
 
 
@@ -103,14 +48,14 @@ class Matte(io.ComfyNode):
             node_id="WeightsmithMatte",
             display_name="Matte (Weightsmith)",
             category=CATEGORY,
-            description="Cut out the subject. Connect one of mask, trimap, box and points.",
+            description="Cut out the subject, from a mask, a trimap, a box and points, or nothing.",
             search_aliases=["SDMatte", "alpha matting", "remove background", "refine mask", "hair"],
             inputs=[
                 io.Image.Input("image", tooltip="The photos."),
                 MattingModelType.Input(
                     "model",
                     optional=True,
-                    tooltip="SDMatte. Without it, the built-in solver runs on the mask or trimap.",
+                    tooltip="SDMatte, for the edge. Without it, the built-in solver finds that.",
                 ),
                 io.Mask.Input("mask", optional=True, tooltip="A rough mask. 1 is the subject."),
                 io.Mask.Input(
@@ -122,13 +67,13 @@ class Matte(io.ComfyNode):
                     "box",
                     optional=True,
                     extra_dict={"forceInput": True},
-                    tooltip="A box around the subject. Needs a model.",
+                    tooltip="A box around the subject. Needs a segmenter or SDMatte.",
                 ),
                 io.String.Input(
                     "points",
                     optional=True,
                     force_input=True,
-                    tooltip='Up to ten points, as [{"x": 10, "y": 20}]. Needs a model.',
+                    tooltip='Points to keep, as [{"x": 10, "y": 20}]. Needs a segmenter or model.',
                 ),
                 advanced(
                     io.Combo.Input(
@@ -191,6 +136,27 @@ class Matte(io.ComfyNode):
                         tooltip="Take the old background's colour out of hair and soft edges.",
                     )
                 ),
+                io.Custom(f"{SegmenterType.io_type},BACKGROUND_REMOVAL").Input(
+                    "segmenter",
+                    optional=True,
+                    tooltip="Finds the subject: Load Segmenter, or Load Background Removal Model.",
+                ),
+                io.String.Input(
+                    "not_points",
+                    optional=True,
+                    force_input=True,
+                    tooltip="Points to leave out, such as negative_coords. Needs a segmenter.",
+                ),
+                candidate_input("What one click means: 0 the whole object, 1 and 2 the others."),
+                advanced(
+                    io.Combo.Input(
+                        "device",
+                        options=["cpu", "gpu"],
+                        default="cpu",
+                        optional=True,
+                        tooltip="Where the solver runs. The models go by their loaders' device.",
+                    )
+                ),
             ],
             outputs=[
                 io.Mask.Output("alpha", tooltip="1 is the subject."),
@@ -211,26 +177,40 @@ class Matte(io.ComfyNode):
         points: str | None = None,
         points_seed: int = 0,
         invert_mask: bool = False,
+        segmenter: Any = None,
+        not_points: str | None = None,
+        device: str = "cpu",
         **others: Any,
     ) -> io.NodeOutput:
         from ..matting.pipeline import Matter
 
         settings = options.Settings(seed=points_seed, invert=invert_mask, **others)
-        count, batch = frames(image, mask, trimap, box, points)
-        device = memory.get_torch_device()
-        memory.free_memory(WORKING_BYTES_PER_PIXEL * image[0, ..., 0].numel(), device)
-        sdmatte = model.load(settings.size) if model else None
-        cutouts = Matter(sdmatte, settings, device).cut_out(batch, count, node_progress())
+        count, batch = frames(image, mask, trimap, box, points, not_points)
+        solver_device = memory.get_torch_device() if device == "gpu" else torch.device("cpu")
+        if solver_device.type != "cpu":
+            memory.free_memory(WORKING_BYTES_PER_PIXEL * image[0, ..., 0].numel(), solver_device)
+        selector = _load_models(model, settings.size, segmenter)
+        sdmatte = model.sdmatte if model else None
+        matter = Matter(sdmatte, settings, solver_device, selector)
 
         rgba = torch.empty(count, *image.shape[1:3], 4, device=memory.intermediate_device())
         notes = []
-        for index, cutout in enumerate(cutouts):
+        for index, cutout in enumerate(matter.cut_out(batch, count, node_progress())):
             rgba[index, ..., :3], rgba[index, ..., 3] = cutout.foreground, cutout.alpha
-            notes += [f"Image {index + 1}: {note}" for note in cutout.notes]
-        notes += sdmatte.guard.notes if sdmatte else ()
-
-        method = sdmatte.variant if sdmatte else "the built-in solver"
-        text = "\n".join((f"Cut out {counted(count, 'image')} with {method}.", *notes))
-        report = {"model": sdmatte and sdmatte.to_json(), "images": count, "notes": notes}
-        ui = history(text, report) | matte_preview(image, rgba)
+            notes.append(cutout.notes)
+        ui = matte_history(notes, sdmatte) | matte_preview(image, rgba, first_warned(notes))
         return io.NodeOutput(rgba[..., 3].contiguous(), rgba, rgba[..., :3].contiguous(), ui=ui)
+
+
+def _load_models(model: ManagedModel | None, size: int, segmenter: Any) -> Selector | None:
+    """Load ours in one call, so that neither pushes the other off the GPU. Return the selector."""
+    needs = [(model.patcher, model.sdmatte.working_bytes(size))] if model else []
+    if isinstance(segmenter, ManagedSegmenter):
+        needs.append((segmenter.patcher, segmenter.segmenter.working_bytes))
+    if needs:
+        patchers, working_bytes = zip(*needs, strict=True)
+        # Plain torch layers cannot be loaded in part.
+        memory.load_models_gpu([*patchers], max(working_bytes), force_full_load=True)
+    if isinstance(segmenter, ManagedSegmenter):
+        return segmenter.segmenter
+    return segmenter and RemovalSelector(segmenter, partial(_load_models, model, size, None))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import logging
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import folder_paths
 import numpy as np
@@ -26,28 +29,48 @@ EDGE_CELLS = 24  # the edge is looked for on a grid this fine
 # ComfyUI empties its temp folder only when it starts, and a server may run for months.
 KEPT_BYTES, KEPT_FILES = 512 * 2**20, 4_000
 
+previewed_images: WeakValueDictionary[str, Tensor] = WeakValueDictionary()
+"""The batch behind each `image_preview`, by the file's name, while ComfyUI's cache holds it."""
 
-def matte_preview(originals: Tensor, rgba: Tensor) -> dict[str, list[Any]]:
+
+def matte_preview(
+    originals: Tensor, rgba: Tensor, wanted: Sequence[int] = ()
+) -> dict[str, list[Any]]:
     """Return the part of Matte's `ui` that shows cut-outs [B, H, W, 4] beside their originals.
 
     `originals` is [B, H, W, C], or one image for all. The key is not "images", which would make
-    ComfyUI add its own preview, and API clients take the pictures for results.
+    ComfyUI add its own preview, and API clients take the pictures for results. A batch that is
+    too long to show keeps its `wanted` frames.
     """
     count = min(len(rgba), MAX_FRAMES)
     pixels = min(FRAME_PIXELS, BATCH_PIXELS // count)
+    kept = wanted[: count // 2] if count < len(rgba) else ()
+    evenly = np.linspace(0, len(rgba) - 1, count - len(kept)).round().astype(int).tolist()
     frames = (
         {"index": index, "of": len(rgba)}
         | _frame(originals[index % len(originals)], rgba[index], pixels)
-        for index in np.linspace(0, len(rgba) - 1, count).round().astype(int).tolist()
+        for index in sorted({*kept, *evenly})
     )
     return _written("matte_preview", lambda: list(frames))
 
 
-def image_preview(image: Tensor) -> dict[str, list[Any]]:
-    """Return the `ui` that shows an image [H, W, C], with its true size."""
-    size = {"width": image.shape[1], "height": image.shape[0]}
-    picture = _picture(image[..., :3], FRAME_PIXELS)
-    return _written("image_preview", lambda: [{"file": _save(picture), **size}])
+def image_preview(images: Tensor) -> dict[str, list[Any]]:
+    """Return the `ui` that shows the first of images [B, H, W, C], with its true size."""
+
+    def write() -> list[Any]:
+        file = _save(_picture(images[0, ..., :3], FRAME_PIXELS))
+        previewed_images[file["filename"]] = images
+        return [{"file": file, "width": images.shape[2], "height": images.shape[1]}]
+
+    return _written("image_preview", write)
+
+
+def mask_url(mask: Tensor) -> str:
+    """Return a data URL of a picture that is opaque where a mask [H, W] has the subject."""
+    subject = _picture((mask >= 0.5)[..., None], FRAME_PIXELS)
+    content = io.BytesIO()
+    Image.merge("LA", (subject, subject)).save(content, "PNG", compress_level=1)
+    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def _frame(original: Tensor, rgba: Tensor, pixels: int) -> dict[str, Any]:

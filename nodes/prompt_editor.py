@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..core.errors import MattingError
 from ..core.text import printable
+from ..matting.hints import Point
+from .matting import CATEGORY, candidate_input
 from .preview import image_preview
 from .prompt_inputs import read_points
 from .schema import schema
@@ -21,8 +23,8 @@ class PromptEditor(io.ComfyNode):
         return schema(
             node_id="WeightsmithPromptEditor",
             display_name="Prompt Editor (Weightsmith)",
-            category="weightsmith/matting",
-            description="Drag a box around the subject, or click points on it.",
+            category=CATEGORY,
+            description="Drag a box around the subject, and click what to keep or leave out.",
             search_aliases=["draw box", "click points", "points editor", "select subject"],
             inputs=[
                 io.Image.Input("image", tooltip="The image to draw on. Of a batch, the first."),
@@ -38,23 +40,48 @@ class PromptEditor(io.ComfyNode):
                     optional=True,
                     tooltip='[{"x": 10, "y": 20}] in pixels. Click on the image to add one.',
                 ),
+                io.String.Input(
+                    "not_points",
+                    default="",
+                    optional=True,
+                    tooltip="Points to leave out, in the same form. Shift-click to add one.",
+                ),
+                candidate_input("Which of the things that one click can mean. Other steps it."),
             ],
             outputs=[
                 io.Custom("BOUNDING_BOX").Output(
                     "box", tooltip="For Matte. Without a box, it is as if not connected."
                 ),
                 io.String.Output("points", tooltip="For Matte. Without points, it is empty."),
+                io.String.Output("not_points", tooltip="For Matte, or for negative_coords."),
+                io.Int.Output("candidate", tooltip="For Matte."),
             ],
             is_output_node=True,  # so that it can be run alone, to fetch the image
         )
 
     @classmethod
-    def execute(cls, image: Tensor, box: str = "", points: str = "") -> io.NodeOutput:
-        drawn = [
-            {"x": _plain(x), "y": _plain(y)} for frame in read_points(points) for x, y in frame
-        ]
-        text = json.dumps(drawn) if drawn else ""
-        return io.NodeOutput(_bounding_box(box), text, ui=image_preview(image[0]))
+    def execute(
+        cls,
+        image: Tensor,
+        box: str = "",
+        points: str = "",
+        not_points: str = "",
+        candidate: int = 0,
+    ) -> io.NodeOutput:
+        drawn = drawn_outputs(box, points, not_points)
+        return io.NodeOutput(*drawn, candidate, ui=image_preview(image))
+
+
+def drawn_outputs(
+    box: str, points: str, not_points: str
+) -> tuple[dict[str, float] | None, str, str]:
+    """Turn the widgets' texts into the outputs. Points get no labels, which other nodes ignore."""
+    kept, left_out = read_points(points, not_points)
+    return _bounding_box(box), _points_text(kept), _points_text(left_out)
+
+
+def _points_text(points: list[Point]) -> str:
+    return json.dumps([{"x": _plain(x), "y": _plain(y)} for x, y in points]) if points else ""
 
 
 def _bounding_box(text: str) -> dict[str, float] | None:

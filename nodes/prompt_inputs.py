@@ -13,6 +13,7 @@ from ..core.text import printable
 from ..matting.frames import Frame, pair
 from ..matting.hints import MAX_POINTS, Point
 
+LABELS = {0: False, 1: True, "0": False, "1": True}
 BLANK_MASK_SHAPE = (64, 64)
 # Load Image widens an 8-bit grey file by shifting, so its white arrives as this and not as 1.
 GREY_FILE_WHITE = 0xFF00 / 0xFFFF
@@ -20,15 +21,22 @@ ROUNDING = 5e-6  # less than the step of a 16-bit file
 
 
 def frames(
-    images: Tensor, mask: Tensor | None, trimap: Tensor | None, box: Any, points: str | None
+    images: Tensor,
+    mask: Tensor | None,
+    trimap: Tensor | None,
+    box: Any,
+    points: str | None,
+    not_points: str | None,
 ) -> tuple[int, Iterator[Frame]]:
     """Return how many results there will be, and what each is made from."""
+    kept, left_out = read_points(points, not_points)
     pairs = pair(
         image=images,
         mask=[()] if mask is not None and not len(mask) else planes(mask, images),
         trimap=planes(trimap, images),
         box=_boxes(box) or None,
-        points=read_points(points) or None,
+        points=[kept] if points and points.strip() else None,
+        not_points=[left_out] if left_out else None,
     )
     return len(pairs), map(_frame, pairs)
 
@@ -37,10 +45,13 @@ def _frame(given: dict[str, Any]) -> Frame:
     found = {name: value for name, value in given.items() if len(value)}
     for name in found.keys() & {"mask", "trimap"}:
         found[name] = with_pure_ends(found[name])
-    if "points" in found:
-        height, width, _ = found["image"].shape
-        found["points"], found["notes"] = _usable_points(found["points"], width, height)
-    return Frame(**found, is_empty=len(found) == 1 < len(given))
+    height, width, _ = found["image"].shape
+    notes: tuple[str, ...] = ()
+    for name in ("points", "not_points"):
+        if name in found:
+            found[name], own = _usable_points(found[name], width, height)
+            notes += own
+    return Frame(**found, notes=notes, is_empty=len(found) == 1 < len(given))
 
 
 def _usable_points(
@@ -67,8 +78,8 @@ def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
     is_stand_in_size = masks.shape[-2:] == BLANK_MASK_SHAPE != image_shape
     if is_stand_in_size and (not masks.any() or (masks == 1).all()):  # or after Invert Mask
         raise MattingError(
-            "The mask is the blank 64x64 that Load Image gives for a file without transparency. "
-            "Paint one in the mask editor, or load one with Load Image (as Mask)."
+            "This photo has no mask yet: Load Image gave its blank 64x64. Right-click Load Image, "
+            "open the mask editor, and paint over the subject. Or use Load Image (as Mask)."
         )
     return masks.reshape(-1, *masks.shape[-2:], 1)
 
@@ -107,12 +118,24 @@ def _enclosing(boxes: list[dict[str, Any]]) -> tuple[float, ...]:
     return min(x0), min(y0), max(x1), max(y1)
 
 
-def read_points(text: str | None) -> list[list[Point]]:
+def read_points(points: str | None, not_points: str | None) -> tuple[list[Point], list[Point]]:
+    """Return the points to keep and those to leave out, to which any with the label 0 belong."""
+    given = _labelled(points, "points")
+    left_out = [point for point, label in given if not label]
+    left_out += [point for point, _ in _labelled(not_points, "not_points")]
+    return [point for point, label in given if label], left_out
+
+
+def _labelled(text: str | None, name: str) -> list[tuple[Point, bool]]:
     if text is None or not text.strip():
         return []
     try:
-        return [[(float(point["x"]), float(point["y"])) for point in json.loads(text)]]
+        return [
+            ((float(point["x"]), float(point["y"])), LABELS[point.get("label", 1)])
+            for point in json.loads(text)
+        ]
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise MattingError(
-            f'The points input is {printable(str(text))}. Give JSON like [{{"x": 10, "y": 20}}].'
+            f'The {name} input is {printable(str(text))}. Give JSON like [{{"x": 10, "y": 20}}]. '
+            'A "label" may be 1 to keep a point, or 0 to leave it out.'
         ) from error

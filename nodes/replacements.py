@@ -5,17 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from comfy_api.latest import ComfyAPI, io
-from server import PromptServer
 
 import nodes as comfy_nodes
 
-from .stand_ins import STAND_INS, kept_model
+from .older_stand_ins import SDMatteApplyWithLoader, SDMatteModelLoader
+from .stand_ins import STAND_INS
+
+REPLACING = (*STAND_INS, SDMatteModelLoader)
 
 
 async def register_replacements() -> None:
     if not hasattr(io, "NodeReplace"):  # an older ComfyUI
         return
-    for stand_in in STAND_INS:
+    for stand_in in REPLACING:
         schema = stand_in.define_schema()
         names = [option.id for option in schema.inputs]
         replacement = io.NodeReplace(
@@ -26,28 +28,15 @@ async def register_replacements() -> None:
             output_mapping=[{"old_idx": n, "new_idx": n} for n in range(len(schema.outputs))],
         )
         await ComfyAPI().node_replacement.register(replacement)
-    PromptServer.instance.add_on_prompt_handler(_rename_missing)
-    PromptServer.instance.add_on_prompt_handler(_release_model)
 
 
-def _rename_missing(request: Any) -> Any:
-    """Serve posted workflows before ComfyUI's replacement, which fails on an input left out."""
-    missing = {n.OLD_ID: n for n in STAND_INS if n.OLD_ID not in comfy_nodes.NODE_CLASS_MAPPINGS}
-    for node in _nodes_of(request):
-        if stand_in := missing.get(str(node.get("class_type"))):
-            node["class_type"] = stand_in.own_id()
-    return request
-
-
-def _release_model(request: Any) -> Any:
-    """Let go of the stand-ins' model when a workflow without them is queued."""
-    ids = [stand_in.own_id() for stand_in in STAND_INS]
-    if not any(node.get("class_type") in ids for node in _nodes_of(request)):
-        kept_model.cache_clear()
-    return request
-
-
-def _nodes_of(request: Any) -> list[dict[str, Any]]:
-    prompt = request.get("prompt")
-    nodes = prompt.values() if isinstance(prompt, dict) else ()
-    return [node for node in nodes if isinstance(node, dict)]
+def rename_missing(nodes: list[dict[str, Any]]) -> None:
+    """Change posted nodes before ComfyUI's replacement, which fails on an input left out."""
+    missing = {n.OLD_ID: n for n in REPLACING if n.OLD_ID not in comfy_nodes.NODE_CLASS_MAPPINGS}
+    for node in nodes:
+        old_id = str(node.get("class_type"))
+        is_older = old_id == "SDMatteApply" and "sdmatte_model" in node.get("inputs", ())
+        if is_older and SDMatteModelLoader.OLD_ID in missing:
+            node["class_type"] = SDMatteApplyWithLoader.own_id()
+        elif old_id in missing:
+            node["class_type"] = missing[old_id].own_id()

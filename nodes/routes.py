@@ -1,13 +1,20 @@
-"""Serves what the templates and the help pages need, and ComfyUI does not serve by itself."""
+"""What our side of the page asks the server for."""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aiohttp import web
 from server import PromptServer
 
+from ..core.errors import WeightsmithError
+from .downloads import cancel_download, list_downloads, start_download
+from .live_mask import live_mask
+
 PACK = Path(__file__).parents[1]
+
+Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
 def add_routes() -> None:
@@ -15,6 +22,20 @@ def add_routes() -> None:
     if (PACK / "samples").is_dir():  # a missing one would stop ComfyUI from starting
         routes.static("/weightsmith/samples", PACK / "samples")  # for web/samples.js
     routes.get(r"/extensions/{pack}/docs/{node:Weightsmith\w+}/{locale}.md")(_help_page)
+    routes.get("/weightsmith/downloads")(list_downloads)
+    routes.post("/weightsmith/downloads/{file}")(_explaining(start_download))
+    routes.post("/weightsmith/downloads/{file}/cancel")(_explaining(cancel_download))
+    routes.post("/weightsmith/mask")(_explaining(live_mask))
+
+
+def _explaining(handler: Handler) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            return await handler(request)
+        except WeightsmithError as error:
+            return web.json_response({"error": str(error)}, status=400)
+
+    return handle
 
 
 async def _help_page(request: web.Request) -> web.FileResponse:

@@ -6,6 +6,7 @@ Input names and their order are the other pack's, because saved workflows rely o
 from __future__ import annotations
 
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 from comfy_api.latest import io
@@ -13,9 +14,10 @@ from comfy_execution.graph_utils import GraphBuilder
 from torch import Tensor
 
 from ..matting import options
-from .folders import find_weights, matting_roots
-from .matting import CATEGORY, LoadMattingModel, MattingModelType
+from .folders import fingerprint
+from .matting import CATEGORY, MattingModelType
 from .matting_model import ManagedModel, load_model
+from .model_kinds import MATTING_MODELS
 
 UNUSED = "Kept for saved workflows. It has no effect."
 RUI_PROMPTS = {"bbox_mask": "box", "mask": "mask", "point_mask": "points", "auto_mask": None}
@@ -50,7 +52,7 @@ class SDMatteApply(StandIn):
     def define_schema(cls) -> io.Schema:
         modes = ["alpha_only", "matted_rgba", "matted_rgb"]
         inputs = [
-            _file_input(),
+            file_input(),
             io.Image.Input("image", tooltip="The photos."),
             io.Mask.Input("trimap", tooltip="A trimap or a rough mask."),
             _size_input("inference_size"),
@@ -64,18 +66,22 @@ class SDMatteApply(StandIn):
         return cls.schema_of(inputs, outputs)
 
     @classmethod
+    def weights(cls, old: dict[str, Any]) -> Path:
+        return MATTING_MODELS.path_of(old["ckpt_name"])
+
+    @classmethod
     def execute(cls, image: Tensor, trimap: Tensor, **old: Any) -> io.NodeOutput:
         graph = GraphBuilder()
         matte = graph.node(
             "WeightsmithMatte",
             image=image,
-            model=_model(old["ckpt_name"], on_cpu=old.get("force_cpu", False)),
+            model=_model(cls.weights(old), on_cpu=old.get("force_cpu", False)),
             size=old["inference_size"],
             transparent=old.get("is_transparent", False),
             refine=old.get("mask_refine", True),
             **_as_prompt(trimap),
         )
-        is_rgba = old["output_mode"] == "matted_rgba"
+        is_rgba = old.get("output_mode") == "matted_rgba"
         picture = matte.out(1) if is_rgba else _over(graph, matte.out(2), matte.out(0), "black")
         return io.NodeOutput(matte.out(0), picture, expand=graph.finalize())
 
@@ -112,10 +118,11 @@ class AILabSDMatte(StandIn):
         graph = GraphBuilder()
         if mask is None and image.shape[-1] == 4:
             mask = image[..., 3]
+        weights = MATTING_MODELS.path_of(file_named(old["model"]))
         matte = graph.node(
             "WeightsmithMatte",
             image=image,
-            model=_model(_file_named(old["model"]), on_cpu=old["device"] == "CPU"),
+            model=_model(weights, on_cpu=old["device"] == "CPU"),
             size=old["process_res"],
             transparent=old.get("transparent_object", True),
             refine=old.get("mask_refine", True),
@@ -138,7 +145,7 @@ class RuiSDMatteLoader(StandIn):
     @classmethod
     def define_schema(cls) -> io.Schema:
         inputs = [
-            _file_input(),
+            file_input(),
             io.Combo.Input("precision", ["fp32", "fp16"], tooltip="The weights' number type."),
             io.Combo.Input("device", ["auto", "cpu"], tooltip="Where SDMatte runs."),
             _switch("attention_slicing", True, UNUSED),
@@ -193,8 +200,8 @@ class RuiSDMatte(StandIn):
 STAND_INS = (SDMatteApply, AILabSDMatte, RuiSDMatteLoader, RuiSDMatte)
 
 
-def _file_input() -> io.Input:
-    return io.String.Input("ckpt_name", default="SDMatte.safetensors", tooltip="In models/SDMatte.")
+def file_input(tooltip: str = "In models/SDMatte.") -> io.Input:
+    return io.String.Input("ckpt_name", default="SDMatte.safetensors", tooltip=tooltip)
 
 
 def _size_input(name: str) -> io.Input:
@@ -206,19 +213,19 @@ def _switch(name: str, default: bool, tooltip: str) -> io.Input:
     return io.Boolean.Input(name, default=default, optional=True, tooltip=tooltip)
 
 
-def _file_named(stem: str) -> str:
+def file_named(stem: str) -> str:
     names = [f"{stem}.safetensors", f"{stem}.pth"]
-    return next((name for name in names if find_weights(matting_roots(), name)), names[0])
+    return next((name for name in names if MATTING_MODELS.find(name)), names[0])
 
 
-def _model(file: str, *, on_cpu: bool) -> ManagedModel:
-    return kept_model(file, "cpu" if on_cpu else "auto", LoadMattingModel.fingerprint_inputs(file))
+def _model(path: Path, *, on_cpu: bool) -> ManagedModel:
+    return kept_model(path, "cpu" if on_cpu else "auto", fingerprint(path, path.with_suffix("")))
 
 
 @lru_cache(maxsize=1)
-def kept_model(file: str, device: str, _fingerprint: str) -> ManagedModel:
+def kept_model(path: Path, device: str, _fingerprint: str) -> ManagedModel:
     """ComfyUI's cache drops a loader that a node expands into, before that node runs again."""
-    return load_model(file, "auto", "auto", device)
+    return load_model(path, "auto", "auto", device)
 
 
 def _as_prompt(masks: Tensor | None) -> dict[str, Tensor]:

@@ -13,6 +13,7 @@ import re
 from graphlib import TopologicalSorter
 from typing import Any
 
+from weightsmith.scripts.template_notes import note_for
 from weightsmith.tests.nodes.server import EXAMPLES, example
 from weightsmith.tests.support import ROOT
 from weightsmith.tests.web.browser import fresh_comfy
@@ -21,6 +22,7 @@ Workflow = dict[str, Any]
 Pair = tuple[int, int]
 
 MIN_WIDTH, COLUMN_GAP, ROW_GAP = 320, 60, 70  # a row's gap holds the next node's title
+NOTE_SIZE = (780, 140)
 OVERPASS = 120  # a column drops by this when a link passes it
 # What these show is not in them until a file or a result arrives.
 LEAST_HEIGHTS = {"LoadImage": 360, "LoadImageMask": 360, "SaveImage": 440, "PreviewImage": 400}
@@ -43,7 +45,10 @@ def sizes_of(comfy: Any, workflow: Workflow) -> dict[str, Pair]:
 
 
 def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
-    """Put each node right of all that feed it, and a loader beside its first reader."""
+    """Put each node right of all that feed it, and a loader beside its first reader.
+
+    Those with a Download button stay in the first column, where a user starts.
+    """
     sources = {
         key: [value[0] for value in node["inputs"].values() if isinstance(value, list)]
         for key, node in workflow.items()
@@ -53,7 +58,7 @@ def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
     for key in TopologicalSorter(sources).static_order():
         columns[key] = max((columns[source] + 1 for source in sources[key]), default=0)
     for key in workflow:
-        if not sources[key]:
+        if not sources[key] and not workflow[key]["class_type"].startswith("WeightsmithLoad"):
             columns[key] = min((columns[to] - 1 for start, to in links if start == key), default=0)
 
     positions, left = {}, 0
@@ -67,12 +72,27 @@ def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
     return positions
 
 
-def make_template(comfy: Any, workflow: Workflow) -> Workflow:
+def add_note(comfy: Any, text: str) -> None:
+    """Put a note above the top left of the graph."""
+    script = """([text, pos, size]) => {
+        const note = LiteGraph.createNode("MarkdownNote");
+        note.id = Math.max(...app.graph.nodes.map(({ id }) => id)) + 1;
+        app.graph.add(note);
+        note.widgets[0].value = text;
+        Object.assign(note, { title: "Start here", pos, size });
+    }"""
+    comfy.page.evaluate(script, [text, (0, -NOTE_SIZE[1] - ROW_GAP), NOTE_SIZE])
+
+
+def make_template(comfy: Any, name: str) -> Workflow:
+    workflow = example(name)
     sizes = sizes_of(comfy, workflow)
     positions = positions_of(workflow, sizes)
+    add_note(comfy, note_for(name))
     template: Workflow = comfy.saved_workflow()
     for node in template["nodes"]:
-        key = str(node["id"])
+        if (key := str(node["id"])) not in workflow:
+            continue
         node |= {"pos": positions[key], "size": sizes[key]}
         file = workflow[key]["inputs"].get("image")
         if isinstance(file, str) and (ROOT / "samples" / file).is_file():
@@ -100,7 +120,7 @@ def main() -> None:
     with fresh_comfy() as comfy:
         for name in names:
             path = ROOT / f"example_workflows/{name}.json"
-            path.write_text(as_text(make_template(comfy, example(name))), "utf-8", newline="\n")
+            path.write_text(as_text(make_template(comfy, name)), "utf-8", newline="\n")
             print(f"Wrote {path.relative_to(ROOT)}.")
 
 

@@ -1,6 +1,6 @@
 """Upload images to a running ComfyUI, queue a workflow in API format, and fetch what it saved.
 
-python scripts/run_workflow.py example_workflows/api/cutout.json samples/*.png
+python scripts/run_workflow.py example_workflows/api/cutout.json samples/painted.png
 """
 
 from __future__ import annotations

@@ -17,9 +17,11 @@ function findNode(id) {
 
 function show(id, type, message) {
   const node = findNode(id);
-  if (!type?.startsWith("Weightsmith") || node?.type !== type) return;
-  const text = message.trim();
-  const findPanel = () => node.widgets?.find((widget) => widget.isPanel);
+  if (type?.startsWith("Weightsmith") && node?.type === type) showError(node, message.trim());
+}
+
+export function showError(node, text) {
+  const findPanel = () => node.widgets?.find((widget) => widget.isPanel && !widget.isRow);
   if (!findPanel()) {
     const [width] = node.size;
     const lines = Math.ceil((text.length * CHARACTER_WIDTH) / (width - 40));
@@ -42,7 +44,7 @@ function showRefusals(response) {
   }
 }
 
-function clear() {
+export function clearErrors() {
   for (const remove of removers.splice(0)) remove();
 }
 
@@ -50,12 +52,12 @@ app.registerExtension({
   name: "weightsmith.errors",
   setup() {
     api.addEventListener("execution_error", ({ detail }) => {
-      clear();
+      clearErrors();
       show(detail.node_id, detail.node_type, detail.exception_message);
     });
     const queuePrompt = api.queuePrompt; // no event tells of a refusal
     api.queuePrompt = async function (...values) {
-      clear();
+      clearErrors();
       try {
         const response = await queuePrompt.apply(this, values);
         showRefusals(response);

@@ -6,6 +6,17 @@ const MARGIN = 8;
 const outputListeners = new WeakMap();
 
 export const isLinked = (node, name) => node.inputs?.find((i) => i.name === name)?.link != null;
+export const widgetOf = (node, name) => node.widgets?.find((widget) => widget.name === name);
+
+/** Have `listener` called after an object's own callback of some name. */
+export function after(object, name, listener) {
+  const own = object[name];
+  object[name] = function (...values) {
+    const result = own?.apply(this, values);
+    listener(...values);
+    return result;
+  };
+}
 
 /** Link a style sheet that lies in this folder. */
 export function addStyles(path) {
@@ -23,8 +34,9 @@ export function element(tag, properties = {}, ...children) {
 /**
  * Give a node an area below its widgets that grows with it, and return the element to fill: a
  * flex column whose content never changes the node's size. It is in no prompt or saved workflow.
+ * One that `isRow` keeps its height.
  */
-export function addPanel(node, name, { minHeight = 240, width = 340 } = {}) {
+export function addPanel(node, name, { minHeight = 240, width = 340, isRow = false } = {}) {
   const content = element("div", { className: "ws-content" });
   const column = element("div", { className: "ws-column" }, content);
   const panel = element("div", { className: "ws-panel" }, column);
@@ -35,8 +47,9 @@ export function addPanel(node, name, { minHeight = 240, width = 340 } = {}) {
     hideOnZoom: false,
     margin: MARGIN,
     getMinHeight: () => minHeight + 2 * MARGIN,
+    getMaxHeight: () => (isRow ? minHeight + 2 * MARGIN : undefined),
   });
-  Object.assign(widget, { serialize: false, isPanel: true });
+  Object.assign(widget, { serialize: false, isPanel: true, isRow });
   node.setSize([Math.max(node.size[0], width), Math.max(node.size[1], node.computeSize()[1])]);
   passGesturesOn(panel);
   return content;
@@ -71,11 +84,7 @@ export function followOutput(node, listener) {
     if (output && output !== shown) listener((shown = output));
   };
   outputListeners.set(node, update);
-  const { onExecuted } = node;
-  node.onExecuted = function (output) {
-    onExecuted?.call(this, output);
-    update(output);
-  };
+  after(node, "onExecuted", update);
 }
 
 addStyles("panel.css");

@@ -1,19 +1,30 @@
 """A ComfyUI pack that plays the parts of others."""
 
 import gc
+import os
 from types import SimpleNamespace
 
 import torch
+from aiohttp import web
+from server import PromptServer
 
 import nodes
 
 
-class FixedBackgroundRemoval:
-    RETURN_TYPES, FUNCTION = ("BACKGROUND_REMOVAL",), "run"
-    INPUT_TYPES = classmethod(lambda _: {"required": {"mask": ("MASK",)}})
+@PromptServer.instance.routes.post("/test/environment")
+async def set_environment(request):
+    os.environ.update(await request.json())
+    return web.json_response(None)
 
-    def run(self, mask):
-        return (SimpleNamespace(encode_image=lambda _: mask),)
+
+class OrangeRemoval:
+    """A background removal model whose subject is whatever is orange in what it is shown."""
+
+    RETURN_TYPES, FUNCTION = ("BACKGROUND_REMOVAL",), "run"
+    INPUT_TYPES = classmethod(lambda _: {"required": {}})
+
+    def run(self):
+        return (SimpleNamespace(encode_image=lambda x: (x[..., 0] - x[..., 2] > 0.4).half()),)
 
 
 class OddMask:
@@ -24,6 +35,7 @@ class OddMask:
         kinds = {"bool": mask > 0.5, "channel": mask[..., None], "none": mask[:0]}
         kinds["then haze"] = torch.cat([mask, mask * 0.01])
         kinds["after a blank"] = torch.cat([mask * 0, mask])
+        kinds["fading"] = torch.cat([mask * share for share in (1, 0.2, 0.02, 1, 0.1, 0)])
         return (kinds[kind],)
 
 
@@ -64,8 +76,8 @@ class InstallOtherPack(Original):
 
 
 NODE_CLASS_MAPPINGS = {
-    "FixedBackgroundRemoval": FixedBackgroundRemoval,
     "InstallOtherPack": InstallOtherPack,
     "MarkModels": MarkModels,
     "OddMask": OddMask,
+    "OrangeRemoval": OrangeRemoval,
 }

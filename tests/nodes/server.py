@@ -14,6 +14,7 @@ from urllib.error import HTTPError, URLError
 import pytest
 
 from weightsmith.scripts import run_workflow as client
+from weightsmith.tests.hub_server import serve_hub
 from weightsmith.tests.support import ROOT, comfyui
 
 START_SECONDS = 180
@@ -26,6 +27,22 @@ def node(class_type, **inputs):
 
 def example(name):
     return json.loads((ROOT / f"example_workflows/api/{name}.json").read_bytes())
+
+
+def from_mask():
+    """The sample, from its mask file: 1 the photo, 2 the mask, 3 Matte, 4 Save Image."""
+    return example("cutout") | {
+        "1": node("LoadImage", image="photo.png"),
+        "2": node("LoadImageMask", image="mask.png", channel="red"),
+        "3": node("WeightsmithMatte", image=["1", 0], mask=["2", 0]),
+    }
+
+
+def with_sdmatte():
+    """The same with SDMatte, which node 5 loads."""
+    workflow = from_mask() | {"5": example("cutout_sdmatte")["5"]}
+    workflow["3"]["inputs"]["model"] = ["5", 0]
+    return workflow
 
 
 @dataclass
@@ -63,6 +80,29 @@ class Server:
         assert ".core.errors." in messages["execution_error"]["exception_type"], messages
         return messages["execution_error"]["exception_message"]
 
+    def refusal(self, route, **body):
+        with pytest.raises(HTTPError) as caught:
+            self.post(route, **body)
+        assert caught.value.code == 400
+        return json.load(caught.value)["error"]
+
+    @contextmanager
+    def linking(self, relative, target):
+        """Put a file at a path under ComfyUI's folder, for a while."""
+        path = self.folder / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(target)
+        yield path
+        path.unlink()
+
+    @contextmanager
+    def using_hub(self, folder, repository):
+        """Serve a folder as the only repository of the hub that this ComfyUI downloads from."""
+        with serve_hub(folder, repository) as hub:
+            names = ("HF_ENDPOINT", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH", "no_proxy")
+            self.post("/test/environment", **{name: os.environ[name] for name in names})
+            yield hub
+
     def saved(self, record):
         return self.folder / "output" / record["subfolder"] / record["filename"]
 
@@ -85,6 +125,7 @@ def running_comfyui(folder, *options):
     environment = os.environ | dict.fromkeys(
         ("XDG_CACHE_HOME", "LOCALAPPDATA"), str(folder / "cache")
     )
+    environment.pop("PYTHONSAFEPATH", None)  # ComfyUI imports from its own folder
     server = Server(f"http://127.0.0.1:{port}", folder)
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=comfyui(), env=environment, stdout=log, stderr=log)

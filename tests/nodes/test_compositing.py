@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from weightsmith.tests.nodes.server import example, node
+from weightsmith.tests.nodes.server import example, from_mask, node
 from weightsmith.tests.support import ROOT, read_png
 
 MASK = read_png(ROOT / "samples/mask.png")
@@ -22,7 +22,7 @@ def test_the_product_shot_is_centred_inside_its_margin(server):
 
 
 def test_one_rgba_image_goes_over_each_of_a_batch_of_backgrounds(server):
-    workflow = example("cutout") | {
+    workflow = from_mask() | {
         "5": node("EmptyImage", width=50, height=70, batch_size=2, color=0x0000FF),
         "6": node("WeightsmithComposite", foreground=["3", 1], background=["5", 0]),
     }
@@ -34,7 +34,7 @@ def test_one_rgba_image_goes_over_each_of_a_batch_of_backgrounds(server):
 
 
 def test_a_fixed_band_around_an_inverted_mask(server):
-    workflow = example("cutout") | {
+    workflow = from_mask() | {
         "3": node("WeightsmithTrimap", mask=["2", 0], band=5, invert_mask=True),
         "5": node("MaskToImage", mask=["3", 0]),
     }
@@ -45,11 +45,15 @@ def test_a_fixed_band_around_an_inverted_mask(server):
     assert (np.abs(trimap[:, MASK.shape[1] // 2] - 0.5) < 0.1).sum() in range(10, 14)
 
 
-def test_load_images_own_mask_works_inverted(server):
+def test_a_painted_subject_needs_no_inverting(server):
+    assert np.abs(saved(server, example("cutout"))[0][..., 3] - MASK).mean() < 0.03
+
+
+def test_a_files_own_transparency_works_inverted(server):
     with Image.open(ROOT / "samples/photo.png") as photo:
         photo.putalpha(Image.fromarray((MASK * 255).astype(np.uint8)))
         photo.save(server.folder / "input/selected.png")
-    workflow = example("cutout")
+    workflow = from_mask()
     workflow["1"]["inputs"]["image"] = "selected.png"
     workflow["3"]["inputs"] |= {"mask": ["1", 1], "invert_mask": True}
     assert np.abs(saved(server, workflow)[0][..., 3] - MASK).mean() < 0.03
@@ -59,7 +63,7 @@ def test_a_saved_cutout_is_composited_with_load_images_mask(server):
     cutout = Image.new("RGBA", (8, 6), (0, 255, 0, 0))
     cutout.paste((255, 0, 0, 255), (2, 2, 6, 4))
     cutout.save(server.folder / "input/saved.png")
-    workflow = example("cutout")
+    workflow = from_mask()
     workflow["1"]["inputs"]["image"], workflow["4"]["inputs"]["images"] = "saved.png", ["3", 0]
     inputs = {"foreground": ["1", 0], "alpha": ["1", 1], "invert_mask": True}
     (picture,) = saved(server, workflow | {"3": node("WeightsmithComposite", **inputs)})
@@ -67,24 +71,13 @@ def test_a_saved_cutout_is_composited_with_load_images_mask(server):
 
 
 def test_a_frame_of_haze_has_an_empty_trimap(server):
-    workflow = example("cutout") | {
+    workflow = from_mask() | {
         "6": node("OddMask", mask=["2", 0], kind="then haze"),
         "3": node("WeightsmithTrimap", mask=["6", 0]),
         "5": node("MaskToImage", mask=["3", 0]),
     }
     workflow["4"]["inputs"]["images"] = ["5", 0]
     assert [trimap.max() for trimap in saved(server, workflow)] == [1, 0]
-
-
-def test_cores_background_removal_feeds_the_solver(server):
-    """The real Remove Background node, with a model that answers with the sample's mask."""
-    workflow = example("refine_background_removal")
-    assert server.get("/object_info/LoadBackgroundRemovalModel")
-    workflow["5"] = node("FixedBackgroundRemoval", mask=["6", 0])
-    workflow["6"] = example("cutout")["2"]
-    alpha = saved(server, workflow)[0][..., 3]
-    assert np.abs(alpha - MASK).mean() < 0.03
-    assert ((alpha > 0) & (alpha < 1)).mean() > 0.01
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from weightsmith.scripts.template_notes import note_for
 from weightsmith.tests.interface.facts import check, node_facts
 from weightsmith.tests.nodes.server import example
 from weightsmith.tests.support import ROOT
@@ -40,6 +41,8 @@ def test_an_example_is_a_template_too_with_the_same_graph(server, name):
     template = json.loads((ROOT / f"example_workflows/{name}.json").read_text())
     nodes = {str(node["id"]): node for node in template["nodes"]}
     sources = {link[0]: [str(link[1]), link[2]] for link in template["links"]}
+    (note,) = (nodes.pop(key) for key in nodes.keys() - example(name).keys())
+    assert (note["type"], note["widgets_values"]) == ("MarkdownNote", [note_for(name)])
     assert nodes.keys() == example(name).keys()
     for key, node in example(name).items():
         assert nodes[key]["type"] == node["class_type"]

@@ -1,7 +1,7 @@
 import json
 
 from weightsmith.tests.analysis.models import sparse_model
-from weightsmith.tests.nodes.server import example, node
+from weightsmith.tests.nodes.server import example, node, with_sdmatte
 from weightsmith.tests.support import shared
 
 
@@ -30,7 +30,7 @@ def test_the_example_reports_on_a_61_gb_model(server):
 
 def test_memory_report_sees_a_loaded_model_and_runs_every_time(server, install, tiny_sdmatte):
     install("models/SDMatte/SDMatte.safetensors")
-    workflow = example("cutout_sdmatte") | {"9": node("WeightsmithMemoryReport", value=["3", 1])}
+    workflow = with_sdmatte() | {"9": node("WeightsmithMemoryReport", value=["3", 1])}
     workflow["3"]["inputs"]["size"], workflow["4"]["inputs"]["images"] = 64, ["9", 0]
     weight_bytes = sum(weight.nbytes for weight in tiny_sdmatte.network.parameters())
     for _ in range(2):

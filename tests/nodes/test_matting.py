@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from weightsmith.tests.nodes.server import example, node
+from weightsmith.tests.nodes.server import from_mask, node, with_sdmatte
 from weightsmith.tests.support import ROOT, read_png, shared
 
 BOX = {"x": 39, "y": 12, "width": 111, "height": 78}
@@ -22,7 +22,7 @@ def lemur(server, install):
     install("models/SDMatte/SDMatte.safetensors")
     for name in ("lemur.png", "lemur-mask.png"):
         shutil.copyfile(shared(f"sdmatte/golden/cases/{name}"), server.folder / "input" / name)
-    workflow = example("cutout_sdmatte")
+    workflow = with_sdmatte()
     workflow["1"]["inputs"]["image"] = "lemur.png"
     workflow["2"]["inputs"]["image"] = "lemur-mask.png"
     workflow["3"]["inputs"] |= {"size": 128, "refine": False}
@@ -31,10 +31,11 @@ def lemur(server, install):
 
 def test_the_solver_example_through_the_script(server, tmp_path):
     images = shared("images/fur_on_clutter")
-    shutil.copyfile(images / "image.png", tmp_path / "photo.png")
-    shutil.copyfile(images / "rough_mask.png", tmp_path / "mask.png")
+    with Image.open(images / "image.png") as photo, Image.open(images / "rough_mask.png") as mask:
+        photo.putalpha(ImageOps.invert(mask.convert("L")))
+        photo.save(tmp_path / "painted.png")
     command = [ROOT / "scripts/run_workflow.py", ROOT / "example_workflows/api/cutout.json"]
-    command += ["photo.png", "mask.png", "--server", server.url]
+    command += ["painted.png", "--server", server.url]
     printed = subprocess.check_output([sys.executable, *command], cwd=tmp_path, text=True)
     assert "built-in solver" in printed
     (saved,) = map(read_png, (tmp_path / "results").iterdir())
@@ -71,7 +72,7 @@ def test_a_greyscale_trimap_keeps_its_white(server, inverted):
     images = shared("images/fur_on_clutter")
     shutil.copyfile(images / "image.png", server.folder / "input/fur.png")
     shutil.copyfile(images / "trimap.png", server.folder / "input/fur-trimap.png")
-    workflow = example("cutout") | {"6": node("InvertMask", mask=["2", 0])}
+    workflow = from_mask() | {"6": node("InvertMask", mask=["2", 0])}
     workflow["1"]["inputs"]["image"], workflow["2"]["inputs"]["image"] = "fur.png", "fur-trimap.png"
     workflow["3"]["inputs"] = {"image": ["1", 0], "trimap": ["6" if inverted else "2", 0]}
     alpha = read_png(server.saved(server.run(workflow)["4"]["images"][0]))[..., 3]
@@ -113,7 +114,7 @@ def test_many_points_as_fractions_equal_ten_in_pixels(server, lemur):
 
 @pytest.mark.parametrize("kind", ["bool", "channel"])
 def test_masks_in_other_packs_forms(server, kind):
-    workflow = example("cutout") | {"6": node("OddMask", mask=["2", 0], kind=kind)}
+    workflow = from_mask() | {"6": node("OddMask", mask=["2", 0], kind=kind)}
     workflow["3"]["inputs"]["mask"] = ["6", 0]
     alpha = read_png(server.saved(server.run(workflow)["4"]["images"][0]))[..., 3]
     assert np.abs(alpha - read_png(ROOT / "samples/mask.png")).mean() < 0.03
@@ -124,11 +125,12 @@ def test_where_models_are_found(server, install):
         info = server.get("/object_info/WeightsmithLoadMattingModel")
         return info["WeightsmithLoadMattingModel"]["input"]["required"]["file"][1]["options"]
 
-    workflow = example("cutout_sdmatte")
+    workflow = with_sdmatte()
     for name in ("SDMatte.safetensors", *listed()):
         workflow["5"]["inputs"]["file"] = name
         message = server.failure(workflow)
         assert "huggingface.co/1038lab/SDMatte" in message
+        assert "Press Download on Load Matting Model" in message
         assert "models/SDMatte" in message
     for path in ("models/SDMatte/a.pth", "models/RMBG/SDMatte/b.pth", "elsewhere/matting/c.pth"):
         install(path)
@@ -174,13 +176,25 @@ def test_progress_shows_and_cancel_works(server, lemur):
 def test_a_batch_shares_one_mask_and_warnings_reach_the_history(server):
     with Image.open(ROOT / "samples/mask.png") as mask:
         mask.reduce(2).save(server.folder / "input/half.png")
-    workflow = example("cutout") | {"6": node("RepeatImageBatch", image=["1", 0], amount=2)}
+    workflow = from_mask() | {"6": node("RepeatImageBatch", image=["1", 0], amount=2)}
     workflow["2"]["inputs"]["image"] = "half.png"
     workflow["3"]["inputs"]["image"] = ["6", 0]
     for _ in ("fresh", "cached"):
         outputs = server.run(workflow)
         assert len(outputs["4"]["images"]) == 2
         assert "resized" in outputs["3"]["report"][0]["notes"][1]
+        assert outputs["3"]["text"][0].count("resized") == 1
+
+
+def test_a_warning_is_said_once_with_its_images_and_the_range_of_its_figures(server):
+    workflow = from_mask() | {"6": node("OddMask", mask=["2", 0], kind="fading")}
+    workflow["3"]["inputs"]["mask"] = ["6", 0]
+    output = server.run(workflow)["3"]
+    faint, empty = output["report"][0]["warnings"]
+    assert faint["runs"] == [[1, 2], [4, 4]]
+    assert empty["runs"] == [[1, 2], [4, 5]]
+    assert "\nImages 2-3, 5: The mask's brightest value is 5 to 51 of 255." in output["text"][0]
+    assert len(output["text"][0].splitlines()) == 3
 
 
 @pytest.mark.parametrize(
@@ -189,11 +203,13 @@ def test_a_batch_shares_one_mask_and_warnings_reach_the_history(server):
         ({"mask": ["1", 1]}, "blank 64x64"),
         ({"mask": ["6", 0]}, "blank 64x64"),
         ({"points": "10, 20"}, "Give JSON like"),
+        ({"not_points": "[1]"}, "The not_points input is"),
+        ({"points": '[{"x": 1, "y": 1, "label": "no"}]'}, "0 to leave it out"),
         ({"box": {"x": 1}}, "x, y, width and height"),
         ({"box": BOX}, "not mask and box together"),
     ],
 )
 def test_bad_prompts_are_explained(server, inputs, cause):
-    workflow = example("cutout") | {"6": node("InvertMask", mask=["1", 1])}
+    workflow = from_mask() | {"6": node("InvertMask", mask=["1", 1])}
     workflow["3"]["inputs"] |= inputs
     assert cause in server.failure(workflow)

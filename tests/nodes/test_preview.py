@@ -70,7 +70,7 @@ def test_the_oldest_previews_make_room(preview):
         with (preview.folder / name).open("wb") as file:
             file.truncate(300 * 2**20)
         os.utime(preview.folder / name, (1000 - age,) * 2)
-    preview.image_preview(torch.zeros(1, 70_000, 3))  # longer than a JPEG can be, too
+    preview.image_preview(torch.zeros(1, 1, 70_000, 3))  # longer than a JPEG can be, too
     assert [(preview.folder / name).exists() for name in ("new", "old")] == [True, False]
 
 
@@ -78,3 +78,10 @@ def test_an_unwritable_temp_folder_costs_only_the_preview(preview, caplog):
     preview.folder.touch()
     assert preview.matte_preview(torch.ones(1, 4, 4, 3), torch.ones(1, 4, 4, 4)) == {}
     assert "could not write a preview" in caplog.text
+
+
+def test_a_long_batch_keeps_the_frames_that_are_wanted(preview):
+    rgba = torch.ones(1000, 2, 2, 4)
+    frames = preview.matte_preview(rgba, rgba, [1, 2, 998])["matte_preview"]
+    indices = [frame["index"] for frame in frames]
+    assert (indices[:3], indices[-2:], len(indices)) == ([0, 1, 2], [998, 999], 240)

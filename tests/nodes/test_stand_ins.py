@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from weightsmith.tests.nodes.server import example, node
+from weightsmith.tests.nodes.server import from_mask, node, with_sdmatte
 from weightsmith.tests.support import read_png, shared
 
+LOADER = "SDMatteModelLoader"
 IMAGE, MASK = ["1", 0], ["2", 0]
 APPLY = {"ckpt_name": "SDMatte.safetensors", "image": IMAGE, "trimap": MASK, "inference_size": 128}
 APPLY |= {"is_transparent": False, "mask_refine": False, "trimap_constraint": 0.8}
@@ -20,7 +21,7 @@ AILAB |= {"transparent_object": False, "mask_refine": False}
 def run(server, install):
     """Run some nodes on the goldens' image and mask, and return an output of node 3 as saved."""
     install("models/SDMatte/SDMatte.safetensors")
-    workflow = example("cutout")
+    workflow = from_mask()
     for key, name in (("1", "lemur.png"), ("2", "lemur-mask.png")):
         shutil.copyfile(shared(f"sdmatte/golden/cases/{name}"), server.folder / "input" / name)
         workflow[key]["inputs"]["image"] = name
@@ -43,6 +44,22 @@ def test_sdmatte_apply(run, mode):
     photo, alpha = golden("lemur"), golden("mask.expected")[..., None]
     expected = np.dstack([photo, alpha]) if mode == "matted_rgba" else photo * alpha
     np.testing.assert_allclose(picture, expected, atol=0.005)
+
+
+@pytest.mark.parametrize("place", ["checkpoints/other/old.pth", "SDMatte/old.safetensors"])
+def test_sdmatte_apply_fed_by_its_old_loader(run, install, place):
+    install(f"models/{place}")
+    inputs = {name: value for name, value in APPLY.items() if name != "ckpt_name"}
+    old = node("SDMatteApply", **inputs, sdmatte_model=["5", 0], force_cpu=True)
+    picture = run(old, 1, **{"5": node(LOADER, ckpt_name="other\\old.pth")})
+    expected = golden("lemur") * golden("mask.expected")[..., None]
+    np.testing.assert_allclose(picture, expected, atol=0.005)
+
+
+def test_the_old_loader_reads_nothing_outside_the_model_folders(server):
+    loader = node(LOADER, ckpt_name="../../input/photo.png")
+    workflow = {"1": loader, "2": node("PreviewAny", source=["1", 0])}
+    assert "is not among the matting models" in server.failure(workflow)
 
 
 def test_trimaps_are_recognised_after_an_empty_frame(run):
@@ -79,7 +96,7 @@ def test_rui_sdmatte_equals_our_own_nodes(run):
     old["inputs"] |= {"inference_size": 64, "is_transparent": True}
     ours = node("WeightsmithMatte", **inputs, model=["5", 0], prompt="points", points_seed=7)
     ours["inputs"] |= {"size": 64, "transparent": True}
-    rgba = run(ours, 1, **{"5": example("cutout_sdmatte")["5"]})
+    rgba = run(ours, 1, **{"5": with_sdmatte()["5"]})
     np.testing.assert_allclose(
         run(old, 1, **{"5": loader}), rgba[..., :3] * rgba[..., 3:], atol=0.01
     )
@@ -104,14 +121,14 @@ def test_the_model_is_kept_for_the_next_image_and_no_longer(server, install):
 
 def test_missing_weights_are_named(server):
     old = node("AILab_SDMatte", **AILAB | {"model": "SDMatte_plus"})
-    workflow = example("cutout") | {"3": old}
+    workflow = from_mask() | {"3": old}
     workflow["4"]["inputs"]["images"] = ["3", 0]
-    assert "Download SDMatte_plus.safetensors from" in server.failure(workflow)
+    assert "fetches SDMatte_plus.safetensors from" in server.failure(workflow)
 
 
 def test_the_old_ids_stay_free(server):
     offered = server.get("/node_replacements")
-    for old_id in ("SDMatteApply", "AILab_SDMatte", "RuiSDMatteLoader", "RuiSDMatte"):
+    for old_id in ("SDMatteApply", "AILab_SDMatte", "RuiSDMatteLoader", "RuiSDMatte", LOADER):
         assert offered[old_id][0]["new_node_id"] == f"WeightsmithFor{old_id}"
         assert not server.get(f"/object_info/{old_id}")
 

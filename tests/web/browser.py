@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from weightsmith.tests.nodes.server import running_comfyui
-from weightsmith.tests.support import unavailable
+from weightsmith.tests.support import ROOT, unavailable
 
 RENDERERS = ("canvas", "vue")
 WAIT_SECONDS = 120  # only a failing test waits this long
@@ -35,6 +35,10 @@ SETTINGS = {
     "Comfy.EnableTooltips": False,
     "Comfy.Window.UnloadConfirmation": False,
 }
+
+
+def template(name):
+    return json.loads((ROOT / f"example_workflows/{name}.json").read_bytes())
 
 
 class Comfy:
@@ -139,6 +143,14 @@ class Comfy:
             widget.value = value[1];
             widget.callback?.(value[1]);"""
         self.on_node(node_id, script, [name, value])
+        self.settle()
+
+    def upload(self, node_id, path):
+        """Choose a file in a Load Image node, and wait until the server has it."""
+        with self.page.expect_file_chooser() as chooser:
+            self.on_node(node_id, "node.widgets.find((w) => w.name === 'upload').callback()")
+        with self.page.expect_response("**/upload/image"):
+            chooser.value.set_files(path)
         self.settle()
 
     def show(self, node_id, zoom=1, size=None):

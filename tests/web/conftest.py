@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 
 from weightsmith.tests.nodes.server import running_comfyui
+from weightsmith.tests.support import ROOT
 from weightsmith.tests.web.browser import RENDERERS, open_comfy, running_chromium
 
 
@@ -13,7 +16,10 @@ def chromium():
 @pytest.fixture(scope="session")
 def tab(chromium, tmp_path_factory):
     """The one page that all tests share, on a fresh install: no inputs and no models."""
-    with running_comfyui(tmp_path_factory.mktemp("comfyui")) as server:
+    folder = tmp_path_factory.mktemp("comfyui")
+    (folder / "custom_nodes").mkdir()
+    shutil.copy(ROOT / "tests/nodes/other_packs.py", folder / "custom_nodes")
+    with running_comfyui(folder) as server:
         yield open_comfy(chromium, server)
 
 

@@ -118,3 +118,21 @@ def test_the_wheel_moves_the_graph_until_the_picture_is_clicked(comfy, workflow)
     comfy.page.mouse.wheel(0, -100)
     comfy.panel(MATTE).locator(".ws-zoomed").wait_for()
     assert comfy.page.evaluate("app.canvas.ds.scale") == 1
+
+
+def test_a_batchs_warnings_show_at_a_glance_and_lead_to_their_images(comfy, workflow):
+    workflow["4"] = node("OddMask", mask=["2", 0], kind="fading")
+    workflow["3"] = node("WeightsmithMatte", image=["1", 0], mask=["4", 0])
+    panel = shown(comfy, workflow)
+    panel.get_by_text("1 / 6").wait_for()
+    assert "4 of 6 images have a warning" in panel.inner_text()
+    assert panel.inner_text().count("brightest value") == 1
+    panel.get_by_role("button", name="5", exact=True).click()
+    panel.get_by_text("5 / 6").wait_for()
+    for position in (6, 2):
+        panel.get_by_role("button", name="Next", exact=True).click()
+        panel.get_by_text(f"{position} / 6").wait_for()
+
+    comfy.on_node(2, "node.connect(0, app.graph.getNodeById(3), 'mask')")
+    comfy.run()
+    panel.locator(".ws-warnings").wait_for(state="hidden")

@@ -35,7 +35,7 @@ def _spots(tab):
     spotted().save(tab.server.folder / "input/spots.png")
 
 
-def find_spots(comfy, zoom=1, size=(420, 460)):
+def find_spots(comfy, zoom=1, size=(420, 560)):
     """Show the editor, and return where on the screen each spot is."""
     comfy.show(EDITOR, zoom, size)
     stage = comfy.panel(EDITOR).locator(".ws-filled")
@@ -52,8 +52,8 @@ def box(comfy):
     return json.loads(f"[{comfy.value(EDITOR, 'box')}]")
 
 
-def points(comfy):
-    return [(p["x"], p["y"]) for p in json.loads(comfy.value(EDITOR, "points") or "[]")]
+def points(comfy, name="points"):
+    return [(p["x"], p["y"]) for p in json.loads(comfy.value(EDITOR, name) or "[]")]
 
 
 def press(comfy, label):
@@ -67,7 +67,7 @@ def assert_near(found, expected, pixels=1):
 
 def test_coordinates_are_the_images_at_any_zoom_and_node_size(comfy):
     comfy.load(workflow())
-    for zoom, size in ((0.5, (900, 600)), (1.8, (300, 440))):
+    for zoom, size in ((0.5, (900, 700)), (1.8, (300, 440))):
         at = find_spots(comfy, zoom, size)
         comfy.drag(at[GREEN], at[RED])
         comfy.page.mouse.click(*at[PINK])
@@ -98,6 +98,21 @@ def test_moving_resizing_deleting_and_undoing(comfy):
     assert_near(points(comfy), [(120, 70)])
     press(comfy, "Undo")
     assert len(points(comfy)) == 2
+
+
+def test_points_to_leave_out_are_kept_apart(comfy):
+    comfy.load(workflow())
+    at, mouse, keyboard = find_spots(comfy), comfy.page.mouse, comfy.page.keyboard
+    keyboard.down("Shift")
+    mouse.click(*at[RED])
+    keyboard.up("Shift")
+    mouse.click(*at[PINK])
+    keyboard.press("Shift+ArrowDown")  # the new point is the selected one
+    comfy.drag(at[RED], at[GREEN])
+    assert_near(points(comfy), [(120, 80)])
+    assert_near(points(comfy, "not_points"), [(200, 130)], 2)
+    mouse.click(*at[GREEN], button="right")
+    assert (len(points(comfy)), points(comfy, "not_points")) == (1, [])
 
 
 def test_comfyuis_own_undo_takes_back_one_change(comfy):
@@ -211,13 +226,55 @@ def test_in_a_subgraph_it_draws_keeps_escape_and_stops_with_its_workflow(classic
     assert classic.page.evaluate("window.polls") == 0
 
 
-def test_it_follows_the_chosen_file_and_warns_of_what_cannot_work(classic):
-    ImageOps.crop(spotted(), 40).save(classic.server.folder / "input/small.png")
-    matte = node("WeightsmithMatte", image=["1", 0], box=["2", 0], points=["2", 1])
-    classic.load(workflow(box="10,10,200,100", points='[{"x": 5, "y": 5}]') | {"5": matte})
-    classic.show(EDITOR)
-    classic.panel(EDITOR).get_by_text("a box or points, not both").wait_for()
-    classic.set_value(1, "image", "small.png")
-    classic.panel(EDITOR).get_by_text("outside the image").wait_for()
-    classic.on_node(EDITOR, "node.disconnectInput(0)")
-    classic.panel(EDITOR).get_by_text("Connect an image").wait_for()
+DRAWN = {"box": "10,10,200,100", "points": '[{"x":5,"y":5}]', "not_points": '[{"x":9,"y":9}]'}
+
+
+def drawing(comfy):
+    return {name: value for name in DRAWN if (value := comfy.value(EDITOR, name))}
+
+
+def test_a_new_photo_clears_the_drawing_and_undo_brings_it_back(comfy, tmp_path):
+    ImageOps.crop(spotted(), 40).save(tmp_path / "small.png")
+    comfy.load(workflow(**DRAWN))
+    comfy.show(EDITOR)
+    panel = comfy.panel(EDITOR)
+    panel.locator(".ws-box").wait_for()
+    comfy.upload(1, tmp_path / "small.png")
+    panel.locator(".ws-box").wait_for(state="detached")
+    assert not drawing(comfy)
+    press(comfy, "Undo")
+    assert drawing(comfy) == DRAWN
+    panel.get_by_text("outside the image").wait_for()
+    comfy.on_node(EDITOR, "node.disconnectInput(0)")
+    panel.get_by_text("Connect an image").wait_for()
+
+
+def test_it_is_cleared_out_of_sight_too_and_behind_a_node_that_changes_the_image(classic):
+    spotted().save(classic.server.folder / "input/other.png")
+    graph = workflow(**DRAWN) | {"5": node("ImageInvert", image=["1", 0])}
+    graph["2"]["inputs"]["image"] = ["5", 0]
+    classic.load(graph)
+    classic.on_node(EDITOR, "node.collapse()")
+    classic.load(classic.saved_workflow())
+    assert drawing(classic) == DRAWN
+    classic.set_value(1, "image", "other.png")
+    assert not drawing(classic)
+
+
+def test_another_tab_and_the_mask_editor_leave_the_drawing(classic):
+    page = classic.page
+    classic.load(workflow(**DRAWN))
+    for command in ("Comfy.NewBlankWorkflow", "Workspace.CloseWorkflow"):
+        page.evaluate("command => app.extensionManager.command.execute(command)", command)
+    classic.show(1)
+    page.wait_for_function("app.graph.getNodeById(1).imgs?.length")
+    classic.on_node(1, "app.canvas.selectItems([node])")
+    page.evaluate("app.extensionManager.command.execute('Comfy.MaskEditor.OpenMaskEditor')")
+    page.wait_for_function("document.querySelector('[role=dialog] canvas')?.width === 240")
+    page.get_by_role("dialog").get_by_role("button", name="Invert").click()  # paints all of it
+    page.get_by_role("dialog").get_by_role("button", name="Save").click()
+    page.get_by_role("dialog").wait_for(state="hidden")
+    assert "clipspace" in classic.value(1, "image")
+    assert json.loads(classic.run()["3"]["text"][0])["width"] == 190
+    assert np.isfinite(find_spots(classic)[GREEN]).all()  # the paint does not hide the photo
+    assert drawing(classic) == DRAWN

@@ -1,6 +1,8 @@
-"""Workflows as the first release saved them: fewer values, and sizes that hold no panel."""
+"""Workflows as earlier releases saved them: fewer inputs, and sizes that hold no panel."""
 
+import json
 import shutil
+from pathlib import Path
 
 from weightsmith.tests.support import ROOT, read_png
 
@@ -48,9 +50,26 @@ def test_it_opens_with_its_values_and_no_node_covered_and_runs(comfy):
         shutil.copyfile(ROOT / "samples" / sample, comfy.server.folder / "input" / name)
     comfy.load(released_cutout())
     posted = comfy.page.evaluate("async () => (await app.graphToPrompt()).output[3].inputs")
-    added = {"invert_mask": False, "decontaminate": True}
+    added = {"invert_mask": False, "decontaminate": True, "candidate": 0, "device": "cpu"}
     assert posted == {"image": ["1", 0], "mask": ["2", 0]} | MATTE_VALUES | added
     assert not comfy.overlaps()
     assert comfy.on_node(2, "return [...node.pos]") == [40, 440]
     cutout = read_png(comfy.server.saved(comfy.run()["4"]["images"][0]))
     assert abs(cutout[..., 3] - read_png(ROOT / "samples/mask.png")).mean() < 0.03
+
+
+def test_what_0_2_0_saved_keeps_every_value_and_link(comfy):
+    """Its clicking template with every option changed, and a node that feeds Matte's size."""
+    shutil.copyfile(ROOT / "samples/photo.png", comfy.server.folder / "input/old.png")
+    comfy.load(json.loads(Path(__file__).with_name("saved_by_0.2.0.json").read_bytes()))
+    comfy.show(2)
+    comfy.panel(2).locator(".ws-box").wait_for()
+    posted = comfy.page.evaluate("async () => (await app.graphToPrompt()).output")
+    drawn = {"box": "1,2,30,40", "points": '[{"x":145,"y":45}]', "not_points": "", "candidate": 0}
+    assert posted["2"]["inputs"] == {"image": ["1", 0], **drawn}
+    links = {"image": ["1", 0], "model": ["5", 0], "box": ["2", 0], "points": ["2", 1]}
+    values = {"size": ["6", 0], "invert_mask": True, "decontaminate": False}
+    added = {"candidate": 0, "device": "cpu"}
+    assert posted["3"]["inputs"] == links | MATTE_VALUES | values | added
+    assert [*posted["5"]["inputs"].values()] == ["mine.pth", "float32", "SDMatte_plus", "cpu"]
+    assert not comfy.overlaps()

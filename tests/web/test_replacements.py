@@ -1,5 +1,9 @@
 """A workflow saved with other packs' SDMatte nodes, opened where those packs are missing."""
 
+import pytest
+
+from weightsmith.tests.support import read_png
+
 IMAGE, MASK, MODEL = "IMAGE", "MASK", "SDMATTE_MODEL"
 # For each node: its type, linked inputs, outputs, and widget values in the order they are saved.
 SAVED = {
@@ -39,9 +43,9 @@ SAVED = {
 }
 
 
-def saved_workflow():
+def saved_workflow(saved):
     nodes, links = {}, []
-    for key, (kind, inputs, outputs, values) in SAVED.items():
+    for key, (kind, inputs, outputs, values) in saved.items():
         nodes[key] = {"id": key, "type": kind, "pos": [300 * key, 0], "size": [270, 240], "mode": 0}
         nodes[key] |= {"flags": {}, "order": key, "properties": {}, "inputs": []}
         nodes[key]["outputs"] = [{"name": name, "type": name, "links": []} for name in outputs]
@@ -56,7 +60,7 @@ def saved_workflow():
 
 
 def test_replace_all_keeps_every_value_and_link(classic):
-    classic.load(saved_workflow())
+    classic.load(saved_workflow(SAVED))
     classic.page.get_by_role("button", name="View details").click()
     classic.page.get_by_role("button", name="Replace All").click()
     classic.settle()
@@ -67,3 +71,24 @@ def test_replace_all_keeps_every_value_and_link(classic):
         links = {name: [str(source), output] for name, (source, output) in inputs.items()}
         assert posted[str(key)]["class_type"].removeprefix("WeightsmithFor") == kind
         assert posted[str(key)]["inputs"] == links | values
+
+
+@pytest.mark.parametrize(
+    "later", [{}, {"output_mode": "matted_rgba", "mask_refine": False, "trimap_constraint": 0.7}]
+)
+def test_a_workflow_with_the_old_loader_opens_and_runs(classic, tiny_weights, later):
+    values = {"inference_size": 64, "is_transparent": True} | later | {"force_cpu": True}
+    inputs = {"sdmatte_model": (3, 0), "image": (1, 0), "trimap": (2, 0)}
+    older = {
+        1: ("EmptyImage", {}, [IMAGE], {"width": 48, "height": 32}),
+        2: ("SolidMask", {}, [MASK], {"value": 1, "width": 48, "height": 32}),
+        3: ("SDMatteModelLoader", {}, [MODEL], {"ckpt_name": "other\\tiny.pth"}),
+        4: ("SDMatteApply", inputs, [MASK, IMAGE][: 1 + bool(later)], values),
+        5: ("MaskToImage", {"mask": (4, 0)}, [IMAGE], {}),
+        6: ("SaveImage", {"images": (5, 0)}, [], {}),
+    }
+    classic.load(saved_workflow(older))
+    posted = classic.page.evaluate("async () => (await app.graphToPrompt()).output[4].inputs")
+    assert values.items() <= posted.items()
+    with classic.server.linking("models/checkpoints/other", tiny_weights.parent):
+        assert read_png(classic.server.saved(classic.run()["6"]["images"][0])).shape == (32, 48, 3)

@@ -1,12 +1,14 @@
-// The Prompt Editor's drawing area. The node's `box` and `points` widgets are its only state.
+// The Prompt Editor's picture, with its marks, its gestures and its buttons.
 
-import { app } from "../../../scripts/app.js";
-import { addPanel, element, followOutput, isLinked } from "../panel.js";
+import { addPanel, after, element, followOutput, isLinked, widgetOf } from "../panel.js";
+import { BLANK, Drawing, NAMES } from "./drawing.js";
+import { LiveMask } from "./live_mask.js";
+import { readBy } from "./reader.js";
 import * as shapes from "./shapes.js";
 import { Stage, button, loadPicture, viewUrl } from "./stage.js";
-import { imageSource, loadOriginal, loadedFile } from "./upstream.js";
+import { loadOriginal, loadedFile, photoOf, sourceOf } from "./upstream.js";
 
-const MAX_POINTS = 10; // what Matte takes
+const MAX_POINTS = 10; // what Matte takes of each kind
 const POLL_MS = 200; // no one event tells of uploads, reroutes, bypasses and typed values
 const GRIPS = ["n", "e", "s", "w", "nw", "ne", "se", "sw"];
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -14,35 +16,55 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 export class PromptEditor {
   stage = new Stage();
   marks = element("div", { className: "ws-marks" });
+  mask = new LiveMask(() => this.draw());
   status = element("p", { className: "ws-status" });
   /** "box", a point's index, or null. */
   selected = null;
   /** What a drag has changed so far. */
   draft = null;
-  history = [];
+  /** Whether a plain click adds a point to leave out. */
+  isLeavingOut = false;
+  /** The picture on show, as the server knows it. */
+  file = null;
 
   constructor(node) {
     this.node = node;
-    this.buttons = {
-      undo: button("Undo", "Take back the last change", () => this.undo()),
-      remove: button("Delete", "Delete what is selected. A right click does too.", () =>
-        this.remove(this.selected),
-      ),
-      clear: button("Clear", "Delete the box and all points", () =>
-        this.commit({ box: null, points: [] }, null),
-      ),
-    };
-    const bar = element("div", { className: "ws-tools" }, ...Object.values(this.buttons));
-    bar.prepend(this.status);
+    this.drawing = new Drawing(node);
     const panel = addPanel(node, "editor", { minHeight: 200, width: 400 });
-    panel.append(this.stage.element, bar);
+    panel.append(this.stage.element, this.status, this.tools());
     node.setSize([node.size[0], node.size[1] + 200]);
     this.stage.element.classList.add("ws-editor");
     this.listen();
   }
 
+  tools() {
+    const { drawing } = this;
+    const tool = (label, title, change) =>
+      button(label, title, () => {
+        change();
+        this.draw();
+      });
+    this.buttons = {
+      leaveOut: tool("Leave out", "Clicks mark what to leave out. Shift-click does too.", () => {
+        this.isLeavingOut = !this.isLeavingOut;
+      }),
+      other: tool("Other", "Step through the things that the click can mean", () =>
+        drawing.set({ candidate: (drawing.values.candidate + 1) % this.mask.answer.candidates }),
+      ),
+      undo: tool("Undo", "Take back the last change", () => {
+        this.selected = null;
+        drawing.undo();
+      }),
+      remove: tool("Delete", "Delete what is selected. A right click does too.", () =>
+        this.remove(this.selected),
+      ),
+      clear: tool("Clear", "Delete the box and all points", () => drawing.set(BLANK)),
+    };
+    return element("div", { className: "ws-tools" }, ...Object.values(this.buttons));
+  }
+
   listen() {
-    const { node, stage } = this;
+    const { node, stage, drawing } = this;
     stage.onPress((press) => this.press(press));
     const remove = () => this.remove(this.selected);
     const nudge = ({ key, shiftKey }) => this.nudge(ARROWS[key], shiftKey ? 10 : 1);
@@ -57,6 +79,8 @@ export class PromptEditor {
       this.lastRun = { origin: this.upstream().origin, ...image_preview?.[0] };
       this.refresh();
     });
+    after(node, "onAfterGraphConfigured", () => drawing.followPhoto());
+    after(widgetOf(node, "box"), "beforeQueued", () => drawing.followPhoto());
     // Poll only while on show: a node in a subgraph is not told when its workflow closes.
     let timer;
     new ResizeObserver(() => {
@@ -66,35 +90,37 @@ export class PromptEditor {
     }).observe(stage.element);
   }
 
-  widget(name) {
-    return this.node.widgets.find((widget) => widget.name === name);
-  }
-
-  /** The widgets' values. One that another node feeds is not ours to show. */
-  get saved() {
-    const text = (name) => (isLinked(this.node, name) ? "" : this.widget(name).value);
-    return { box: shapes.parseBox(text("box")), points: shapes.parsePoints(text("points")) };
+  /** Load Image names a file while it is still being uploaded, so look at the file again. */
+  onFileChosen() {
+    this.drawing.followPhoto();
+    this.imageKey = this.file = null;
+    this.mask.show(null);
   }
 
   /** Return the file that the image comes from, if any, and a text that changes with its source. */
   upstream() {
-    const source = imageSource(this.node);
-    const file = loadedFile(source);
-    return { file, origin: JSON.stringify([isLinked(this.node, "image"), source?.id, file]) };
+    const { node } = this;
+    const source = sourceOf(node, "image")?.node;
+    const origin = JSON.stringify([isLinked(node, "image"), source?.id, photoOf(node)]);
+    return { file: loadedFile(source), origin };
   }
 
   async refresh() {
+    this.drawing.followPhoto();
     const { file, origin } = this.upstream();
     const run = this.lastRun?.origin === origin ? this.lastRun : null;
     const key = origin + run?.file?.filename;
     if (key !== this.imageKey) {
+      if (!this.imageKey?.startsWith(origin)) this.file = null;
       this.imageKey = key;
+      const loading = (this.loading = Symbol());
       const original = file && (await loadOriginal(file));
       const picture = original || (run?.file && (await loadPicture(viewUrl(run.file))));
-      if (key !== this.imageKey) return;
+      if (loading !== this.loading) return;
+      this.file = picture && (file ?? run.file);
       if (picture) {
         const { width, height } = original ?? run;
-        this.stage.frame.replaceChildren(picture, this.marks);
+        this.stage.frame.replaceChildren(picture, this.mask.element, this.marks);
         this.stage.setSize(width, height);
       } else if (isLinked(this.node, "image")) this.stage.say("Run once to see the image here.");
       else this.stage.say("Connect an image to draw on it.");
@@ -104,7 +130,7 @@ export class PromptEditor {
 
   press(press) {
     const { stage } = this;
-    const { box, points } = this.saved;
+    const { box, points } = this.drawing.marks;
     const [start, mark, grip] = [stage.locate(press), markAt(press), press.target.dataset.grip];
     const isPoint = typeof mark === "number";
     const dragged = ({ x, y }) => {
@@ -124,76 +150,70 @@ export class PromptEditor {
       this.draft = null;
       if (outcome === "drag") this.commit(draft);
       else if (outcome === "cancel" || isPoint || grip) this.commit({}, mark);
-      else if (shapes.isInside(start, stage.size) && points.length < MAX_POINTS) {
-        this.commit({ points: [...points, shapes.pixelAt(start, stage.size)] }, points.length);
-      } else this.commit({}, null);
+      else this.addPoint(start, press.shiftKey === this.isLeavingOut);
     };
     return { move, end };
   }
 
+  addPoint(place, keep) {
+    const { size } = this.stage;
+    const { points } = this.drawing.marks;
+    const alike = points.filter((point) => point.keep === keep).length;
+    if (!shapes.isInside(place, size) || alike >= MAX_POINTS) return this.commit({}, null);
+    const added = [...points, { ...shapes.pixelAt(place, size), keep }];
+    this.commit({ points: added }, keep ? alike : points.length); // those to keep come first
+  }
+
   nudge(direction, pixels) {
     const [dx, dy] = direction.map((sign) => sign * pixels);
-    const { selected, saved, stage } = this;
+    const { selected, stage } = this;
+    const { box, points } = this.drawing.marks;
     if (selected === null || !stage.size) return;
-    if (selected === "box") this.commit({ box: shapes.moveBox(saved.box, dx, dy, stage.size) });
-    else this.commit({ points: movePoint(saved.points, selected, dx, dy, stage.size) });
+    if (selected === "box") this.commit({ box: shapes.moveBox(box, dx, dy, stage.size) });
+    else this.commit({ points: movePoint(points, selected, dx, dy, stage.size) });
   }
 
   remove(mark) {
     if (mark === "box") this.commit({ box: null }, null);
     else if (mark !== null) {
-      this.commit({ points: this.saved.points.filter((_, index) => index !== mark) }, null);
+      this.commit({ points: this.drawing.marks.points.toSpliced(mark, 1) }, null);
     }
   }
 
   commit(change, selected = this.selected) {
-    const before = { box: this.widget("box").value, points: this.widget("points").value };
-    const texts = { ...before };
-    if ("box" in change) texts.box = shapes.boxText(change.box);
-    if ("points" in change) texts.points = shapes.pointsText(change.points);
     this.selected = selected;
-    if (texts.box !== before.box || texts.points !== before.points) {
-      this.history.push(before);
-      this.write(texts);
-    }
+    this.drawing.setMarks(change);
     this.draw();
-  }
-
-  undo() {
-    this.selected = null;
-    this.write(this.history.pop());
-    this.draw();
-  }
-
-  /** Set the widgets as one step of ComfyUI's own undo. */
-  write(texts) {
-    app.canvas.emitBeforeChange();
-    for (const [name, text] of Object.entries(texts)) {
-      this.widget(name).value = text;
-      this.widget(name).callback?.(text);
-    }
-    app.canvas.emitAfterChange();
-    this.node.setDirtyCanvas(true);
   }
 
   draw() {
-    const { box, points } = { ...this.saved, ...this.draft };
-    const { stage, buttons } = this;
+    const { stage, buttons, drawing, mask } = this;
+    const { box, points } = { ...drawing.marks, ...this.draft };
     if (!(this.selected === "box" ? box : points[this.selected])) this.selected = null;
-    const warning = this.warning(box, points);
-    buttons.undo.disabled = !this.history.length;
+    const { prompt, warning } = readBy(drawing);
+    mask.show(prompt && this.file ? { ...this.file, ...prompt } : null);
+    buttons.leaveOut.ariaPressed = this.isLeavingOut;
+    buttons.other.disabled = !(mask.answer?.candidates > 1);
+    buttons.undo.disabled = !drawing.history.length;
     buttons.remove.disabled = this.selected === null;
-    buttons.clear.disabled = !this.widget("box").value && !this.widget("points").value;
-    const key = JSON.stringify([box, points, this.selected, stage.size, warning]);
-    if (key === this.drawnKey) return;
+    buttons.clear.disabled = drawing.isBlank;
+    this.tell(this.problem(box, points) ?? warning ?? doubt(mask), describe(box, points, mask));
+    const key = JSON.stringify([box, points, this.selected, stage.size]);
+    if (key === this.drawnKey || !stage.size) return;
     this.drawnKey = key;
-    this.status.textContent = stage.size ? (warning ?? describe(box, points)) : "";
-    this.status.classList.toggle("ws-warning", warning !== null);
-    if (!stage.size) return;
-    const dots = points.map(({ x, y }, index) =>
-      stage.place(this.mark("ws-point", index), { x: x + 0.5, y: y + 0.5 }),
+    const dots = points.map(({ x, y, keep }, index) =>
+      stage.place(this.mark(keep ? "ws-point" : "ws-point ws-out", index), {
+        x: x + 0.5,
+        y: y + 0.5,
+      }),
     );
     this.marks.replaceChildren(...(box ? this.boxMarks(box) : []), ...dots);
+  }
+
+  tell(warning, description) {
+    const text = this.stage.size ? warning || description : "";
+    if (text !== this.status.title) this.status.title = this.status.textContent = text;
+    this.status.classList.toggle("ws-warning", Boolean(warning));
   }
 
   mark(className, name) {
@@ -211,19 +231,13 @@ export class PromptEditor {
     return [shade, outline];
   }
 
-  warning(box, points) {
+  problem(box, points) {
     const { node, stage } = this;
-    const fed = ["box", "points"].filter((name) => isLinked(node, name));
+    const fed = NAMES.filter((name) => isLinked(node, name));
     if (fed.length) return `Another node sets the ${fed.join(" and ")}.`;
-    if (!stage.size) return null;
     const corners = box ? [{ x: box[0], y: box[1] }, { x: box[2] - 1, y: box[3] - 1 }] : [];
-    if (![...corners, ...points].every((point) => shapes.isInside(point, stage.size))) {
-      return "Some of this lies outside the image.";
-    }
-    const readers = (slot) => node.getOutputNodes(slot) ?? [];
-    const takesBoth = (reader) => reader.type === "WeightsmithMatte" && readers(1).includes(reader);
-    const isClash = box && points.length && readers(0).some(takesBoth);
-    return isClash ? "Matte takes a box or points, not both." : null;
+    const isOutside = (point) => stage.size && !shapes.isInside(point, stage.size);
+    return [...corners, ...points].some(isOutside) ? "Some of this lies outside the image." : null;
   }
 }
 
@@ -234,13 +248,27 @@ function markAt(event) {
 }
 
 function movePoint(points, index, dx, dy, size) {
-  const { x, y } = points[index];
-  return points.with(index, shapes.pixelAt({ x: x + 0.5 + dx, y: y + 0.5 + dy }, size));
+  const { x, y, keep } = points[index];
+  const moved = shapes.pixelAt({ x: x + 0.5 + dx, y: y + 0.5 + dy }, size);
+  return points.with(index, { ...moved, keep });
 }
 
-function describe(box, points) {
-  const parts = [];
-  if (box) parts.push(`Box ${Math.round(box[2] - box[0])} × ${Math.round(box[3] - box[1])}`);
-  if (points.length) parts.push(`${points.length} of ${MAX_POINTS} points`);
-  return parts.join(", ") || "Drag a box, or click points.";
+function doubt({ answer, isWaiting }) {
+  return isWaiting ? null : (answer?.error ?? answer?.notes.join(" "));
+}
+
+function describe(box, points, { question, answer, isWaiting }) {
+  if (question && isWaiting && !answer) {
+    return "The segmenter is reading this photo, which it does once. You can draw meanwhile.";
+  }
+  const kept = points.filter(({ keep }) => keep).length;
+  const parts = [
+    box && `Box ${Math.round(box[2] - box[0])} × ${Math.round(box[3] - box[1])}`,
+    kept && `${kept} of ${MAX_POINTS} points to keep`,
+    points.length > kept && `${points.length - kept} of ${MAX_POINTS} to leave out`,
+  ].filter(Boolean);
+  const hint = "Drag a box, or click what to keep. Shift-click what to leave out.";
+  const drawn = parts.length ? `${parts.join(", ")}.` : hint;
+  if (!(answer?.candidates > 1)) return drawn;
+  return `${drawn} Guess ${(question.candidate % answer.candidates) + 1} of ${answer.candidates}.`;
 }

@@ -2,6 +2,7 @@
 
 import { addPanel, element, followOutput } from "../panel.js";
 import { Stage, button, clamp, loadPicture, percent, viewUrl } from "./stage.js";
+import { Warnings } from "./warnings.js";
 
 const BACKDROPS = {
   checkerboard: "Over a checkerboard",
@@ -19,7 +20,7 @@ export class MattePreview {
   /** The same area as the stage's frame, cut off at the wipe. */
   original = element("div", { className: "ws-frame" });
   status = element("p", { className: "ws-status" });
-  notes = element("p", { className: "ws-status ws-warning ws-notes", hidden: true });
+  warnings = new Warnings((indices) => this.jump(indices));
   frames = [];
   position = 0;
   /** The zoom over the fitted size, and the point in the middle as shares of the picture. */
@@ -34,7 +35,7 @@ export class MattePreview {
     stage.element.append(element("div", { className: "ws-original" }, this.original), divider);
     stage.element.classList.add("ws-preview");
     const panel = addPanel(node, "preview", { minHeight: 200, width: 380 });
-    panel.append(stage.element, this.stepper(), this.tools(), this.notes);
+    panel.append(stage.element, this.stepper(), this.tools(), this.warnings.element);
     node.setSize([node.size[0], node.size[1] + 160]);
     this.listen();
     this.say("The cut-out shows here after a run.");
@@ -80,7 +81,7 @@ export class MattePreview {
     const { stage } = this;
     followOutput(this.node, ({ matte_preview = [], report }) => {
       this.frames = matte_preview;
-      this.allNotes = report?.[0]?.notes ?? [];
+      this.warnings.show(report?.[0]);
       this.steps.hidden = matte_preview.length < 2;
       this.slider.max = matte_preview.length - 1;
       if (matte_preview.length) this.show(Math.min(this.position, matte_preview.length - 1));
@@ -110,6 +111,13 @@ export class MattePreview {
     if (count) this.show((this.position + by + count) % count);
   }
 
+  /** Show the first of some images that has a preview. */
+  jump(indices) {
+    const positions = new Map(this.frames.map(({ index }, position) => [index, position]));
+    const found = indices.find((index) => positions.has(index));
+    if (found !== undefined) this.show(positions.get(found));
+  }
+
   async show(position) {
     const { stage } = this;
     const frame = this.frames[(this.slider.value = this.position = position)];
@@ -118,7 +126,7 @@ export class MattePreview {
     const [cutouts, originals] = await Promise.all([load("cutout"), load("original")]);
     if (frame !== this.frames[this.position]) return; // the user has stepped on
     this.counter.textContent = `${frame.index + 1} / ${frame.of}`;
-    this.showNotes(frame);
+    this.warnings.mark(frame.index);
     if ([...cutouts, ...originals].includes(null)) {
       return this.say("This preview has been cleared away. Change an input and run again.");
     }
@@ -132,12 +140,6 @@ export class MattePreview {
     this.original.replaceChildren(...originals);
     if (this.view.isEdge) this.lookAtEdge();
     else this.look(isSameSize ? this.view : WHOLE);
-  }
-
-  showNotes({ index }) {
-    const own = this.allNotes.map((note) => note.replace(`Image ${index + 1}: `, ""));
-    this.notes.textContent = own.filter((note) => !/^Image \d+: /.test(note)).join(" ");
-    this.notes.hidden = !this.notes.textContent;
   }
 
   /** How large one of the image's pixels is on the node when all of it shows. */

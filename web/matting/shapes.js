@@ -1,4 +1,4 @@
-// A box [x0, y0, x1, y1] and points {x, y}, in an image's pixels, and their text in the widgets.
+// A box [x0, y0, x1, y1] and points {x, y, keep}, in an image's pixels, and their text.
 
 import { clamp } from "./stage.js";
 
@@ -9,9 +9,13 @@ export function parseBox(text) {
   return isBox && box[0] < box[2] && box[1] < box[3] ? box : null;
 }
 
-export function parsePoints(text) {
+export function parsePoints(text, keep) {
   try {
-    const points = JSON.parse(text).map(({ x, y }) => ({ x: Number(x), y: Number(y) }));
+    const points = JSON.parse(text).map(({ x, y, label = 1 }) => ({
+      x: Number(x),
+      y: Number(y),
+      keep: keep && Number(label) !== 0,
+    }));
     return points.filter(({ x, y }) => Number.isFinite(x + y));
   } catch {
     return [];
@@ -19,7 +23,7 @@ export function parsePoints(text) {
 }
 
 export const boxText = (box) => box?.join(",") ?? "";
-export const pointsText = (points) => (points.length ? JSON.stringify(points) : "");
+export const pointsText = (points) => (points.length ? JSON.stringify(points, ["x", "y"]) : "");
 
 export function isInside({ x, y }, { width, height }) {
   return x >= 0 && y >= 0 && x < width && y < height;

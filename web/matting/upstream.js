@@ -1,36 +1,55 @@
-// Which image reaches a node, as far as that can be told without running the graph.
+// What reaches a node, as far as that can be told without running the graph.
 
-import { isLinked } from "../panel.js";
+import { isLinked, widgetOf } from "../panel.js";
 import { loadPicture, viewUrl } from "./stage.js";
 
-const BYPASSED = 4;
-const LOADERS = ["LoadImage", "LoadImageOutput"];
+const [ACTIVE, BYPASSED] = [0, 4];
+export const LOADERS = ["LoadImage", "LoadImageOutput"];
 // EXIF's orientation entry, in either byte order.
 const ORIENTATION = /\x01\x12\0\x03\0\0\0\x01\0(.)|\x12\x01\x03\0\x01\0\0\0(.)\0/s;
 const TURNS = [3, 6, 8]; // the other orientations mirror
 
-/** Return the node that makes `node`'s image, looking through reroutes and bypassed nodes. */
-export function imageSource(node) {
+export const isActive = (node) => node.mode === ACTIVE;
+
+/** Return the `node` and the `slot` that feed an input, through reroutes and bypassed nodes. */
+export function sourceOf(node, name) {
   const seen = new Set();
-  let slot = 0;
-  do {
+  let slot = node.findInputSlot(name);
+  while (node.graph && slot >= 0 && !seen.has(node)) {
     seen.add(node);
-    const link = node.graph && node.getInputLink(inputBehind(node, slot));
-    [node, slot] = link ? [node.graph.getNodeById(link.origin_id), link.origin_slot] : [];
-  } while (node && !seen.has(node) && (node.type === "Reroute" || node.mode === BYPASSED));
-  return node ?? null;
+    const link = node.getInputLink(slot);
+    node = link && node.graph.getNodeById(link.origin_id);
+    if (!node) break;
+    if (node.type !== "Reroute" && node.mode !== BYPASSED) return { node, slot: link.origin_slot };
+    slot = inputBehind(node, link.origin_slot);
+  }
+  return null;
 }
 
 /** Return the input that an output passes on: the one opposite, or else the first that fits. */
-function inputBehind({ type, inputs }, slot) {
-  const fits = (input) => type === "Reroute" || ["IMAGE", "*"].includes(input?.type);
+function inputBehind({ type, inputs, outputs }, slot) {
+  const fits = (input) => type === "Reroute" || [outputs[slot].type, "*"].includes(input?.type);
   return fits(inputs[slot]) ? slot : inputs.findIndex(fits);
 }
+
+/** Name the file that a node's image goes back to, also through nodes that change the image. */
+export function photoOf(node) {
+  const seen = new Set();
+  while (node && !seen.has(node) && !loadedFile(node)) {
+    seen.add(node);
+    node = sourceOf(node, node.inputs.find(({ type }) => type === "IMAGE")?.name)?.node;
+  }
+  const file = loadedFile(node);
+  return file && `${file.type}/${file.subfolder}/${file.filename}`;
+}
+
+/** Return when the mask editor saved a file, which it puts in the name, or else NaN. */
+export const paintedAt = (name) => Number(/clipspace-[a-z-]+(\d+)/.exec(name)?.[1]);
 
 /** Return the /view query for the file that a Load Image node names, or null for other nodes. */
 export function loadedFile(node) {
   if (!LOADERS.includes(node?.type) || isLinked(node, "image")) return null;
-  const value = node.widgets.find((widget) => widget.name === "image")?.value;
+  const { value } = widgetOf(node, "image");
   const parts = /^(?:(.*)[/\\])?(.+?)(?: \[(input|output|temp)\])?$/.exec(value ?? "");
   return parts && { filename: parts[2], subfolder: parts[1] ?? "", type: parts[3] ?? "input" };
 }
@@ -40,7 +59,8 @@ export function loadedFile(node) {
  * Browsers lack some formats, and agree with Load Image on no orientation but a JPEG's turns.
  */
 export async function loadOriginal(file) {
-  const response = await fetch(viewUrl(file), { cache: "no-cache" }).catch(() => null);
+  const query = paintedAt(file.filename) ? { ...file, channel: "rgb" } : file; // the paint is clear
+  const response = await fetch(viewUrl(query), { cache: "no-cache" }).catch(() => null);
   if (!response?.ok) return null;
   const content = await response.blob();
   const bytes = new TextDecoder("latin1").decode(await content.arrayBuffer());

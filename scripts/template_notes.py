@@ -1,0 +1,68 @@
+"""The note on each template's canvas, in Markdown: what to change."""
+
+PHOTO = "Drop your photo on **Load Image**."
+SEGMENTER = "Once only, press **Download** on **Load Segmenter** (156 MB)."
+DRAW = (
+    "In **Prompt Editor**, drag a box or click the subject. Shift-click what to leave out. "
+    "With nothing drawn, the main subject is taken."
+)
+RUN = "Press **Run**."
+
+STEPS = {
+    "convert_checkpoint": [
+        "In **Open Checkpoint**, choose your *.pth*, *.ckpt* or other file from *models*.",
+        "In **Save Checkpoint**, name the *.safetensors* file. It goes into *output*.",
+        RUN,
+    ],
+    "cutout": [
+        PHOTO,
+        "Right-click it, open the **mask editor**, paint over all of the subject, and save. "
+        "Keep close to the outline: **Matte** finds the fine edge.",
+        f"{RUN} Leave *invert_mask* off, unless the mask is your file's own transparency.",
+    ],
+    "cutout_by_clicking": [SEGMENTER, PHOTO, DRAW, RUN],
+    "cutout_sdmatte": [
+        "Once only, press **Download** on **Load Segmenter** (156 MB) and on "
+        "**Load Matting Model** (5 GB).",
+        PHOTO,
+        DRAW,
+        f"{RUN} For glass or smoke, turn on *transparent* in **Matte**.",
+    ],
+    "dequantize_and_sample": [
+        "In the three **Open Checkpoint** nodes, choose your model and its text encoders.",
+        "Choose your VAE in **Load VAE**. For a model other than Flux, change *type* in "
+        "**To Clip**, and the sampler's settings.",
+        f"Write your prompt. {RUN}",
+    ],
+    "inspect_and_fit": [
+        "In **Open Checkpoint**, choose a model file or folder from *models*.",
+        "In **Fit**, set *vram* and *ram* to your machine's.",
+        f"{RUN} Only the headers are read, so it is quick.",
+    ],
+    "plan_and_reshard": [
+        "In **Open Checkpoint**, choose a language model's folder from *models*.",
+        "In **Plan Training**, set your *accelerator* and how many *devices* you have.",
+        f"{RUN} **Reshard** writes a whole copy into *output*. Mute it to see only the plan.",
+    ],
+    "product_shot": [
+        f"{PHOTO} A plain, evenly lit backdrop needs no download.",
+        f"Set the *colour*, the size and the *margin* in **Composite**. {RUN}",
+        "For shadows, metal or a busy backdrop: double-click the canvas, add **Load Segmenter**, "
+        "press its **Download** (156 MB), and connect it to *segmenter* on **Matte**.",
+    ],
+    "quantize_to_fp8": [
+        "In **Open Checkpoint**, choose your diffusion model.",
+        "In **Save Checkpoint**, name the result.",
+        f"{RUN} Move the file from *output* to *models/diffusion_models* to use it.",
+    ],
+    "refine_background_removal": [
+        "Put ComfyUI's *birefnet.safetensors* into *models/background_removal*, press R, and "
+        "choose it in **Load Background Removal Model**. An older ComfyUI lacks that node.",
+        PHOTO,
+        RUN,
+    ],
+}
+
+
+def note_for(template: str) -> str:
+    return "\n".join(f"{number}. {step}" for number, step in enumerate(STEPS[template], 1))
