@@ -58,6 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     for flag, dest, where in ("--point", "points", "on"), ("--not-point", "not_points", "off"):
         text = f"a pixel {where} the subject; may be repeated"
         add(flag, metavar="X,Y", type=_numbers(2), action="append", dest=dest, help=text)
+    add("--fill-holes", action="store_true", help="keep all that the found subject encloses")
 
     group = parser.add_argument_group("the segmenter", "Get one with: download sam2.1-tiny")
     add = group.add_mutually_exclusive_group().add_argument

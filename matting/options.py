@@ -91,6 +91,7 @@ class Settings:
     invert: bool = False
     decontaminate: bool = True
     candidate: int = 0
+    fill_holes: bool = False
 
     def __post_init__(self) -> None:
         check_choice("prompt", self.prompt, PROMPT_KINDS)

@@ -50,6 +50,7 @@ def matte(
     points: Sequence[Sequence[float]] | None = None,
     not_points: Sequence[Sequence[float]] | None = None,
     candidate: int = 0,
+    fill_holes: bool = False,
     prompt: str = "mask",
     size: int = DEFAULT_SIZE,
     transparent: bool = False,
@@ -70,7 +71,8 @@ def matte(
 
     A `segmenter` turns a box and points into a mask, and with no prompt finds the main subject;
     `candidate` steps through its other guesses. Without one, no prompt means the image's own alpha
-    or a plain backdrop, or the whole frame for SDMatte.
+    or a plain backdrop, or the whole frame for SDMatte. `fill_holes` keeps all that the subject
+    found in these ways encloses.
 
     The edge comes from the solver, or from an SDMatte `model`. For that, a mask is turned into the
     kind that `prompt` names, and `seed` places the points; `refine=False` gives the network's own
@@ -78,7 +80,16 @@ def matte(
     edges. All but the networks runs on `device`, by default the image's.
     """
     settings = Settings(
-        prompt, size, transparent, caption, refine, seed, invert, decontaminate, candidate
+        prompt,
+        size,
+        transparent,
+        caption,
+        refine,
+        seed,
+        invert,
+        decontaminate,
+        candidate,
+        fill_holes,
     )
     frame = Frame(image, mask, trimap, box, points, not_points)
     (cutout,) = Matter(model, settings, device, segmenter).cut_out([frame], 1, progress)
@@ -184,7 +195,7 @@ class Matter:
         return _Task(photo, hint, notes + drawn.notes, progress, drawn)
 
     def _select(self, photo: Photo, hint: Hint) -> Hint:
-        found = find_subject(photo, hint, self.selector, self.settings.candidate)
+        found = find_subject(photo, hint, self.selector, self.settings)
         if self.model is None or found is hint or found.mask is None:
             return found
         return replace(found, mask=(found.mask >= 0.5).float())  # SDMatte counts any haze as mask

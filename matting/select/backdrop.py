@@ -1,121 +1,147 @@
-"""A trimap for a product shot, whose subject is all that is not its plain backdrop."""
+"""The subject on a plain backdrop, found with no network.
+
+The backdrop is all that can be reached from the frame without leaving its hue or crossing an edge,
+which takes in soft shadows. That is right where the outline that results and the photo's edges
+agree. If they do not, the photo is refused.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
 
 from ...core.errors import MattingError
 from ...core.text import counted
-from ..pictures.resize import resize_nearest
+from ..pictures.resize import resize_nearest, shrink_area
 from ..solver.pyramid import UNKNOWN
+from .regions import Array, grown, holes_in, parts_with, rim, shrunk
 
-Array = NDArray[Any]
+WORKING_SIDE = 1024  # a trimap needs no more. Lengths here are pixels at this size
+PLAIN_SHARE = 0.65  # of the frame's rim must be backdrop; a bust or a hand covers the rest
+TOLERANCE, MAX_TOLERANCE = 0.03, 0.075  # above JPEG's ringing; and where grain ends and a scene is
+DISTINCT = 0.25  # a difference in colour that is neither grain nor a faint outline
+SHADE = 0.55  # the least of the backdrop's light that is left in a soft shadow
+BLUR = 5  # an edge is sharper than this, and a shadow is softer
+HAIR = 80  # how far in from a strand the backdrop may show through
+SPECK = 1e-4  # of the frame
+DOUBT = 0.1  # of the outline may disagree with the edges
 
-WORKING_SIDE = 1024  # a trimap needs no more
-RIM = 0.02  # of the shorter side: where the backdrop is sampled
-PLAIN_SHARE = 0.65  # of the rim must be backdrop; a bust or a hand covers the rest
-MAX_NOISE = 0.025  # the rim's median distance from a smooth surface, above which it is a scene
-NOISE_TO_TOLERANCE, MIN_TOLERANCE = 3, 0.03  # the least is above JPEG's ringing on white
-SPECK = 0.002  # of the subject's area: smaller parts are dust, and smaller holes are highlights
-GAP = 0.5  # of the strongest colour nearby: what is closer to the backdrop may be a gap in hair
-EVEN = 0.25  # how much stronger a neighbour may be in an area of one colour
-SHADOW_DEPTH = 0.45  # the most that a shadow darkens the backdrop
-SHADOW_SLOPE = 0.03  # per pixel at the working size; only an object's outline is steeper
-EDGE_SLOPE = 0.2  # of the tolerance: the faintest outline that is told from noise
-EDGE_BLUR, EDGE_LOSS = 5, 1.45  # this blur flattens an outline by more than this, and a shadow less
-SHADOW_NOTED = 0.05  # of the subject's area
-FADING_NOTED = 0.05  # of the subject's outline
-INK = 0.25  # what differs this much from the backdrop is not noise
-OBJECT, LEAST_OBJECT = 1e-4, 12  # of the frame, and in pixels: this much ink is not dust
-THIN_BEYOND = 6  # pixels from anything solid
-WIRE_COVER = 0.35  # of its surroundings, at most; hair covers more
-WIRE_ALPHA = 0.65  # a thin part that must be this opaque is taken as solid
-LETTERS = 3  # a label has this many marks of ink
-LABEL_SHARE = 1.5  # of the area of the rest of the subject, at most
-
-FOUND = "The mask was found from the plain backdrop."
-LEFT_OUT = "A soft shadow or glow was left out. If that is part of the subject, give a mask."
-FADES = "The subject fades into the backdrop, so its outline is a guess. If wrong, give a mask."
+ADVICE = "It needs a mask or a trimap, or the segmenter: download sam2.1-tiny and use that."
+NOT_PLAIN = f"The image has no transparency and no plain backdrop. {ADVICE}"
+NOT_DISTINCT = f"The subject cannot be told from its backdrop or its shadow by colour. {ADVICE}"
+SHADOWED = "A pale rim was kept. If that is a shadow, use the segmenter, sam2.1-tiny."
 
 
-def trimap_from_backdrop(pixels: Tensor) -> tuple[Tensor, tuple[str, ...]]:
-    """Return a trimap [H, W] for pixels [H, W, 3], and notes. Refuse a photo of a scene."""
+def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tuple[str, ...]]:
+    """Return a trimap [H, W] for pixels [H, W, 3], and notes. Refuse what would be a guess."""
     height, width, _ = pixels.shape
     scale = min(1, WORKING_SIDE / max(height, width))
-    size = max(1, round(height * scale)), max(1, round(width * scale))
-    small = adaptive_avg_pool2d(pixels.permute(2, 0, 1), size).permute(1, 2, 0).cpu().numpy()
+    small = shrink_area(pixels, max(1, round(height * scale)), max(1, round(width * scale)))
+    shot = _Shot(small.cpu().numpy())
 
-    backdrop, tolerance = _fit_backdrop(small)
-    distance = np.abs(small - backdrop).max(axis=2)
-    is_ink = distance > INK
-    differs = (ndimage.median_filter(distance, 3) > tolerance) | is_ink  # that filter erases wires
-    outside = _elected(~differs, _rim(size, 1))
-    lighting = _Lighting.of(small, backdrop, tolerance)
-    shadows = lighting.shadows(outside)
-    inside = ~(outside | shadows)
-    objects = _without_specks(is_ink, max(LEAST_OBJECT, OBJECT * is_ink.size))
-    subject = _without_specks(inside, SPECK * inside.sum()) | _elected(inside, objects)
-    holes = _without_specks(subject & ~differs, SPECK * subject.sum())
-    holes = _elected(holes, np.sign(tolerance / 2 - distance))
-    holes &= ~_labels(holes, is_ink, LABEL_SHARE * (subject & ~holes).sum())
+    outside = shot.outside()
+    holes = shot.holes(outside) & (not fill_holes)
+    subject = parts_with(~(outside | holes), shot.distance * ~shot.is_bare, shot.speck)
+    solid = shot.solid(subject)
+    if shot.disagreement(subject, solid) > DOUBT:
+        raise MattingError(NOT_DISTINCT)
 
-    notes = [FOUND]
-    if shadows.sum() > SHADOW_NOTED * subject.sum():
-        notes.append(LEFT_OUT)
-    if lighting.fading_share(subject) > FADING_NOTED:
-        notes.append(FADES)
-    if count := ndimage.label(holes)[1]:
+    seen = subject & ~shot.is_bare
+    trimap = np.select([solid, subject & grown(seen, 2)], [1, UNKNOWN], 0).astype(np.float32)
+    enlarged = resize_nearest(torch.from_numpy(trimap), height, width)
+    is_lone = ndimage.uniform_filter(seen.astype(np.float32), 4 * BLUR) < 0.4
+    shot.mark_wires(enlarged, pixels, subject & is_lone & ~grown(solid, BLUR))
+
+    notes = []
+    skin = solid & ~shrunk(solid, 1)
+    if (skin & shot.is_plain & (shot.distance < shot.peak / 2)).sum() > DOUBT * skin.sum():
+        notes.append(SHADOWED)
+    if count := ndimage.label(holes & holes_in(solid))[1]:  # those between hairs are no surprise
         notes.append(
             f"The backdrop's colour shows in {counted(count, 'area')} inside the subject, now "
-            "clear. If that is part of the subject, give a mask."
+            "clear. If that is part of the subject, turn on fill holes."
         )
-    subject &= ~holes
-    trimap = _trimap(subject, distance, tolerance)
-    enlarged = resize_nearest(torch.from_numpy(trimap), height, width)
-    _mark_solid(enlarged, _wires(trimap, subject), pixels, torch.from_numpy(backdrop))
     return enlarged, tuple(notes)
 
 
-def _wires(trimap: Array, subject: Array) -> Tensor:
-    """Mark the unknown around lone thin parts, which the solver loses unless some is solid."""
-    is_thin = (trimap == UNKNOWN) & ~ndimage.maximum_filter(trimap == 1, 2 * THIN_BEYOND + 1)
-    is_lone = ndimage.uniform_filter(subject.astype(np.float32), 21) < WIRE_COVER
-    return torch.from_numpy(is_thin & is_lone)
+class _Shot:
+    """A photo beside its backdrop. Regions are bool [H, W]."""
 
+    def __init__(self, pixels: Array) -> None:
+        self.backdrop, self.tolerance = _fit_backdrop(pixels)
+        self.speck = SPECK * pixels[..., 0].size
+        self.change = (pixels - self.backdrop).mean(axis=2)
+        self.distance = np.abs(pixels - self.backdrop).max(axis=2)
+        self.peak = ndimage.maximum_filter(self.distance, 4 * BLUR + 1)
+        self.is_bare = self.distance < self.tolerance
+        self.is_edge = self._edges(self.change)
 
-def _mark_solid(trimap: Tensor, zone: Tensor, pixels: Tensor, backdrop: Tensor) -> None:
-    """Set to 1 what is too unlike the backdrop to be clear. Zone and backdrop may be smaller."""
-    height, width = trimap.shape
-    rows, columns = resize_nearest(zone, height, width).nonzero(as_tuple=True)
-    behind = backdrop[rows * len(backdrop) // height, columns * backdrop.shape[1] // width]
-    furthest = torch.maximum(behind, 1 - behind)
-    least_alpha = ((pixels[rows, columns].cpu() - behind).abs() / furthest).amax(dim=1)
-    is_solid = least_alpha > WIRE_ALPHA
-    trimap[rows[is_solid], columns[is_solid]] = 1
+        # Adding the tolerance gives a black backdrop a hue, which is grey.
+        smooth = ndimage.gaussian_filter(pixels, (1, 1, 0)) + self.tolerance
+        hue = self.backdrop.clip(min=0) + self.tolerance
+        light = (smooth * hue).sum(axis=2) / (hue * hue).sum(axis=2)
+        self.is_untinted = np.abs(smooth - light[..., None] * hue).max(axis=2) < self.tolerance
+        self.is_plain = self.is_untinted & (light > SHADE) & (light < 1 / SHADE)
+        self.is_open = self.is_plain & ~self.is_edge
 
+    def outside(self) -> Array:
+        """Flood in from the frame, but not through a crack in an outline."""
+        flooded = parts_with(shrunk(self.is_open, 2), self.is_bare & rim(self.is_bare.shape))
+        outside: Array = self.is_open & grown(flooded, 3)
+        return outside
 
-def _trimap(subject: Array, distance: Array, tolerance: float) -> Array:
-    """Leave unknown the outline, and the fringe in which the backdrop shows between hairs."""
-    clear = ~ndimage.maximum_filter(subject, 5)
-    nearby, around = (ndimage.maximum_filter(distance, side) for side in (5, 21))
-    is_even = nearby - distance < EVEN * distance + tolerance  # as a pale part beside a dark one is
-    gaps = ~subject | (distance < tolerance) | ((distance < GAP * around) & ~is_even)
-    fringe = _elected(ndimage.maximum_filter(gaps, 7), ~subject)
-    solid = _without_specks(subject & ~fringe, SPECK * subject.sum())
+    def holes(self, outside: Array) -> Array:
+        """Mark the enclosed areas of the backdrop's colour. One with print on it is a label."""
+        votes = np.sign(self.tolerance / 2 - self.distance)
+        least = max(self.speck, BLUR**2)
+        areas = parts_with(self.is_open & ~outside, votes, least)
+        labels = parts_with(areas, grown(holes_in(areas) & ~self.is_plain, BLUR))
+        slits = grown(shrunk(self.is_bare, 1), 1) & ~outside  # too narrow to be clear of edges
+        bare = parts_with(areas | slits, votes, least)
+        holes: Array = bare & ~parts_with(bare, labels)
+        return holes
 
-    parts, count = ndimage.label(subject, np.ones((3, 3)))
-    if count:  # a part that is thin all over is solid where it stands out most
-        peaks = ndimage.maximum(np.where(solid, np.inf, distance), parts, np.arange(count + 1))
-        solid |= subject & (distance >= 0.9 * peaks[parts])
-    return np.where(solid, 1, np.where(clear, 0, UNKNOWN)).astype(np.float32)
+    def solid(self, subject: Array) -> Array:
+        """Leave out the outline, and the fringe in which the backdrop shows between hairs."""
+        seen = subject & ~self.is_bare
+        body = grown(shrunk(seen | holes_in(seen), 3), 6)
+        strands = seen & ~body & (self.distance > 3 * self.tolerance)
+        gaps = ~seen | (self.distance < self.peak / 2)
+        fringe = parts_with(grown(gaps, 3) & grown(strands, HAIR), ~subject)
+        is_full = shrunk(self.distance > np.maximum(0.9 * self.peak, DISTINCT), 1)  # a dark trim
+        rest = subject & ~fringe
+        solid: Array = parts_with(rest, rest, self.speck) & (shrunk(subject, BLUR) | is_full)
+        return solid
+
+    def disagreement(self, subject: Array, solid: Array) -> float:
+        """Return the length of outline with no edge, and of edges with no subject, as a share."""
+        outline, beside = subject & ~shrunk(subject, 1), grown(solid, 2 * BLUR)
+        fading = outline & beside & self.is_untinted & ~grown(self.is_edge, 2)
+        # A whisker is a line that grows from the subject. Any other faint edge was overrun.
+        steps = self._edges(ndimage.grey_closing(ndimage.grey_opening(self.change, 7), 7))
+        whiskers = parts_with(grown(subject | self.is_edge, BLUR), solid) & ~steps
+        explained = beside | whiskers | (self.peak > DISTINCT) | rim(solid.shape, BLUR)
+        overrun = (self.is_edge & ~explained).sum() / 3  # an edge is about this wide
+        return float((fading.sum() + overrun) / max(1, outline.sum()))
+
+    def mark_wires(self, trimap: Tensor, pixels: Tensor, zone: Array) -> None:
+        """Make lone thin parts solid along their middle, at full size, or the solver loses them."""
+        height, width = trimap.shape
+        rows, columns = resize_nearest(torch.from_numpy(zone), height, width).nonzero().T
+        at = (rows * len(zone) // height).numpy(), (columns * zone.shape[1] // width).numpy()
+        distance = np.abs(pixels[rows, columns].cpu().numpy() - self.backdrop[at]).max(axis=1)
+        crest = ndimage.maximum_filter(self.distance, BLUR)[at]
+        is_middle = torch.from_numpy(distance > np.maximum(0.9 * crest, DISTINCT))
+        trimap[rows[is_middle], columns[is_middle]] = 1
+
+    def _edges(self, change: Array) -> Array:
+        """Mark slopes that are steep, or stand out from those around them, and are no speck."""
+        slope = ndimage.gaussian_gradient_magnitude(change, 1)
+        around = ndimage.gaussian_filter(slope, BLUR)
+        edges = slope > np.clip(1.5 * around, self.tolerance / BLUR, self.tolerance)
+        return parts_with(edges, edges, max(self.speck, BLUR**2))
 
 
 def _fit_backdrop(pixels: Array) -> tuple[Array, float]:
@@ -123,83 +149,15 @@ def _fit_backdrop(pixels: Array) -> tuple[Array, float]:
     height, width, _ = pixels.shape
     y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
     terms = np.stack([np.ones_like(x), x, y, x * y, x * x, y * y], axis=2).astype(np.float32)
-    rim = _rim((height, width), max(1, round(RIM * min(height, width))))
+    border = rim((height, width), max(1, min(height, width) // 50))
 
-    samples, at = pixels[rim], terms[rim]
+    samples, at = pixels[border], terms[border]
     errors = np.abs(samples - np.median(samples, axis=0)).max(axis=1)
     for _ in range(6):
         best = errors <= np.quantile(errors, PLAIN_SHARE)
         weights = np.linalg.lstsq(at[best], samples[best], rcond=1e-2)[0]
         errors = np.abs(samples - at @ weights).max(axis=1)
-    noise = float(np.quantile(errors, PLAIN_SHARE))
-    if noise > MAX_NOISE:
-        raise MattingError(
-            "The image has no transparency and no plain backdrop, so matting needs a mask or a "
-            "trimap. Give one, or give an SDMatte model."
-        )
-    return terms @ weights, max(MIN_TOLERANCE, NOISE_TO_TOLERANCE * noise)
-
-
-@dataclass(frozen=True)
-class _Lighting:
-    """What tells the backdrop under more or less light from an object. All are bool [H, W]."""
-
-    is_untinted: Array
-    is_relit: Array
-    is_edge: Array
-    is_steep: Array
-
-    @classmethod
-    def of(cls, pixels: Array, backdrop: Array, tolerance: float) -> _Lighting:
-        strength = np.maximum(np.linalg.norm(backdrop, axis=2), 1e-3)
-        light = (pixels * backdrop).sum(axis=2) / strength**2
-        is_untinted = np.abs(pixels - light[..., None] * backdrop).max(axis=2) < tolerance
-        is_relit = is_untinted & (light > 1 - SHADOW_DEPTH) & (light < 1 / (1 - SHADOW_DEPTH))
-        hue = backdrop.clip(min=0) + tolerance  # grey for a black backdrop
-        change = ((pixels - backdrop) * hue).sum(axis=2) / hue.sum(axis=2)
-        slope, blurred = (ndimage.gaussian_gradient_magnitude(change, s) for s in (1, EDGE_BLUR))
-        is_edge = slope > np.maximum(EDGE_SLOPE * tolerance, EDGE_LOSS * blurred)
-        return cls(is_untinted, is_relit, is_edge, is_edge | (slope > SHADOW_SLOPE))
-
-    def shadows(self, outside: Array) -> Array:
-        """Mark what is the backdrop's colour but darker or lighter, and fades into it."""
-        # A pale product looks the same within, and may run into its shadow. But it has an outline.
-        outline = ndimage.maximum_filter(self.is_edge & ndimage.maximum_filter(outside, 3), 7)
-        fading = ndimage.maximum_filter(outside, 7) & ~outline
-        smooth = self.is_relit & ~self.is_steep & ~outside
-        return _elected(smooth, fading - 2.0 * outline)
-
-    def fading_share(self, subject: Array) -> float:
-        """Return how much of the subject's outline has the backdrop's hue and no edge."""
-        outline = subject & ndimage.maximum_filter(~subject, 3)
-        fading = outline & self.is_untinted & ~ndimage.maximum_filter(self.is_edge, 7)
-        return float(fading.sum() / max(1, outline.sum()))
-
-
-def _labels(holes: Array, is_ink: Array, largest_area: float) -> Array:
-    """Mark the holes that have print in them, and so are labels of the backdrop's colour."""
-    filled, count = ndimage.label(ndimage.binary_fill_holes(holes))
-    marks, _ = ndimage.label(is_ink & (filled > 0), np.ones((3, 3)))
-    _, firsts = np.unique(marks, return_index=True)
-    letters = np.bincount(filled.ravel()[firsts[1:]], minlength=count + 1)
-    found: Array = ((letters >= LETTERS) & (np.bincount(filled.ravel()) < largest_area))[filled]
-    return found
-
-
-def _rim(shape: tuple[int, ...], depth: int) -> Array:
-    rim = np.ones(shape, bool)
-    rim[depth:-depth, depth:-depth] = False
-    return rim
-
-
-def _without_specks(region: Array, least_area: float) -> Array:
-    parts, _ = ndimage.label(region, np.ones((3, 3)))
-    kept: Array = region & (np.bincount(parts.ravel()) >= least_area)[parts]
-    return kept
-
-
-def _elected(region: Array, votes: Array) -> Array:
-    """Keep the parts of a region whose pixels' votes add up to more than 0."""
-    parts, _ = ndimage.label(region)
-    kept: Array = region & (np.bincount(parts.ravel(), votes.ravel()) > 0)[parts]
-    return kept
+    tolerance = max(TOLERANCE, 3 * float(np.quantile(errors, PLAIN_SHARE)))
+    if tolerance > MAX_TOLERANCE:
+        raise MattingError(NOT_PLAIN)
+    return terms @ weights, tolerance

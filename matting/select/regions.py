@@ -17,6 +17,11 @@ def grown(region: Array, radius: int) -> Array:
     return result
 
 
+def shrunk(region: Array, radius: int) -> Array:
+    """Shrink a region by a square. The frame is not its edge."""
+    return ~grown(~region, radius)
+
+
 def parts_with(region: Array, weights: Array, more_than: float = 0) -> Array:
     """Keep the parts of a region whose pixels' weights add up to more than the given sum."""
     parts, _ = ndimage.label(region)

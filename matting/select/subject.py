@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+import torch
+from torch import Tensor
+
 from ...core.errors import MattingError
 from ..hints import Hint
+from ..options import Settings
 from ..pictures.images import Photo
 from .backdrop import trimap_from_backdrop
 from .own_alpha import own_mask
+from .regions import holes_in
 from .selection import Selector
 
 NEEDS_SEGMENTER = (
-    "A box or points need a segmenter. Download sam2.1-tiny and use that, or give a mask."
+    "A box or points need the segmenter: download sam2.1-tiny and use that. "
+    "Without it, matting needs a mask or a trimap."
 )
 
 
-def find_subject(photo: Photo, hint: Hint, selector: Selector | None, candidate: int) -> Hint:
+def find_subject(photo: Photo, hint: Hint, selector: Selector | None, settings: Settings) -> Hint:
     """Return a hint with a mask or a trimap, for a refiner."""
     if hint.mask is not None or hint.trimap is not None:
         return hint
     if not hint.is_given and (alpha := own_mask(photo)) is not None:
         return Hint(mask=alpha, notes=("The image's own alpha was the mask.",))
     if selector is not None:
-        selection = selector.select(photo.pixels, hint, candidate)
-        return Hint(mask=selection.mask * (selection.mask.max() >= 0.5), notes=selection.notes)
+        selection = selector.select(photo.pixels, hint, settings.candidate)
+        return Hint(mask=_as_prompt(selection.mask, settings.fill_holes), notes=selection.notes)
     if hint.is_given:
         raise MattingError(NEEDS_SEGMENTER)
-    trimap, notes = trimap_from_backdrop(photo.pixels)
+    trimap, notes = trimap_from_backdrop(photo.pixels, settings.fill_holes)
     return Hint(trimap=trimap, notes=notes)
+
+
+def _as_prompt(mask: Tensor, fill_holes: bool) -> Tensor:
+    inside = mask >= 0.5
+    if not inside.any():  # a haze is no subject
+        return torch.zeros_like(mask)
+    if not fill_holes:
+        return mask
+    return mask.masked_fill(torch.from_numpy(holes_in(inside.cpu().numpy())).to(mask.device), 1)
