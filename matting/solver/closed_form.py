@@ -59,9 +59,7 @@ def solve_alpha(image: Tensor, trimap: Tensor, progress: Progress = no_progress)
             "The trimap is grey everywhere, so nothing says what the subject is. Paint some of the "
             "subject pure white and some of the background pure black."
         )
-    alpha = _solve(image.float(), trimap, progress)
-    for rows in alpha.split(BLOCK_MARGIN):
-        rows.copy_(_clear_haze(rows))
+    alpha = clear_haze(_solve(image.float(), trimap, progress))
     progress(1)
     return alpha
 
@@ -84,12 +82,12 @@ def _solve(image: Tensor, trimap: Tensor, progress: Progress) -> Tensor:
     if halve(halve(unknown)).count_nonzero() <= AT_ONCE_TILES:
         guess, trust = sample_alpha(image, trimap.masked_fill(unknown, UNKNOWN), unknown)
         pull = trust.mul_(SAMPLED_PULL).add_(LEAST_PULL)
-        return _improve(image, guess, unknown, pull, TOLERANCE, progress)
+        return improve(image, guess, unknown, pull, TOLERANCE, progress)
     coarse = _solve(*halve_problem(image, trimap), portion(progress, 0, 0.3)).clamp_(0, 1)
-    return _refine(image, foreground.float(), unknown, coarse, portion(progress, 0.3, 1))
+    return refine(image, foreground.float(), unknown, coarse, portion(progress, 0.3, 1))
 
 
-def _refine(
+def refine(
     image: Tensor, alpha: Tensor, pending: Tensor, coarse: Tensor, progress: Progress
 ) -> Tensor:
     """Fill in the `pending` pixels of `alpha`, in place, from its `coarse` half-size copy."""
@@ -103,7 +101,7 @@ def _refine(
         soft = dilate(guess > HAZE, SETTLED_MARGIN) & dilate(guess < 1 - HAZE, SETTLED_MARGIN)
         if (free := unknown & soft)[core].any():
             pull = torch.full_like(guess, LIFTED_PULL)
-            guess = _improve(colours, guess, free, pull, LIFTED_TOLERANCE, step)
+            guess = improve(colours, guess, free, pull, LIFTED_TOLERANCE, step)
         alpha[padded][core] = guess[core]
         unknown[core] = False
         step(1)
@@ -116,7 +114,7 @@ def _lift(coarse: Tensor, colours: Tensor) -> Tensor:
     return lift_alpha(coarse, even, lenses=[Lens(shrink_area)])[:height, :width]
 
 
-def _improve(
+def improve(
     image: Tensor,
     guess: Tensor,
     unknown: Tensor,
@@ -166,8 +164,10 @@ def _converge(
     )
 
 
-def _clear_haze(alpha: Tensor) -> Tensor:
-    """Make alphas within HAZE of 0 or 1 exactly so, rejoining the others at twice HAZE."""
-    margin = torch.minimum(alpha, 1 - alpha)
-    margin = torch.minimum(margin, 2 * (margin - HAZE)).clamp_(min=0)
-    return torch.where(alpha < 0.5, margin, 1 - margin)
+def clear_haze(alpha: Tensor) -> Tensor:
+    """Make alphas within HAZE of 0 or 1 exactly so, in place. They rejoin the rest at twice that."""
+    for rows in alpha.split(BLOCK_MARGIN):
+        margin = torch.minimum(rows, 1 - rows)
+        margin = torch.minimum(margin, 2 * (margin - HAZE)).clamp_(min=0)
+        rows.copy_(torch.where(rows < 0.5, margin, 1 - margin))
+    return alpha

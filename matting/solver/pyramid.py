@@ -59,3 +59,8 @@ def halve_problem(image: Tensor, trimap: Tensor) -> tuple[Tensor, Tensor]:
             chosen = torch.nonzero(stroke[:rows, :columns] & known[y::2, x::2], as_tuple=True)
             colours[chosen] = image[y::2, x::2][chosen]
     return colours.contiguous(), labels
+
+
+def doubled(plane: Tensor, size: torch.Size) -> Tensor:
+    """Bring a halved [h, w] back to `size` by repeating its pixels."""
+    return plane.repeat_interleave(2, 1)[:, : size[1]].repeat_interleave(2, 0)[: size[0]]

@@ -9,6 +9,7 @@ from ...core.progress import Progress
 from ..hints import Hint, check_hint
 from ..pictures.images import ImageLike, load_mask, load_photo
 from .closed_form import solve_alpha
+from .edge import refine_mask
 from .trimap import trimap_from_mask
 
 
@@ -36,8 +37,7 @@ def solve(pixels: Tensor, hint: Hint, progress: Progress) -> Tensor:
     if hint.mask is None:
         assert hint.trimap is not None
         return solve_alpha(pixels, hint.trimap, progress)
-    trimap = trimap_from_mask(hint.mask.to(pixels.device), pixels=pixels)
-    return solve_alpha(pixels, trimap, progress)
+    return refine_mask(pixels, hint.mask, progress)
 
 
 def check_both_known(trimap: Tensor) -> None:

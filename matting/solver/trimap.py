@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from ...core.errors import MattingError
-from ...kernels.morphology import dilate
-from ..pictures.resize import resize_bilinear, resize_nearest, shrink_area
-from .band import chosen_band, fixed_band
+from ...kernels.morphology import core_of
+from .edge import refine_mask, unit_of
+from .pyramid import UNKNOWN
 
 # A mask's error grows with the image: 10 pixels when the shorter side is 420.
 BAND_PER_PIXEL = 1 / 42
 # Any narrower, and the band would not hold a blurred edge and a window on either side of it.
 MIN_DEFAULT_BAND = 3
-# The band is chosen on a copy of at most this many pixels, which bounds the time that it takes.
-SURVEY_PIXELS = 400_000
-DETAIL_BAND = 2  # around parts of the mask that are too fine for that copy
+MARGIN = 3  # units around what the solver finds soft
 
 
 def trimap_from_mask(
@@ -41,24 +40,24 @@ def trimap_from_mask(
         return fixed_band(subject, min(band, max(mask.shape)))
     if pixels is None:
         return fixed_band(subject, _default_band(subject))
-    return _from_image(pixels.to(mask.device), subject)
+    return _around_soft(refine_mask(pixels.to(mask.device), mask))
 
 
 def _default_band(subject: Tensor) -> int:
     return max(MIN_DEFAULT_BAND, round(min(subject.shape) * BAND_PER_PIXEL))
 
 
-def _from_image(pixels: Tensor, subject: Tensor) -> Tensor:
-    scale = min(1, (SURVEY_PIXELS / subject.numel()) ** 0.5)
-    size = [max(1, round(side * scale)) for side in subject.shape]
-    coverage = shrink_area(subject.float(), *size)
-    small = coverage >= 0.5
-    if small.all() or not small.any():
-        return fixed_band(subject, DETAIL_BAND)
-    trimap, decided = chosen_band(shrink_area(pixels, *size), small, _default_band(small))
-    if small.shape == subject.shape:
-        return trimap
-    on_edge = dilate(small, 1) & dilate(~small, 1)
-    decided &= on_edge | (coverage == small.float())  # the rest holds detail that the copy lost
-    trimap = resize_bilinear(trimap, *subject.shape).mul_(2).round_().div_(2)
-    return trimap.where(resize_nearest(decided, *subject.shape), fixed_band(subject, DETAIL_BAND))
+def fixed_band(subject: Tensor, band: int) -> Tensor:
+    """Return the trimap [H, W] with `band` unknown pixels on each side of bool `subject`'s edge."""
+    trimap = torch.full_like(subject, UNKNOWN, dtype=torch.float32)
+    trimap.masked_fill_(core_of(subject, band), 1)
+    return trimap.masked_fill_(core_of(~subject, band), 0)
+
+
+def _around_soft(alpha: Tensor) -> Tensor:
+    margin = round(MARGIN * unit_of(alpha))
+    trimap = torch.full_like(alpha, UNKNOWN)
+    for value, side in enumerate((alpha < 0.5, alpha >= 0.5)):
+        pure = alpha == value
+        trimap.masked_fill_(core_of(pure if pure.any() else side, margin), value)
+    return trimap

@@ -1,0 +1,50 @@
+"""Where a mask is right as it is.
+
+On a hard edge in clutter or in a JPEG, solving can only blur an exact mask. Of two alphas, the
+better is the one whose steps line up with the steps in the photo's brightness. Hue has no say,
+because cameras and JPEG store it blurred.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .cells import Cells, tent
+
+LUMA = (0.299, 0.587, 0.114)
+STRETCH = 64  # units of outline that are judged together
+# The mask's fit as a share of the solved alpha's. That one is made from the photo and fits even
+# its noise, so a mask that comes close is the better of the two.
+ROUGH, EXACT = 0.8, 0.92
+
+
+def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float) -> Tensor:
+    """Return [H, W]: 1 where `mask` fits `pixels` [H, W, 3] as well as `alpha`, and 0 where not."""
+    edges = _steps(pixels @ pixels.new_tensor(LUMA))
+    candidates = _steps(mask), _steps(alpha)
+    cells = Cells(torch.ones_like(mask, dtype=torch.bool))
+
+    def fit(steps: Tensor) -> Tensor:
+        aligned = tent((steps * edges).sum(0)).abs_()
+        planes = aligned, steps.square().sum(0)
+        sums = torch.stack([cells.read(plane).sum(1) for plane in planes], 1)
+        together, energy = cells.spread(sums, STRETCH * unit).T
+        return together / (energy + 1e-12).sqrt()
+
+    own, solved = map(fit, candidates)
+    share = ((own + 1e-6) / (solved + 1e-6) - ROUGH) / (EXACT - ROUGH)
+    return cells.written(share.clamp_(0, 1)[:, None].repeat(1, 64), 0)
+
+
+def antialiased(mask: Tensor) -> Tensor:
+    """Round off the stairs of a mask [H, W] in 0..1. Soft and thin parts stay as they are."""
+    smooth = tent(mask).sub_(0.5).mul_(2.5).add_(0.5).clamp_(0, 1)
+    is_hard = (mask == 0) | (mask == 1)
+    return smooth.where(is_hard & ((smooth - mask).abs_() < 0.5), mask)
+
+
+def _steps(plane: Tensor) -> Tensor:
+    """Return [2, H, W]: the differences to the next pixel down and to the right."""
+    return torch.stack([pad(plane.diff(dim=0), (0, 0, 0, 1)), pad(plane.diff(dim=1), (0, 1))])
