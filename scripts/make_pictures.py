@@ -2,8 +2,9 @@
 
 COMFYUI=path/to/ComfyUI python scripts/make_pictures.py [NAME ...]
 
-It needs Playwright, Chromium and the outside test data. Language models are their true headers
-over zeros, the quantized Flux is a small random one, and every cut-out is the solver's.
+It needs Playwright, Chromium and the outside test data, and downloads SAM 2.1 tiny. Language models
+are their true headers over zeros, the quantized Flux is a small random one, and every edge is the
+solver's.
 """
 
 from __future__ import annotations
@@ -15,11 +16,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import hf_hub_download
 from PIL import Image, ImageOps
 from safetensors.torch import save_file
 
 from weightsmith.tests.analysis.models import sparse_model
-from weightsmith.tests.nodes.server import EXAMPLES, example, node
+from weightsmith.tests.nodes.server import EXAMPLES, example, from_mask, node
 from weightsmith.tests.nodes.synthetic import flux
 from weightsmith.tests.support import ROOT
 from weightsmith.tests.web.browser import fresh_comfy
@@ -35,6 +37,9 @@ def install_inputs(folder: Path) -> None:
     sparse_model("llama-3.1-8b", folder / "models" / LLAMA)
     (folder / "models/diffusion_models").mkdir(exist_ok=True)
     save_file(flux(), folder / "models/diffusion_models/flux1-schnell.safetensors")
+    (folder / "models/segmenters").mkdir()
+    segmenter = hf_hub_download("facebook/sam2.1-hiera-tiny", "model.safetensors")
+    shutil.copyfile(segmenter, folder / "models/segmenters/sam2.1-tiny.safetensors")
 
 
 def stage(comfy: Any, sizes: dict[int, tuple[int, int]], stacked: bool = False) -> list[int]:
@@ -68,23 +73,33 @@ def press(comfy: Any, key: int, *titles: str) -> None:
 
 
 def matting(comfy: Any) -> bytes:
-    workflow = example("cutout")
+    workflow = from_mask()
     comfy.load(workflow | {"5": workflow["3"]})
     comfy.run()
-    keys = stage(comfy, {2: (400, 720), 3: (400, 720), 5: (400, 720)})
+    keys = stage(comfy, {2: (400, 780), 3: (400, 780), 5: (400, 780)})
     press(comfy, 3, "Wipe between")
     press(comfy, 5, "Alpha alone")
     comfy.panel(5).locator(".ws-stage").dblclick(position={"x": 110, "y": 70})
     return shoot(comfy, keys)
 
 
+def drawn_on() -> dict[str, Any]:
+    """The clicking example, with a box and a point of each kind that select the head."""
+    workflow: dict[str, Any] = example("cutout_by_clicking")
+    points = {"points": '[{"x":148,"y":125}]', "not_points": '[{"x":150,"y":212}]'}
+    workflow["2"]["inputs"] |= {"box": "62,8,232,226", **points}
+    return workflow
+
+
+def wait_for_mask(comfy: Any) -> None:
+    comfy.panel(2).locator(".ws-mask[aria-busy=false]").wait_for()
+
+
 def prompt_editor(comfy: Any) -> bytes:
-    workflow = example("cutout_by_clicking")
-    boxed = node("WeightsmithPromptEditor", image=["1", 0], box="68,12,224,196")
-    comfy.load({"1": workflow["1"], "2": workflow["2"], "3": boxed})
-    keys = stage(comfy, {3: (380, 560), 2: (380, 560)})
-    for key in keys:
-        comfy.panel(key).locator(".ws-filled").wait_for()
+    comfy.load(drawn_on())
+    comfy.run()
+    keys = stage(comfy, {2: (400, 720), 3: (400, 720)})
+    wait_for_mask(comfy)
     return shoot(comfy, keys)
 
 
@@ -117,9 +132,9 @@ def square_panel(comfy: Any, key: int, *titles: str) -> bytes:
 
 
 def clicking(comfy: Any) -> bytes:
-    comfy.load(example("cutout_by_clicking"))
+    comfy.load(drawn_on())
     stage(comfy, {2: (440, 600)})
-    comfy.panel(2).locator(".ws-filled").wait_for()
+    wait_for_mask(comfy)
     return square_panel(comfy, 2)
 
 
@@ -151,12 +166,13 @@ THUMBNAILS = {name: nodes(name, 1, 2) for name in EXAMPLES} | {
     "convert_checkpoint": nodes("convert_checkpoint", 1, 3),
     "cutout": result("cutout", 3, "Wipe between"),
     "cutout_by_clicking": clicking,
-    "cutout_sdmatte": nodes("cutout_sdmatte", 5, 2),
+    "cutout_sdmatte": nodes("cutout_sdmatte", 6, 5),
     "dequantize_and_sample": nodes("dequantize_and_sample", 1, 2, 3),
     "inspect_and_fit": result("inspect_and_fit", 2),
     "plan_and_reshard": plan,
     "product_shot": product,
     "quantize_to_fp8": result("quantize_to_fp8", 2),
+    "refine_background_removal": nodes("refine_background_removal", 5, 1),
 }
 
 
@@ -182,6 +198,7 @@ def main() -> None:
         parser.error(f"there is no picture {', '.join(unknown)}")
     with fresh_comfy(width=1500, height=1250, device_scale_factor=1.5) as comfy:
         install_inputs(comfy.server.folder)
+        comfy.page.evaluate("app.reloadNodeDefs()")
         comfy.use_renderer("vue")
         comfy.setting("Comfy.NodeBadge.NodeSourceBadgeMode", "None")
         comfy.setting("Comfy.Canvas.SelectionToolbox", False)

@@ -22,7 +22,9 @@ Workflow = dict[str, Any]
 Pair = tuple[int, int]
 
 MIN_WIDTH, COLUMN_GAP, ROW_GAP = 320, 60, 70  # a row's gap holds the next node's title
-NOTE_SIZE = (780, 140)
+NOTE_SIZE = (1000, 150)
+ERROR_ROOM = 130  # below a loader, which grows when it says that its file is missing
+BYPASSED = 4
 OVERPASS = 120  # a column drops by this when a link passes it
 # What these show is not in them until a file or a result arrives.
 LEAST_HEIGHTS = {"LoadImage": 360, "LoadImageMask": 360, "SaveImage": 440, "PreviewImage": 400}
@@ -58,7 +60,7 @@ def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
     for key in TopologicalSorter(sources).static_order():
         columns[key] = max((columns[source] + 1 for source in sources[key]), default=0)
     for key in workflow:
-        if not sources[key] and not workflow[key]["class_type"].startswith("WeightsmithLoad"):
+        if not sources[key] and not _has_download(workflow[key]):
             columns[key] = min((columns[to] - 1 for start, to in links if start == key), default=0)
 
     positions, left = {}, 0
@@ -67,9 +69,22 @@ def positions_of(workflow: Workflow, sizes: dict[str, Pair]) -> dict[str, Pair]:
         top = OVERPASS * any(columns[start] < column < columns[to] for start, to in links)
         for key in keys:
             positions[key] = (left, top)
-            top += sizes[key][1] + ROW_GAP
+            top += sizes[key][1] + ROW_GAP + ERROR_ROOM * _has_download(workflow[key])
         left += max(sizes[key][0] for key in keys) + COLUMN_GAP
     return positions
+
+
+def _has_download(node: dict[str, Any]) -> bool:
+    return node["class_type"] in ("WeightsmithLoadSegmenter", "WeightsmithLoadMattingModel")
+
+
+def with_spares(name: str) -> Workflow:
+    """Return an example with what only its template has: nodes that are there to be switched on."""
+    workflow: Workflow = example(name)
+    if name == "product_shot":
+        workflow["5"] = example("cutout_by_clicking")["5"]
+        workflow["3"]["inputs"]["segmenter"] = ["5", 0]
+    return workflow
 
 
 def add_note(comfy: Any, text: str) -> None:
@@ -79,13 +94,14 @@ def add_note(comfy: Any, text: str) -> None:
         note.id = Math.max(...app.graph.nodes.map(({ id }) => id)) + 1;
         app.graph.add(note);
         note.widgets[0].value = text;
+        note.properties.weightsmith_note = true; // for web/notes.js
         Object.assign(note, { title: "Start here", pos, size });
     }"""
     comfy.page.evaluate(script, [text, (0, -NOTE_SIZE[1] - ROW_GAP), NOTE_SIZE])
 
 
 def make_template(comfy: Any, name: str) -> Workflow:
-    workflow = example(name)
+    workflow = with_spares(name)
     sizes = sizes_of(comfy, workflow)
     positions = positions_of(workflow, sizes)
     add_note(comfy, note_for(name))
@@ -94,6 +110,8 @@ def make_template(comfy: Any, name: str) -> Workflow:
         if (key := str(node["id"])) not in workflow:
             continue
         node |= {"pos": positions[key], "size": sizes[key]}
+        if key not in example(name):
+            node["mode"] = BYPASSED
         file = workflow[key]["inputs"].get("image")
         if isinstance(file, str) and (ROOT / "samples" / file).is_file():
             node["properties"]["weightsmith_sample"] = file  # for web/samples.js

@@ -47,8 +47,8 @@ STEPS = {
     "product_shot": [
         f"{PHOTO} A plain, evenly lit backdrop needs no download.",
         f"Set the *colour*, the size and the *margin* in **Composite**. {RUN}",
-        "For shadows, metal or a busy backdrop: double-click the canvas, add **Load Segmenter**, "
-        "press its **Download** (156 MB), and connect it to *segmenter* on **Matte**.",
+        "For shadows, metal or a busy backdrop, press **Download** (156 MB) on the purple "
+        "**Load Segmenter**. That also switches it on, as Ctrl+B does.",
     ],
     "quantize_to_fp8": [
         "In **Open Checkpoint**, choose your diffusion model.",

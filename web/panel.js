@@ -40,6 +40,7 @@ export function addPanel(node, name, { minHeight = 240, width = 340, isRow = fal
   const content = element("div", { className: "ws-content" });
   const column = element("div", { className: "ws-column" }, content);
   const panel = element("div", { className: "ws-panel" }, column);
+  panel.dataset.name = name;
   panel.style.minHeight = `${minHeight}px`;
   const widget = node.addDOMWidget(name, "weightsmith", panel, {
     serialize: false,
@@ -87,10 +88,22 @@ export function followOutput(node, listener) {
   after(node, "onExecuted", update);
 }
 
+/** An undo makes all nodes anew, but the Vue renderer keeps the old ones' panels in the page. */
+function replaceOldPanels() {
+  for (const shown of document.querySelectorAll("[data-node-id] .ws-panel")) {
+    const node = app.canvas.graph.getNodeById(shown.closest("[data-node-id]").dataset.nodeId);
+    const panel = node && widgetOf(node, shown.dataset.name)?.element;
+    if (panel && panel !== shown) shown.replaceWith(panel);
+  }
+}
+
 addStyles("panel.css");
 
 app.registerExtension({
   name: "weightsmith.panel",
+  afterConfigureGraph() {
+    requestAnimationFrame(replaceOldPanels); // by then the subgraph that was open is open again
+  },
   onNodeOutputsUpdated(outputs) {
     const root = app.rootGraph ?? app.graph;
     for (const graph of [root, ...(root.subgraphs?.values() ?? [])]) {

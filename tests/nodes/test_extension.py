@@ -9,6 +9,7 @@ from weightsmith.tests.nodes.server import example
 from weightsmith.tests.support import ROOT
 
 EXAMPLES = sorted(path.stem for path in (ROOT / "example_workflows/api").iterdir())
+BYPASSED = 4
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,8 @@ def test_an_example_is_a_template_too_with_the_same_graph(server, name):
     template = json.loads((ROOT / f"example_workflows/{name}.json").read_text())
     nodes = {str(node["id"]): node for node in template["nodes"]}
     sources = {link[0]: [str(link[1]), link[2]] for link in template["links"]}
-    (note,) = (nodes.pop(key) for key in nodes.keys() - example(name).keys())
+    others = [nodes.pop(key) for key in nodes.keys() - example(name).keys()]
+    (note,) = (node for node in others if node["mode"] != BYPASSED)
     assert (note["type"], note["widgets_values"]) == ("MarkdownNote", [note_for(name)])
     assert nodes.keys() == example(name).keys()
     for key, node in example(name).items():

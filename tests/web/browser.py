@@ -167,8 +167,12 @@ class Comfy:
         self.settle()
 
     def panel(self, node_id):
-        """Return a locator for the element that `addPanel` gave the node."""
-        self.on_node(node_id, "node.widgets.find(w => w.isPanel).element.dataset.node = node.id")
+        """Return a locator for the element that `addPanel` last gave the node."""
+        script = """for (const { isPanel, element } of node.widgets) {
+                if (isPanel) element.dataset.node = "";
+            }
+            node.widgets.findLast((w) => w.isPanel).element.dataset.node = node.id;"""
+        self.on_node(node_id, script)
         return self.page.locator(f'.ws-panel[data-node="{node_id}"]')
 
     def drag(self, start, end):

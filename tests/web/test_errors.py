@@ -19,7 +19,7 @@ def test_a_failure_reads_as_text_on_the_node_until_the_next_run(classic):
     assert not alert.count()
 
 
-def test_a_refusal_shows_on_a_node_without_a_panel_and_leaves_no_trace(comfy):
+def test_a_refusal_shows_in_a_panel_of_its_own_and_leaves_no_trace(comfy):
     loader = example("cutout_sdmatte")["5"]
     comfy.load({"1": loader, "2": node("PreviewAny", source=["1", 0])})
     comfy.show(1)

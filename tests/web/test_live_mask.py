@@ -50,6 +50,7 @@ def test_from_download_to_a_cutout_with_one_box(classic, tmp_path, segmenter_wei
     editor = open_template(classic)
     editor.get_by_text("Press Download").wait_for()
     classic.set_value(LOADER, "file", "another.safetensors")
+    classic.on_node(LOADER, "node.mode = 4")  # bypassed, as in the product template
     classic.show(LOADER)
     loader = classic.panel(LOADER)
     with classic.server.using_hub(tmp_path, "facebook/sam2.1-hiera-tiny") as hub:

@@ -125,6 +125,8 @@ def test_comfyuis_own_undo_takes_back_one_change(comfy):
     comfy.page.wait_for_function("![undefined, null, before].includes(app.graph.getNodeById(2))")
     assert (len(box(comfy)), points(comfy)) == (4, [])
     comfy.panel(EDITOR).locator(".ws-box").wait_for()
+    comfy.page.mouse.click(*at[PINK])  # on the new node's editor, not on one that is left over
+    assert_near(points(comfy), [(120, 70)])
 
 
 def test_a_drawing_is_run_and_outlives_a_reload(classic):
@@ -226,7 +228,7 @@ def test_in_a_subgraph_it_draws_keeps_escape_and_stops_with_its_workflow(classic
     assert classic.page.evaluate("window.polls") == 0
 
 
-DRAWN = {"box": "10,10,200,100", "points": '[{"x":5,"y":5}]', "not_points": '[{"x":9,"y":9}]'}
+DRAWN = {"box": "10,10,230,150", "points": '[{"x":5,"y":5}]', "not_points": '[{"x":9,"y":9}]'}
 
 
 def drawing(comfy):
@@ -264,8 +266,10 @@ def test_it_is_cleared_out_of_sight_too_and_behind_a_node_that_changes_the_image
 def test_another_tab_and_the_mask_editor_leave_the_drawing(classic):
     page = classic.page
     classic.load(workflow(**DRAWN))
-    for command in ("Comfy.NewBlankWorkflow", "Workspace.CloseWorkflow"):
-        page.evaluate("command => app.extensionManager.command.execute(command)", command)
+    page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
+    page.wait_for_function("!app.graph.nodes.length")
+    page.evaluate("app.extensionManager.command.execute('Workspace.CloseWorkflow')")
+    page.wait_for_function("app.graph.nodes.length")
     classic.show(1)
     page.wait_for_function("app.graph.getNodeById(1).imgs?.length")
     classic.on_node(1, "app.canvas.selectItems([node])")
@@ -275,6 +279,6 @@ def test_another_tab_and_the_mask_editor_leave_the_drawing(classic):
     page.get_by_role("dialog").get_by_role("button", name="Save").click()
     page.get_by_role("dialog").wait_for(state="hidden")
     assert "clipspace" in classic.value(1, "image")
-    assert json.loads(classic.run()["3"]["text"][0])["width"] == 190
+    assert json.loads(classic.run()["3"]["text"][0])["width"] == 220
     assert np.isfinite(find_spots(classic)[GREEN]).all()  # the paint does not hide the photo
     assert drawing(classic) == DRAWN

@@ -85,6 +85,7 @@ export class Download {
     const widget = widgetOf(node, "file");
     const before = widget.value;
     app.canvas.emitBeforeChange();
+    node.mode = LiteGraph.ALWAYS; // a template may hold it bypassed until it is wanted
     widget.value = file;
     widget.callback?.(file);
     node.onWidgetChanged?.("file", file, before, widget); // takes away the mark of a missing model
