@@ -165,9 +165,10 @@ def _load_segmenter(arguments: Namespace) -> Segmenter | None:
 
     if arguments.no_segmenter or arguments.mask or arguments.trimap:
         return None
-    if (path := arguments.segmenter or downloaded_segmenter()) is None:
+    path = arguments.segmenter or downloaded_segmenter()
+    if path is None and not arguments.candidate:
         return None
-    with progress_bar(path.name) as progress:
+    with progress_bar("Segmenter") as progress:
         return load_segmenter(path, device=arguments.device, progress=progress)
 
 

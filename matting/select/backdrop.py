@@ -44,7 +44,7 @@ def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tupl
     outside = shot.outside()
     holes = shot.holes(outside) & (not fill_holes)
     subject = parts_with(~(outside | holes), shot.distance * ~shot.is_bare, shot.speck)
-    solid = shot.solid(subject)
+    solid = shot.solid(subject, outside)
     if shot.disagreement(subject, solid) > DOUBT:
         raise MattingError(NOT_DISTINCT)
 
@@ -103,7 +103,7 @@ class _Shot:
         holes: Array = bare & ~parts_with(bare, labels)
         return holes
 
-    def solid(self, subject: Array) -> Array:
+    def solid(self, subject: Array, outside: Array) -> Array:
         """Leave out the outline, and the fringe in which the backdrop shows between hairs."""
         seen = subject & ~self.is_bare
         body = grown(shrunk(seen | holes_in(seen), 3), 6)
@@ -111,8 +111,9 @@ class _Shot:
         gaps = ~seen | (self.distance < self.peak / 2)
         fringe = parts_with(grown(gaps, 3) & grown(strands, HAIR), ~subject)
         is_full = shrunk(self.distance > np.maximum(0.9 * self.peak, DISTINCT), 1)  # a dark trim
+        is_deep = shrunk(subject, 3) & ~grown(outside, BLUR)
         rest = subject & ~fringe
-        solid: Array = parts_with(rest, rest, self.speck) & (shrunk(subject, BLUR) | is_full)
+        solid: Array = parts_with(rest, rest, self.speck) & (is_deep | is_full)
         return solid
 
     def disagreement(self, subject: Array, solid: Array) -> float:

@@ -60,7 +60,7 @@ class Guess:
         """Return places deep inside it, and far from each other."""
         depth = ndimage.distance_transform_edt(self.inside & ~rim(self.logits.shape))
         rows, columns = np.indices(depth.shape)
-        found = []
+        found: list[Point] = []
         while len(found) < count and depth.any():
             row, column = divmod(int(depth.argmax()), len(depth))
             found.append(((column + 0.5) * CELL, (row + 0.5) * CELL))
@@ -89,6 +89,9 @@ class Guess:
 
     def inverted(self) -> Guess:
         return Guess(-self.logits)
+
+    def widened(self) -> Guess:
+        return Guess(grown(self.logits, 1))
 
     def without(self, other: Guess) -> Guess:
         return Guess(np.minimum(self.logits, -other.logits)).tidied()

@@ -16,12 +16,6 @@ MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 Encoding = list[Tensor]
 
 
-def squash(pixels: Tensor) -> Tensor:
-    """Resize pixels [H, W, 3] to [1, 3, SIDE, SIDE]."""
-    image = pixels.detach().float()[None].permute(0, 3, 1, 2)
-    return interpolate(image, (SIDE, SIDE), mode="bilinear", antialias=True).cpu()
-
-
 class Network(nn.Module):
     """Holds transformers' model, whose read-only `device` ComfyUI could not assign."""
 
@@ -30,8 +24,10 @@ class Network(nn.Module):
         self.sam: Any = sam
 
     @torch.no_grad()
-    def encode(self, square: Tensor) -> Encoding:
-        """Turn what `squash` returns into feature maps, on the CPU."""
+    def encode(self, pixels: Tensor) -> Encoding:
+        """Turn pixels [H, W, 3] in 0..1 into feature maps, on the CPU."""
+        image = pixels[None].permute(0, 3, 1, 2)
+        square = interpolate(image, (SIDE, SIDE), mode="bilinear", antialias=True).cpu()
         mean, deviation = torch.tensor([MEAN, DEVIATION])[..., None, None]
         image = ((square - mean) / deviation).to(self.sam.device, self.sam.dtype)
         return [features.cpu() for features in self.sam.get_image_embeddings(image)]

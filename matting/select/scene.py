@@ -51,8 +51,7 @@ class Scene:
         main = self._main_subject
         if not main.guesses or main.guesses[0].obeys(hint):
             return main
-        box = main.guesses[0].box
-        return self._in_box(replace(hint, box=box), box)
+        return self._judged(hint, main.guesses[0], list(main.guesses[1:]))
 
     def _in_box(self, hint: Hint, box: Box) -> Choice:
         best, others = self._one(hint), self._several(hint)
@@ -81,14 +80,28 @@ class Scene:
         return self._judged(hint, best, [*parts, largest])
 
     def _judged(self, hint: Hint, best: Guess, others: list[Guess]) -> Choice:
-        """Mend a product of which a piece is missing, and say what is doubtful."""
+        """Mend a product that lacks a piece, enforce the points to leave out, and add doubts."""
         if best.stability < NEARLY_ALL and self._is_surrounded and best.overlap(self._rest) > FAIR:
             mended = best.completed(self._rest)
             best, others = mended if mended.obeys(hint) else best, [best, *others]
+        for point in hint.not_points:
+            if best.holds(point):
+                best = self._without_part(best, point, hint.points)
         guesses = _distinct([best, *others])
         if not best.obeys(hint):
             return Choice(guesses, (DISOBEYED,))
         return Choice(guesses, () if best.stability > FAIR else (UNSURE,))
+
+    def _without_part(self, guess: Guess, point: Point, kept: tuple[Point, ...]) -> Guess:
+        """Cut away the part at a point. The network lets a box outweigh a point to leave out."""
+        parts = [
+            part
+            for part in self._several(Hint(points=(point,)))
+            if part.holds(point) and guess.share_in(part) < FAIR and not any(map(part.holds, kept))
+        ]
+        if not parts:
+            return guess
+        return guess.without(max(parts, key=lambda p: (p.stability > FAIR, p.area)).widened())
 
     @cached_property
     def _main_subject(self) -> Choice:

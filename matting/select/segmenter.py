@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import threading
+import zlib
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from ...kernels.devices import enough_memory
 from ...loaders.adapt import AdaptReport
 from ..hints import Hint
 from .guess import SIDE
-from .network import Network, squash
+from .network import Network
 from .scene import Scene
 from .selection import Selection
 
-WORKING_BYTES = 1 << 30
+WORKING_BYTES = 1 << 30  # twice what any size was measured to take on a CPU
 
 
 class Segmenter:
@@ -30,7 +30,7 @@ class Segmenter:
         self.report = report
         self.notes = notes
         self._lock = threading.Lock()
-        self._last: tuple[Tensor, Scene] | None = None
+        self._last: tuple[object, Scene] | None = None
 
     @property
     def summary(self) -> str:
@@ -64,7 +64,8 @@ class Segmenter:
         return Selection(mask.to(pixels.device), notes, count)
 
     def _scene(self, pixels: Tensor) -> Scene:
-        square = squash(pixels)
-        if self._last is None or not torch.equal(square, self._last[0]):
-            self._last = square, Scene(partial(self.network.decode, self.network.encode(square)))
+        key = pixels.shape, zlib.crc32(pixels.detach().cpu().contiguous().numpy().data)
+        if self._last is None or self._last[0] != key:
+            encoding = self.network.encode(pixels)
+            self._last = key, Scene(partial(self.network.decode, encoding))
         return self._last[1]

@@ -52,6 +52,42 @@ def test_cuts_out_the_sample(capsys):
     assert np.array_equal(cutout[alpha == 1, :3], read_png(PHOTO)[alpha == 1])
 
 
+@pytest.fixture
+def broken_download(tmp_path, monkeypatch):
+    (tmp_path / "sam2.1-tiny.safetensors").write_bytes(b"<html>")
+    monkeypatch.setenv("WEIGHTSMITH_MODELS", str(tmp_path))
+
+
+def test_the_downloaded_segmenter_takes_a_box_and_clicks(
+    segmenter_weights, tmp_path, monkeypatch, capsys
+):
+    shutil.copyfile(segmenter_weights, "sam2.1-tiny.safetensors")
+    monkeypatch.setenv("WEIGHTSMITH_MODELS", str(tmp_path))
+    dog = shared("photos/animals/dog")
+    prompt = ["--box", "218,147,826,683", "--point", "520,300", "--not-point", "240,180"]
+    assert matte(dog / "photo.jpg", *prompt, "-o", "out.png", "--json") == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["segmenter"]["variant"] == "sam2.1-tiny"
+    assert report["results"][0]["notes"] == []
+    reference = read_png(dog / "reference.png")
+    plain_error = np.abs(read_png(dog / "mask.png") - reference).sum()
+    assert np.abs(read_png("out.png")[..., 3] - reference).sum() < plain_error
+
+
+def test_the_segmenter_is_loaded_only_if_needed(broken_download, shoot, capsys):
+    assert matte("photos/b.v2.png", "-o", "a.png") == 1
+    assert "sam2.1-tiny.safetensors" in capsys.readouterr().err
+    assert matte("photos/b.v2.png", "-o", "a.png", "--no-segmenter") == 0
+    assert matte("photos/b.v2.png", "-o", "a.png", "--skip-done") == 0
+    assert matte("photos/b.v2.png", "-o", "b.png", "--mask", "masks") == 0
+
+
+@pytest.mark.parametrize("option", [["--point", "9,9"], ["--candidate", "1"]])
+def test_a_click_with_no_segmenter_says_how_to_get_one(option, capsys):
+    assert matte(PHOTO, "-o", "out.png", *option) == 1
+    assert "download sam2.1-tiny" in capsys.readouterr().err
+
+
 def test_several_photos_go_into_a_folder(tmp_path):
     shutil.copyfile(PHOTO, "other.png")
     assert matte(PHOTO, "other.png", "--mask", MASK, "-o", "out") == 0
@@ -65,6 +101,7 @@ def test_several_photos_go_into_a_folder(tmp_path):
         (["-o", "out.jpg"], "cannot hold the alpha"),
         (["-o", "out.png", "--alpha", "out.png"], "cannot share a file"),
         (["-o", "out.png", "--device", "cuda:99"], "cannot be used here"),
+        (["-o", "out.png", "--solver-device", "cuda:99"], "cannot be used here"),
         (["-o", "out.png", "--model", "absent.pth"], "absent.pth: there is no such file"),
         (["absent.png", "-o", "out"], "absent.png: there is no such file"),
         ([PHOTO, "-o", "out"], "both go here"),

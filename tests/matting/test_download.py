@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -6,6 +7,7 @@ from safetensors.torch import save
 
 from weightsmith import WeightsmithError, download_weights
 from weightsmith.cli.main import main
+from weightsmith.matting.download import downloaded_segmenter
 from weightsmith.tests.hub_server import serve_hub
 
 WEIGHTS = save({"weight": torch.arange(1e6)})
@@ -39,6 +41,44 @@ def test_the_command_fetches_once(hub, tmp_path, capsys):
     assert (tmp_path / "models" / NAME).read_bytes() == WEIGHTS
     assert main(command) == 1
     assert "--force" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_the_hubs_own_hash_is_checked(hub, tmp_path, is_right):
+    sha256 = hashlib.sha256(WEIGHTS if is_right else b"other").hexdigest()
+    address = f"{hub.storage}/1038lab/SDMatte/resolve/main/{NAME}"
+    hub.answers.append((302, {"Location": address, "X-Linked-ETag": f'"{sha256}"'}))
+    if is_right:
+        report = download_weights("SDMatte", tmp_path / "models")
+        assert (report.sha256, report.is_verified) == (sha256, True)
+    else:
+        with pytest.raises(WeightsmithError, match=f"discarded: its SHA-256 is .*, not {sha256}"):
+            download_weights("SDMatte", tmp_path / "models")
+        assert not (tmp_path / "models").exists()
+
+
+def test_a_download_with_no_hash_to_check_says_so(hub, tmp_path):
+    assert "none to compare with" in str(download_weights("SDMatte", tmp_path))
+
+
+def test_a_segmenter_must_have_the_hash_in_our_list(hub, tmp_path):
+    hub.repository = "facebook/sam2.1-hiera-tiny"
+    (hub.folder / "model.safetensors").write_bytes(WEIGHTS)
+    with pytest.raises(WeightsmithError, match="SHA-256"):
+        download_weights("sam2.1-tiny", tmp_path / "models")
+    assert not (tmp_path / "models").exists()
+
+
+def test_a_segmenter_goes_where_it_is_found(segmenter_weights, tmp_path, monkeypatch):
+    monkeypatch.delenv("WEIGHTSMITH_MODELS")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    with serve_hub(segmenter_weights.parent, "facebook/sam2.1-hiera-tiny"):
+        assert main(["download", "sam2.1-tiny", "-o", "."]) == 0
+        assert downloaded_segmenter() is None
+        assert main(["download", "sam2.1-tiny"]) == 0
+    assert downloaded_segmenter() == tmp_path / "cache/weightsmith/models/sam2.1-tiny.safetensors"
+    assert (tmp_path / "sam2.1-tiny.safetensors").is_file()
 
 
 @pytest.mark.parametrize("serves_ranges", [True, False])

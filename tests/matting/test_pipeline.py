@@ -57,14 +57,19 @@ def test_the_frames_that_an_animation_loses_are_noted(tmp_path, format, notes):
     ("options", "cause"),
     [
         ({}, "needs a mask or a trimap"),
-        ({"box": (1, 1, 9, 9)}, "needs a mask or a trimap"),
+        ({"box": (1, 1, 9, 9)}, "need the segmenter"),
+        ({"not_points": [(1, 1)]}, "need the segmenter"),
+        ({"mask": RAMP, "not_points": [(1, 1)]}, "not mask and points to leave out together"),
+        ({"not_points": [(1, 40)]}, "not inside the 60x40 image"),
+        ({"points": []}, "0 points"),
+        ({"candidate": -1}, "no candidate -1"),
+        ({"segmenter": "sam.safetensors"}, "what load_segmenter returns"),
         ({"mask": RAMP, "box": (1, 1, 9, 9)}, "not mask and box together"),
         ({"mask": torch.ones(40, 40)}, "40x40 and the image is 60x40"),
         ({"box": (9, 1, 1, 9)}, "top left first"),
         ({"box": (0.1, 0.1, 0.9, 0.9)}, "not fractions"),
         ({"box": (70, 1, 90, 9)}, "outside the 60x40 image"),
         ({"points": [(60, 1)]}, "not inside the 60x40 image"),
-        ({"points": [(1, 1)] * 11}, "from 1 to 10"),
         ({"points": [(0.5, 0.5)]}, "not fractions"),
         ({"trimap": TRIMAP.clamp(min=1 / 255)}, "runs from 1 to 255"),
         ({"mask": (RAMP > 0.5).byte()}, "brightest value is 1 of 255"),
@@ -77,6 +82,19 @@ def test_the_frames_that_an_animation_loses_are_noted(tmp_path, format, notes):
 def test_refuses(options, cause):
     with pytest.raises(MattingError, match=cause):
         matte(PHOTO, **options)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cause"),
+    [
+        ({"points": [(1, 1)] * 11}, "from 1 to 10"),
+        ({"points": [(1, 1)], "box": (1, 1, 9, 9)}, "no box and points together"),
+        ({"points": [(1, 1)], "not_points": [(5, 5)]}, "no points to leave out"),
+    ],
+)
+def test_sdmatte_refuses_what_needs_a_segmenter(prompt, cause, tiny_sdmatte):
+    with pytest.raises(MattingError, match=f"{cause}.*segmenter"):
+        matte(PHOTO, model=tiny_sdmatte, size=64, **prompt)
 
 
 def test_running_out_of_memory_is_explained():
