@@ -46,6 +46,7 @@ def matting_system(
     unknown: Tensor,
     progress: Progress,
     pull: Tensor | float = LEAST_PULL,
+    epsilon: float = EPSILON,
 ) -> MattingSystem:
     """Set up for `image` [H, W, 3] and bool `unknown` [H, W], with H, W ≥ 3.
 
@@ -68,7 +69,7 @@ def matting_system(
         free = _read(unknown, patch) & inside
         own = free[2:6, 2:6]
 
-        stencil = _stencil(colours, inside).mul_(own.float())
+        stencil = _stencil(colours, inside, epsilon).mul_(own.float())
         b[..., chunk] = _by_cell(-(stencil * _shifts(_read(guess, patch) - 0.5, 5)).sum((0, 1)))
         stencil[2, 2].add_(own * _read(pulls, patch[2:6, 2:6]))
         stencil *= _shifts(free.float(), 5)
@@ -102,10 +103,10 @@ def _shifts(patch: Tensor, size: int) -> Tensor:
     return squares.movedim(-3, -1)
 
 
-def _stencil(colours: Tensor, inside: Tensor) -> Tensor:
+def _stencil(colours: Tensor, inside: Tensor, epsilon: float) -> Tensor:
     """Return the weights [5, 5, 4, 4, tiles] between each pixel of a tile and the 5×5 around it."""
     whole = (inside[:-2, :-2] & inside[2:, 2:]).float()  # [6, 6, tiles]: windows in the image
-    whitened = _whiten(_shifts(colours, 3), whole)
+    whitened = _whiten(_shifts(colours, 3), whole, epsilon)
     stencil = colours.new_zeros(5, 5, 4, 4, colours.shape[-1])
     for y, x in product(range(3), repeat=2):  # the pixel's place in the window
         windows = (..., slice(2 - y, 6 - y), slice(2 - x, 6 - x), slice(None))
@@ -117,7 +118,7 @@ def _stencil(colours: Tensor, inside: Tensor) -> Tensor:
     return stencil
 
 
-def _whiten(windows: Tensor, whole: Tensor) -> Tensor:
+def _whiten(windows: Tensor, whole: Tensor, epsilon: float) -> Tensor:
     """Turn the colours [3, 3, 3, 6, 6, tiles] of windows into Q, or into 0 where not `whole`.
 
     Gram-Schmidt on the colours stacked above √ε I gives QQᵀ = C (CᵀC + εI)⁻¹ Cᵀ. Forming CᵀC
@@ -127,7 +128,7 @@ def _whiten(windows: Tensor, whole: Tensor) -> Tensor:
     colours: Tensor = stacked[:, :9].unflatten(1, (3, 3))
     torch.sub(windows, windows[:, 1:2, 1:2], out=colours)  # exact, so the mean is accurate
     stacked[:, 9:] = 0
-    stacked[:, 9:].diagonal().fill_(EPSILON**0.5)
+    stacked[:, 9:].diagonal().fill_(epsilon**0.5)
     for index, channel in enumerate(stacked):
         for _ in range(2 if index else 1):  # again, to remove what rounding left
             channel[:9] -= channel[:9].mean(0)

@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import pad
 
 from ...kernels.morphology import dilate
 from .cells import Cells
-from .colours import Colours
+from .colours import Colours, evaluate, terms_of
 
 ROUNDS = 3
 FURTHEST = 80  # from the outline; beyond it the mask is kept
@@ -32,31 +32,33 @@ class Sampling(NamedTuple):
 
     depth: float  # from the outline, at which a pixel counts half
     reach: float  # from the cell in question
-    purity: float = 0  # the power of its chance of being that side alone
     shading: float = 0  # the share by which the light on them may vary
 
 
 # Hair fills a mask's rim with mixed colours, so the first round takes the subject's from deep in.
-FIRST_FRONT, FIRST_BACK = Sampling(40, 80, shading=0.2), Sampling(6, 8, shading=0.1)
-FRONT, BACK = Sampling(0.5, 5, purity=3), Sampling(14, 32, purity=12, shading=0.1)
-MIX_SPREAD, MIX_LINE = 0.16, 0.025  # a mix varies by this much of each side, and of their distance
+FIRST_FRONT, FIRST_BACK = Sampling(40, 96, shading=0.24), Sampling(6, 8, shading=0.1)
+FRONT, BACK = Sampling(0.5, 5), Sampling(14, 32, shading=0.1)
+FRONT_PURITY, BACK_PURITY = 2.6, 16  # a pixel counts by this power of its chance of being pure
+MIX_SPREAD, MIX_LINE = 0.15, 0.021  # a mix varies by this much of each side, and of their distance
 GAIN = 1.4  # makes up for the regression's leaning to one half
-COLOUR_WEIGHT = 1.65  # of the colours' log odds, against the distance's
+COLOUR_WEIGHT = 1.6  # of the colours' log odds, against the distance's
 
 # The log odds of the other side and of a mix fall by this much for each e-fold of distance.
-OTHER_SIDE_FALL, MIX_FALL = 7.0, 2.3
-MIX_ODDS, MIX_CONTAGION = 0.75, 0.33  # on the outline, and the power of its neighbours' chance
+OTHER_SIDE_FALL, MIX_FALL = 6.0, 2.25
+MIX_CONTAGION = 0.37  # the power of its neighbours' chance of a mix, in a pixel's own odds
+SURE = 30  # log odds are cut here, before their powers leave float32's fast range
 
 FIRST_ERROR, LEAST_ERROR, MOST_ERROR = 3.0, 0.15, 30.0  # how far off the outline is
 STRETCH = 48  # of outline that is judged together
-PLAIN, FINE, GROWTH = 0.5, 2.0, 1.5
+PLAIN, FINE, GROWTH = 0.5, 2.8, 1.55
 # How far apart the two sides must look, in variances, for disagreement to count half. Shadows in
 # a subject often pass for background, so more is asked inside.
-APART_OUTSIDE, APART_INSIDE = 2.0, 12.0
+APART_OUTSIDE, APART_INSIDE = 1.0, 13.0
 
 # The pull towards the guess, which falls as the doubt and the outline's error rise.
-PULL, DOUBT_POWER, DISTANCE_POWER, ERROR_POWER, NEIGHBOURS = 1e-3, 1.2, 0.55, 1.7, 1.8
-KNOWN_PULL = 1.0  # from here on, solving would change nothing
+PULL, DOUBT_POWER, DISTANCE_POWER, ERROR_POWER, NEIGHBOURS = 8e-4, 1.2, 0.6, 2.0, 2.5
+KNOWN_PULL = 0.7  # from here on, solving would change nothing
+FAINT, SOFT_MARGIN = 0.05, 5  # nor would it more than so many pixels from a soft guess
 
 
 class Band(NamedTuple):
@@ -75,12 +77,16 @@ def find_band(pixels: Tensor, subject: Tensor, unit: float) -> Band:
     guess, pull = _survey(
         cells, cells.read(pixels), cells.read(subject), cells.read(distances), unit
     )
-    guess, pull = cells.written(guess, subject), cells.written(pull, KNOWN_PULL)
+    guess = cells.written(guess, subject)
+    pull = cells.written(pull, KNOWN_PULL)
+    soft = dilate(guess > FAINT, SOFT_MARGIN) & dilate(guess < 1 - FAINT, SOFT_MARGIN)
+    unknown = soft & (pull < KNOWN_PULL)
 
     # A doubt that does not reach the outline is a pattern on the subject, or a thing behind it.
-    doubtful = touching((pull < KNOWN_PULL) | (guess.round() != subject), outline)
-    unknown = doubtful & (pull < KNOWN_PULL)
-    return Band(guess.where(unknown, guess.round().where(doubtful, subject)), pull, unknown)
+    rounded = guess.round()
+    doubtful = touching(unknown | (rounded != subject), outline)
+    unknown &= doubtful
+    return Band(guess.where(unknown, rounded.where(doubtful, subject)), pull, unknown)
 
 
 def touching(region: Tensor, other: Tensor) -> Tensor:
@@ -94,55 +100,78 @@ def _survey(
     cells: Cells, pixels: Tensor, inside: Tensor, distances: Tensor, unit: float
 ) -> tuple[Tensor, Tensor]:
     """Return the guess and the pull. `pixels` is [cells, 3, 64], and all else [cells, 64]."""
-    mask, depth = inside.float(), (distances + 0.5) / unit
-    side = 2 * mask - 1
-    length = cells.spread((mask * (distances == 0)).sum(1, keepdim=True), STRETCH * unit) + 0.01
+    terms, mask, depth = terms_of(pixels), inside.float(), (distances + 0.5) / unit
+    outside, cubed = 1 - mask, depth**3
 
-    def colours(sampling: Sampling, weights: Tensor, chance: Tensor | float = 1.0) -> Colours:
-        weights = weights * chance**sampling.purity / (1 + (sampling.depth / depth) ** 3)
-        return Colours.around(cells, pixels, weights, sampling.reach * unit).shaded(
-            sampling.shading
-        )
+    def colours(sampling: Sampling, weights: Tensor) -> Colours:
+        weights = (cubed + sampling.depth**3).reciprocal_().mul_(cubed).mul_(weights)
+        return Colours.around(cells, terms, weights, sampling.reach * unit).shaded(sampling.shading)
 
-    back = colours(FIRST_BACK, 1 - mask)
-    telling = mask * (pixels - back.mean).square_().sum(1).add_(1e-3).sqrt_()
-    front = colours(FIRST_FRONT, telling)
-    error, contagion = torch.tensor(FIRST_ERROR), torch.tensor(0.0)
-    for remaining in reversed(range(ROUNDS)):
-        far = (depth / error).log1p_()
-        for_subject = OTHER_SIDE_FALL * side * far
-        mix, line = _mix(front, back)
-        odds = torch.stack([c.log_density(pixels) for c in (back, mix, front)]).mul_(COLOUR_WEIGHT)
-        odds[0] += logsigmoid(-for_subject)
-        odds[1] += np.log(MIX_ODDS) - MIX_FALL * far + contagion
-        odds[2] += logsigmoid(for_subject)
-        clear, mixed, solid = odds.softmax(0)
+    def along_outline(amounts: Tensor) -> Tensor:
+        return cells.spread(amounts.sum(1, keepdim=True), STRETCH * unit)
 
-        slope = MIX_LINE * (mix.whitening @ line).mT @ mix.whitening  # [cells, 1, 3]
-        explained = (slope @ line)[:, 0]
-        leaning = (1 - GAIN * explained).clamp_(min=0) * (for_subject.sigmoid() - 0.5)
-        share = (GAIN * (slope @ (pixels - mix.mean))[:, 0] + leaning + 0.5).clamp_(0, 1)
-        guess = solid + mixed * share
-        if not remaining:
-            break
-        apart = explained / (1 - explained).clamp(min=1e-4) * (MIX_SPREAD / MIX_LINE)
-        needed = torch.where(inside, APART_INSIDE, APART_OUTSIDE)
-        change = guess - mask
-        misfit = PLAIN * change.abs() + FINE * (change - cells.blurred(change)).abs() * (depth > 2)
-        misfit *= apart**2 / (apart**2 + needed**2)
-        error = cells.spread(misfit.sum(1, keepdim=True), STRETCH * unit) / (length * unit)
-        error = 1 / ((error + LEAST_ERROR) ** -GROWTH + 1 / MOST_ERROR)
-        contagion = MIX_CONTAGION * (cells.blurred(mixed) + 0.01).log_()
-        front, back = colours(FRONT, telling, solid + 1e-3), colours(BACK, 1 - mask, clear + 0.01)
+    back = colours(FIRST_BACK, outside)
+    # The less a pixel looks like the background, the less of that is mixed into it.
+    telling = (pixels - back.mean.T[..., None]).square_().sum(1).add_(1e-3).sqrt_().mul_(mask)
+    first_error = torch.tensor(FIRST_ERROR)
+    verdict = _weigh(terms, colours(FIRST_FRONT, telling), back, mask, depth / first_error, 0.0)
+    length = (along_outline(mask * (distances == 0)) + 0.01) * unit
+    needed = (APART_OUTSIDE + (APART_INSIDE - APART_OUTSIDE) * mask).square_()
+    off_outline = (depth > 2) * FINE
+    for _ in range(ROUNDS - 1):
+        change = verdict.guess - mask
+        misfit = cells.blurred(change).sub_(change).abs_().mul_(off_outline)
+        misfit.add_(change.abs_(), alpha=PLAIN).div_(needed / verdict.apart.square() + 1)
+        error = 1 / ((along_outline(misfit) / length + LEAST_ERROR) ** -GROWTH + 1 / MOST_ERROR)
+        front = colours(FRONT, _power(verdict.solid, FRONT_PURITY).mul_(telling))
+        back = colours(BACK, _power(verdict.clear, BACK_PURITY).mul_(outside))
+        contagion = cells.blurred(verdict.mixed).add_(0.01).log_().mul_(MIX_CONTAGION)
+        verdict = _weigh(terms, front, back, mask, depth / error, contagion)
 
-    doubt = 1 - torch.maximum(clear, solid)
-    doubt += NEIGHBOURS * cells.blurred(doubt) + 1e-4
-    return guess, PULL * (
-        DISTANCE_POWER * far - DOUBT_POWER * doubt.log() - ERROR_POWER * error.log()
-    ).exp_()
+    doubt = 1 - torch.maximum(verdict.clear, verdict.solid)
+    doubt.add_(cells.blurred(doubt), alpha=NEIGHBOURS).add_(1e-4)
+    pull = (depth / error).log1p_().mul_(DISTANCE_POWER).sub_(doubt.log_(), alpha=DOUBT_POWER)
+    return verdict.guess, pull.sub_(error.log(), alpha=ERROR_POWER).exp_().mul_(PULL)
 
 
-def _mix(front: Colours, back: Colours) -> tuple[Colours, Tensor]:
+class _Verdict(NamedTuple):
+    """All [cells, 64], or [cells, 1]."""
+
+    clear: Tensor  # the chances of the three kinds
+    mixed: Tensor
+    solid: Tensor
+    guess: Tensor  # the expected alpha
+    apart: Tensor  # the squared distance between the two sides' colours, in their variances
+
+
+def _weigh(
+    terms: Tensor,
+    front: Colours,
+    back: Colours,
+    mask: Tensor,
+    errors_away: Tensor,
+    contagion: Tensor | float,
+) -> _Verdict:
+    """Weigh each pixel's colour against its distance from the outline, given in `errors_away`."""
     line = front.mean - back.mean
-    covariance = MIX_SPREAD * (front.covariance + back.covariance) + MIX_LINE * line * line.mT
-    return Colours(back.mean + line / 2, covariance), line
+    covariance = MIX_SPREAD * (front.covariance + back.covariance) + MIX_LINE * line * line[:, None]
+    mix = Colours(back.mean + line / 2, covariance)
+    slope = MIX_LINE * mix.divide(line)  # of a mixed pixel's alpha on its colour
+    explained = (slope * line).sum(0)[:, None]
+    regression = GAIN * pad(torch.cat([-(slope * mix.mean).sum(0)[None], slope]), (0, 0, 0, 6))
+    densities = [COLOUR_WEIGHT * kind.log_density() for kind in (back, mix, front)]
+    clear, mixed, solid, share = evaluate([*densities, regression], terms)
+
+    far = errors_away.log1p()
+    leaning = (mask - 0.5).mul_(far).mul_(2 * OTHER_SIDE_FALL).clamp_(-SURE, SURE).sigmoid_()
+    against = far.mul_(MIX_FALL).sub_(contagion).sub_(mixed)  # a mix's odds are the yardstick
+    clear, solid = ((odds + against).clamp_(-SURE, SURE).exp_() for odds in (clear, solid))
+    mixed = (clear.mul_(1 - leaning) + solid.mul_(leaning)).add_(1).reciprocal_()
+    clear, solid = clear.mul_(mixed), solid.mul_(mixed)
+    share = leaning.sub_(0.5).mul_((1 - GAIN * explained).clamp_(min=0)).add_(share).add_(0.5)
+    apart = explained / (1 - explained).clamp(min=1e-4) * (MIX_SPREAD / MIX_LINE)
+    return _Verdict(clear, mixed, solid, share.clamp_(0, 1).mul_(mixed).add_(solid), apart)
+
+
+def _power(chance: Tensor, exponent: float) -> Tensor:
+    return (chance + 0.01).log_().mul_(exponent).clamp_(min=-SURE).exp_()

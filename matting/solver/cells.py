@@ -41,6 +41,11 @@ class Cells:
     def read(self, image: Tensor) -> Tensor:
         return by_cell(image)[self._places].flatten(-2)
 
+    def numbers(self, marked: Tensor) -> Tensor:
+        """Return the cell of each true pixel of bool [H, W]. All must be in one."""
+        rows, columns = (marked.nonzero() // SIDE).T
+        return self._chosen.flatten().cumsum(0)[rows * self._chosen.shape[1] + columns] - 1
+
     def written(self, values: Tensor, elsewhere: Tensor | float) -> Tensor:
         """Return the plane [H, W] that has `values` [cells, 64] in these cells."""
         rows, columns = self._chosen.shape

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress, nth_of, portion
-from ...kernels.laplacian import LEAST_PULL, matting_system
+from ...kernels.laplacian import EPSILON, LEAST_PULL, matting_system
 from ...kernels.morphology import dilate
 from ...kernels.multigrid import Preconditioner, conjugate_steps, multigrid
 from ...kernels.tiles import halve
@@ -121,6 +121,7 @@ def improve(
     pull: Tensor,
     tolerance: float,
     progress: Progress,
+    epsilon: float = EPSILON,
 ) -> Tensor:
     """Return a copy of `guess` in which the `unknown` pixels are solved for."""
     height, width = guess.shape
@@ -128,7 +129,7 @@ def improve(
         _extend(plane, WINDOW, WINDOW) for plane in (image, guess, unknown, pull)
     )
     with torch.inference_mode():  # makes the thousands of small calls cheaper
-        system = matting_system(image, guess, unknown, portion(progress, 0, 0.15), pull)
+        system = matting_system(image, guess, unknown, portion(progress, 0, 0.15), pull, epsilon)
         preconditioner = multigrid(system.matrix, system.modes, portion(progress, 0.15, 0.25))
         solution = _converge(preconditioner, system.b, tolerance, portion(progress, 0.25, 1))
     alpha = guess.flatten().index_add(0, system.pixels, solution[system.unknown])

@@ -1,4 +1,8 @@
-"""The colours that the subject or its background has around each cell, as a normal distribution."""
+"""The colours that the subject or its background has around each cell, as a normal distribution.
+
+Both fitting one and asking it about a pixel are linear in the pixel's ten terms: 1, its three
+channels and their six products. So each is one product of small matrices.
+"""
 
 from __future__ import annotations
 
@@ -13,34 +17,64 @@ from .cells import Cells
 NOISE = 0.005  # a difference in colour that means nothing
 LEAST_WEIGHT = 1e-10  # so that every cell has colours, even if nothing counts for them
 
+_PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
+_PAIR_AT = [_PAIRS.index((min(i, j), max(i, j))) for i in range(3) for j in range(3)]
+
+
+def terms_of(pixels: Tensor) -> Tensor:
+    """Turn [cells, 3, n] into [cells, 10, n]."""
+    terms = pixels.new_empty(len(pixels), 10, pixels.shape[2])
+    terms[:, 0], terms[:, 1:4] = 1, pixels
+    for at, (i, j) in enumerate(_PAIRS, 4):
+        torch.mul(pixels[:, i], pixels[:, j], out=terms[:, at])
+    return terms
+
 
 @dataclass(frozen=True, eq=False)
 class Colours:
-    mean: Tensor  # [cells, 3, 1]
-    covariance: Tensor  # [cells, 3, 3]
+    """The cells come last, so that every operation runs along long rows."""
+
+    mean: Tensor  # [3, cells]
+    covariance: Tensor  # [3, 3, cells]
 
     @classmethod
-    def around(cls, cells: Cells, pixels: Tensor, weights: Tensor, reach: float) -> Colours:
-        """Fit `pixels` [cells, 3, 64], by their `weights` [cells, 64] and their nearness."""
-        weights = weights[:, None] + LEAST_WEIGHT
-        weighted = pixels * weights
-        sums = (weights.sum(2), weighted.sum(2), (weighted @ pixels.mT).flatten(1))
-        total, firsts, seconds = cells.spread(torch.cat(sums, 1), reach).split([1, 3, 9], 1)
-        mean = (firsts / total)[..., None]
-        return cls(mean, (seconds / total).view(-1, 3, 3) - mean * mean.mT)
+    def around(cls, cells: Cells, terms: Tensor, weights: Tensor, reach: float) -> Colours:
+        """Fit pixels by their `terms` [cells, 10, n], `weights` [cells, n] and nearness."""
+        sums = ((weights + LEAST_WEIGHT)[:, None] @ terms.mT)[:, 0]
+        sums = cells.spread(sums, reach).T.contiguous()
+        mean, products = (sums[1:] / sums[0]).split([3, 6])
+        return cls(mean, products[_PAIR_AT].view(3, 3, -1) - mean * mean[:, None])
 
     def shaded(self, deviation: float) -> Colours:
         """Also allow these colours under more or less light."""
-        return Colours(self.mean, self.covariance + deviation**2 * self.mean * self.mean.mT)
+        return Colours(self.mean, self.covariance + deviation**2 * self.mean * self.mean[:, None])
+
+    def divide(self, colour: Tensor) -> Tensor:
+        """Multiply [3, cells] by the inverse of the covariance."""
+        return (self._inverse[0] * colour).sum(1)
+
+    def log_density(self) -> Tensor:
+        """Return [10, cells]: the factors of a pixel's terms in it, but for a constant."""
+        inverse, log_determinant = self._inverse
+        linear = self.divide(self.mean)
+        constant = ((linear * self.mean).sum(0) + log_determinant) / -2
+        products = [inverse[i, j] / (-2 if i == j else -1) for i, j in _PAIRS]
+        return torch.stack([constant, *linear, *products])
 
     @cached_property
-    def whitening(self) -> Tensor:
-        """[cells, 3, 3]: turns a difference from the mean into standard deviations."""
-        identity = torch.eye(3)
-        root = torch.linalg.cholesky_ex(self.covariance + NOISE**2 * identity).L
-        return torch.linalg.solve_triangular(root, identity, upper=False)  # type: ignore[no-any-return]
+    def _inverse(self) -> tuple[Tensor, Tensor]:
+        """The covariance's inverse and the log of its determinant, by Gauss-Jordan elimination."""
+        identity = torch.eye(3)[..., None].expand_as(self.covariance)
+        both = torch.cat([self.covariance + NOISE**2 * identity, identity], 1)
+        pivots = []
+        for at in range(3):
+            pivots.append(both[at, at].clamp(min=NOISE**2))
+            row = both[at] / pivots[-1]
+            both = both - both[:, at, None] * row
+            both[at] = row
+        return both[:, 3:], torch.stack(pivots).log_().sum(0)
 
-    def log_density(self, pixels: Tensor) -> Tensor:
-        """Return [cells, 64] for `pixels` [cells, 3, 64], but for a constant."""
-        squares = (self.whitening @ (pixels - self.mean)).square_().sum(1)
-        return self.whitening.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True) - squares / 2
+
+def evaluate(factors: list[Tensor], terms: Tensor) -> Tensor:
+    """Apply each of `factors` [10, cells] to `terms` [cells, 10, n], giving [factors, cells, n]."""
+    return (torch.stack(factors).permute(2, 0, 1).contiguous() @ terms).transpose(0, 1)

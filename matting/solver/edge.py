@@ -16,13 +16,15 @@ from ...kernels.laplacian import LEAST_PULL
 from ...kernels.morphology import dilate
 from ..pictures.resize import resize_bilinear
 from .band import find_band, touching
-from .closed_form import TOLERANCE, clear_haze, improve, refine
+from .closed_form import clear_haze, improve, refine
 from .exactness import antialiased, exactness
 from .flaws import without_flaws
 from .pyramid import UNKNOWN, doubled, halve_problem
 
 WORKING_SIDE = 1440  # a longer photo is halved until it is not, and the alpha is lifted back
 UNIT_SIDE, LEAST_UNIT = 1024, 0.7  # a unit is one pixel of a photo this long
+EPSILON = 2e-6  # more than from a trimap, so that alpha does not follow grain
+TOLERANCE = 24 / 255  # the solve starts from a good guess, and its last steps move few pixels
 
 
 @torch.no_grad()
@@ -64,7 +66,7 @@ def _solve(pixels: Tensor, mask: Tensor, progress: Progress) -> tuple[Tensor, Te
     guess, pull, unknown = (plane.to(device) for plane in find_band(on_cpu, subject, unit))
     if unknown.any():
         solving = portion(progress, 0.4, 0.9)
-        guess = improve(pixels, guess, unknown, pull + LEAST_PULL, TOLERANCE, solving)
+        guess = improve(pixels, guess, unknown, pull + LEAST_PULL, TOLERANCE, solving, EPSILON)
     alpha = clear_haze(guess).cpu()
     alpha *= touching(dilate(alpha > 0, 1), subject)  # or a thing behind the subject would float
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ...kernels.morphology import dilate
 from .cells import Cells, tent
 
 LUMA = (0.299, 0.587, 0.114)
@@ -22,9 +23,11 @@ ROUGH, EXACT = 0.8, 0.92
 
 def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float) -> Tensor:
     """Return [H, W]: 1 where `mask` fits `pixels` [H, W, 3] as well as `alpha`, and 0 where not."""
+    if torch.equal(mask, alpha):
+        return torch.ones_like(mask)
     edges = _steps(pixels @ pixels.new_tensor(LUMA))
     candidates = _steps(mask), _steps(alpha)
-    cells = Cells(torch.ones_like(mask, dtype=torch.bool))
+    cells = Cells(dilate(mask != alpha, 2))
 
     def fit(steps: Tensor) -> Tensor:
         aligned = tent((steps * edges).sum(0)).abs_()

@@ -12,12 +12,13 @@ from scipy import ndimage
 from torch import Tensor
 
 from .cells import Cells
-from .colours import Colours
+from .colours import Colours, evaluate, terms_of
 
 SUSPECT_SHARE = 0.01  # of the largest part: a smaller part or hole may be a flaw
-DOUBTFUL_SHARE = 0.002  # at this size, it is as likely to be one as not
+DOUBTFUL_SHARE = 0.0004  # at this size, it is as likely to be one as not
 FRAME_GAP = 4  # units: a segmenter's mask has one value for so many
 COLOUR_REACH = 16  # units
+SAMPLE_STEP = 5  # one pixel in so many teaches the colours
 STRONGEST_VOTE = 4.0  # log odds, so that a few odd pixels do not outvote the rest
 
 
@@ -28,12 +29,15 @@ def without_flaws(pixels: Tensor, subject: Tensor, unit: float) -> Tensor:
     if not is_suspect.any():
         return subject
     cells = Cells(torch.ones_like(subject))
-    colours, inside = cells.read(pixels), cells.read(subject ^ is_suspect).float()
+    terms = terms_of(cells.read(pixels)[..., ::SAMPLE_STEP])
+    inside = cells.read(subject ^ is_suspect)[:, ::SAMPLE_STEP].float()
     front, back = (
-        Colours.around(cells, colours, side, COLOUR_REACH * unit).log_density(colours)
+        Colours.around(cells, terms, side, COLOUR_REACH * unit).log_density()
         for side in (inside, 1 - inside)
     )
-    for_subject = cells.written(front - back, 0)[is_suspect].clamp(-STRONGEST_VOTE, STRONGEST_VOTE)
+    factors = (front - back)[:, cells.numbers(is_suspect)]
+    for_subject = evaluate([factors], terms_of(pixels[is_suspect][..., None])).flatten()
+    for_subject.clamp_(-STRONGEST_VOTE, STRONGEST_VOTE)
     against_mask = for_subject.where(~subject[is_suspect], -for_subject).numpy()
     numbers = suspects[is_suspect.numpy()]
     votes = np.bincount(numbers, against_mask + odds[numbers], len(odds))
