@@ -6,7 +6,10 @@ It is made on the CPU: only the thread that runs workflows may move models on an
 from __future__ import annotations
 
 import asyncio
+import base64
+import io
 import json
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,8 +17,11 @@ from functools import lru_cache
 from pathlib import Path
 
 import folder_paths
+import numpy as np
 import torch
 from aiohttp import web
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 import nodes as comfy_nodes
@@ -24,15 +30,18 @@ from ..core.errors import MattingError
 from ..core.files import leaves_folder
 from ..core.text import quoted
 from ..matting.hints import Hint, check_hint
-from ..matting.pictures.images import load_photo
-from ..matting.select.guess import SIDE
-from ..matting.select.network import squash
+from ..matting.pictures.images import Photo, load_photo
+from ..matting.select.own_alpha import own_mask
+from ..matting.select.regions import holes_in
+from ..matting.select.selection import Selection
 from .folders import fingerprint
 from .model_kinds import SEGMENTER_MODELS
-from .preview import SUBFOLDER, mask_url, previewed_images
+from .preview import SUBFOLDER, previewed_images
 from .prompt_editor import drawn_outputs
 from .prompt_inputs import frames
 from .segmenter import cpu_segmenter
+
+MASK_SIDE = 1024  # the segmenter sees no more
 
 _worker = ThreadPoolExecutor(1, "weightsmith-live-mask")
 
@@ -49,11 +58,12 @@ class Question:
     points: str = ""
     not_points: str = ""
     candidate: int = 0
+    fill_holes: bool = False
 
     def __post_init__(self) -> None:
-        *texts, candidate = vars(self).values()
+        *texts, candidate, _ = vars(self).values()
         if {*map(type, texts)} != {str} or not isinstance(candidate, int) or candidate < 0:
-            raise TypeError("the candidate must be 0 or more, and all else text")
+            raise TypeError("the candidate must be 0 or more, and the drawing text")
 
 
 async def live_mask(request: web.Request) -> web.Response:
@@ -64,43 +74,47 @@ async def live_mask(request: web.Request) -> web.Response:
     return web.json_response(await asyncio.wrap_future(_worker.submit(_answer, question)))
 
 
-@dataclass(frozen=True, eq=False)
-class _Image:
-    """An image as the segmenter sees it, so that a click on a large one is no slower."""
-
-    square: Tensor  # [SIDE, SIDE, 3]
-    width: int
-    height: int
-
-
 def _answer(question: Question) -> dict[str, object]:
     weights = SEGMENTER_MODELS.path_of(question.segmenter)
     with torch.inference_mode():
-        image = _find_image(question)
-        hint = _hint(question, image).scaled(SIDE / image.width, SIDE / image.height)
-        selection = cpu_segmenter(weights).select(image.square, hint, question.candidate)
-        mask = mask_url(selection.mask)
-    return {"mask": mask, "notes": selection.notes, "candidates": selection.candidates}
+        photo = _find_photo(question)
+        hint = _hint(question, photo.pixels)
+        if not hint.is_given and (alpha := own_mask(photo)) is not None:
+            selection = Selection(alpha)
+        else:
+            selection = cpu_segmenter(weights).select(photo.pixels, hint, question.candidate)
+        step = math.ceil(max(selection.mask.shape) / MASK_SIDE)
+        subject = (selection.mask[::step, ::step] >= 0.5).cpu().numpy()
+    if question.fill_holes:
+        subject |= holes_in(subject)
+    return {"mask": _url(subject), "notes": selection.notes, "candidates": selection.candidates}
 
 
-def _hint(question: Question, image: _Image) -> Hint:
-    """Read the drawing as a run does, which needs only the image's size."""
+def _hint(question: Question, pixels: Tensor) -> Hint:
+    """Read the drawing as a run does."""
     drawn = drawn_outputs(question.box, question.points, question.not_points)
-    _, (frame,) = frames(torch.empty(1, image.height, image.width, 0), None, None, *drawn)
-    prompts = frame.box, frame.points, frame.not_points
-    return check_hint(image.height, image.width, None, None, *prompts)
+    _, (frame,) = frames(pixels[None], None, None, *drawn)
+    height, width, _ = pixels.shape
+    return check_hint(height, width, None, None, frame.box, frame.points, frame.not_points)
 
 
-def _find_image(question: Question) -> _Image:
+def _url(subject: NDArray[np.bool_]) -> str:
+    """Return a data URL of a picture that is opaque only in the subject."""
+    content = io.BytesIO()
+    Image.fromarray(subject).save(content, "PNG", transparency=0)
+    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _find_photo(question: Question) -> Photo:
     folder = folder_paths.get_directory_by_type(question.type)
     name = Path(question.subfolder, question.filename).as_posix()
     if folder is None or leaves_folder(name) or not os.path.isfile(path := Path(folder, name)):  # noqa: PTH113
         raise MattingError(f"The image {quoted(name)} is not in ComfyUI's folders. Load it again.")
-    return kept_image(name, question.type, fingerprint(path))
+    return kept_photo(name, question.type, fingerprint(path))
 
 
 @lru_cache(maxsize=1)
-def kept_image(name: str, folder_type: str, _fingerprint: str) -> _Image:
+def kept_photo(name: str, folder_type: str, _fingerprint: str) -> Photo:
     """Return what an editor was last run on, or else what Load Image makes of a file."""
     if folder_type == "temp" and name.startswith(f"{SUBFOLDER}/"):
         if (images := previewed_images.get(Path(name).name)) is None:
@@ -110,5 +124,4 @@ def kept_image(name: str, folder_type: str, _fingerprint: str) -> _Image:
             images = comfy_nodes.LoadImage().load_image(f"{name} [{folder_type}]")[0]
         except Exception as error:  # each of its decoders has errors of its own
             raise MattingError(f"Load Image cannot read {quoted(name)}. Choose another.") from error
-    pixels = load_photo(images[0]).pixels
-    return _Image(squash(pixels)[0].permute(1, 2, 0), pixels.shape[1], pixels.shape[0])
+    return load_photo(images[0])

@@ -148,6 +148,12 @@ class Matte(io.ComfyNode):
                     tooltip="Points to leave out, such as negative_coords. Needs a segmenter.",
                 ),
                 candidate_input("What one click means: 0 the whole object, 1 and 2 the others."),
+                io.Boolean.Input(
+                    "fill_holes",
+                    default=False,
+                    optional=True,
+                    tooltip="Keep all that the found subject encloses. It does not change a mask.",
+                ),
                 advanced(
                     io.Combo.Input(
                         "device",

@@ -6,7 +6,7 @@ from typing import Any
 
 from server import PromptServer
 
-from .live_mask import kept_image
+from .live_mask import kept_photo
 from .replacements import rename_missing
 from .segmenter import kept_segmenter
 from .stand_ins import kept_model
@@ -31,4 +31,4 @@ def _release_unused(node_ids: set[str]) -> None:
         kept_model.cache_clear()
     if "WeightsmithLoadSegmenter" not in node_ids:
         kept_segmenter.cache_clear()
-        kept_image.cache_clear()
+        kept_photo.cache_clear()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import logging
 import math
 import uuid
@@ -63,14 +61,6 @@ def image_preview(images: Tensor) -> dict[str, list[Any]]:
         return [{"file": file, "width": images.shape[2], "height": images.shape[1]}]
 
     return _written("image_preview", write)
-
-
-def mask_url(mask: Tensor) -> str:
-    """Return a data URL of a picture that is opaque where a mask [H, W] has the subject."""
-    subject = _picture((mask >= 0.5)[..., None], FRAME_PIXELS)
-    content = io.BytesIO()
-    Image.merge("LA", (subject, subject)).save(content, "PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def _frame(original: Tensor, rgba: Tensor, pixels: int) -> dict[str, Any]:

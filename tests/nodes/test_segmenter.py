@@ -37,7 +37,7 @@ def shown(server, size=MASK.shape[::-1], **question):
     """Return the editor's mask, stretched over the image as the page stretches it."""
     answer = server.post("/weightsmith/mask", **{"segmenter": FILE} | question)
     with Image.open(io.BytesIO(base64.b64decode(answer["mask"].partition(",")[2]))) as picture:
-        return np.array(picture.getchannel("A").resize(size)) > 127
+        return np.array(picture.convert("LA").getchannel("A").resize(size)) > 127
 
 
 def overlap(a, b):
@@ -86,6 +86,28 @@ def test_the_mask_of_another_nodes_image_comes_from_the_image_that_was_run(serve
     file = server.run(workflow)["2"]["image_preview"][0]["file"]  # a JPEG, which would differ
     expected = shown(server, filename="photo.png", box=HEAD)
     assert np.array_equal(shown(server, **file, box=HEAD), expected)
+
+
+def test_an_images_own_transparency_shows_until_something_is_drawn(server):
+    workflow = clicking() | {"7": node("LoadImage", image="painted.png")}
+    workflow["6"] = node("JoinImageWithAlpha", image=["7", 0], alpha=["7", 1])
+    workflow["2"]["inputs"]["image"] = ["6", 0]
+    file = server.run(workflow)["2"]["image_preview"][0]["file"]
+    assert overlap(shown(server, **file), ~MASK) > 0.99
+    assert overlap(shown(server, **file, box="0,10,282,340"), MASK) > 0.9
+
+
+def test_holes_are_filled_on_the_editor_as_in_the_cutout(server):
+    frame = Image.new("RGB", (200, 200), "white")
+    frame.paste("navy", (30, 30, 170, 170))
+    frame.paste("white", (70, 70, 130, 130))
+    frame.save(server.folder / "input/frame.png")
+    drawn = {"points": text({"x": 50, "y": 50}), "not_points": text({"x": 100, "y": 100})}
+    workflow = clicking(**drawn) | {"1": node("LoadImage", image="frame.png")}
+    for fill in (False, True):
+        workflow["3"]["inputs"]["fill_holes"] = fill
+        mask = shown(server, frame.size, filename="frame.png", fill_holes=fill, **drawn)
+        assert mask[100, 100] == alpha(server, workflow)[100, 100] == fill
 
 
 def test_comfyui_owns_both_models_and_sdmatte_gets_the_clicks_as_a_mask(server, install):

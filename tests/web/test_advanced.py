@@ -2,10 +2,10 @@
 
 from weightsmith.tests.nodes.server import node
 
-COMMON = ["transparent", "invert_mask", "candidate"]
+COMMON = ["transparent", "invert_mask", "candidate", "fill_holes"]
 DEFAULTS = {"prompt": "mask", "size": 1024, "transparent": False, "caption": "", "refine": True}
 DEFAULTS |= {"points_seed": 0, "invert_mask": False, "decontaminate": True}
-DEFAULTS |= {"candidate": 0, "device": "cpu"}
+DEFAULTS |= {"candidate": 0, "fill_holes": False, "device": "cpu"}
 ROW = 24
 
 

@@ -50,7 +50,13 @@ def test_it_opens_with_its_values_and_no_node_covered_and_runs(comfy):
         shutil.copyfile(ROOT / "samples" / sample, comfy.server.folder / "input" / name)
     comfy.load(released_cutout())
     posted = comfy.page.evaluate("async () => (await app.graphToPrompt()).output[3].inputs")
-    added = {"invert_mask": False, "decontaminate": True, "candidate": 0, "device": "cpu"}
+    added = {
+        "invert_mask": False,
+        "decontaminate": True,
+        "candidate": 0,
+        "fill_holes": False,
+        "device": "cpu",
+    }
     assert posted == {"image": ["1", 0], "mask": ["2", 0]} | MATTE_VALUES | added
     assert not comfy.overlaps()
     assert comfy.on_node(2, "return [...node.pos]") == [40, 440]
@@ -69,7 +75,7 @@ def test_what_0_2_0_saved_keeps_every_value_and_link(comfy):
     assert posted["2"]["inputs"] == {"image": ["1", 0], **drawn}
     links = {"image": ["1", 0], "model": ["5", 0], "box": ["2", 0], "points": ["2", 1]}
     values = {"size": ["6", 0], "invert_mask": True, "decontaminate": False}
-    added = {"candidate": 0, "device": "cpu"}
+    added = {"candidate": 0, "fill_holes": False, "device": "cpu"}
     assert posted["3"]["inputs"] == links | MATTE_VALUES | values | added
     assert [*posted["5"]["inputs"].values()] == ["mine.pth", "float32", "SDMatte_plus", "cpu"]
     assert not comfy.overlaps()

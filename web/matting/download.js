@@ -8,6 +8,12 @@ import { button } from "./stage.js";
 
 const POLL_MS = 300;
 
+/** Tell whether the file that a loader names is on the disk, as of ComfyUI's last refresh. */
+export function hasFile(loader) {
+  const { value, options } = widgetOf(loader, "file");
+  return options.values.includes(value) && !value.endsWith("(not downloaded)");
+}
+
 export class Download {
   choice = element("select", { className: "ws-tool", ariaLabel: "Model to download" });
   bar = element("progress", { hidden: true });
@@ -54,6 +60,7 @@ export class Download {
     }
   }
 
+  /** Follow a download, which a `body` starts. One from elsewhere replaces only a missing file. */
   async watch(route, body) {
     const file = (this.running = this.choice.value);
     const stateOf = async (...call) => {
@@ -70,7 +77,7 @@ export class Download {
         state = await stateOf("downloads");
       }
       if (state.error) throw new Error(state.error);
-      if (state.present) await this.select(file);
+      if (state.present && (body || !hasFile(this.node))) await this.select(file);
     } catch ({ message }) {
       if (this.node.graph) showError(this.node, message);
     }

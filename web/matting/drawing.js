@@ -36,7 +36,7 @@ export class Drawing {
     return !Object.values(this.values).some(Boolean);
   }
 
-  /** Change the box, the points or both. A candidate belongs to the marks that it was chosen for. */
+  /** Change the box or the points. A candidate holds only for the marks it was chosen on. */
   setMarks({ box, points }) {
     const values = {};
     if (box !== undefined) values.box = shapes.boxText(box);

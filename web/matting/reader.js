@@ -1,6 +1,7 @@
 // What the Matte node behind a Prompt Editor will make of its drawing.
 
 import { isLinked, widgetOf } from "../panel.js";
+import { hasFile } from "./download.js";
 import { BLANK, NAMES } from "./drawing.js";
 import { isActive, sourceOf } from "./upstream.js";
 
@@ -33,14 +34,13 @@ export function readBy({ node: editor, values }) {
   if (!isOurs || !isActive(loader) || hasMask(matte) || !isSameImage || !NAMES.every(isKnown)) {
     return { warning };
   }
-  const { value: segmenter, options } = widgetOf(loader, "file");
-  if (!options.values.includes(segmenter) || segmenter.endsWith("(not downloaded)")) {
-    return { warning: "Press Download on Load Segmenter, or choose a file there." };
-  }
+  if (!hasFile(loader)) return { warning: "Press Download on Load Segmenter, or choose a file." };
   const given = (name) =>
     feeds(matte, name) ? values[name] : (widgetOf(matte, name)?.value ?? BLANK[name]);
   const prompt = Object.fromEntries(NAMES.map((name) => [name, given(name)]));
-  return { warning, prompt: { segmenter, ...prompt } };
+  prompt.segmenter = widgetOf(loader, "file").value;
+  prompt.fill_holes = widgetOf(matte, "fill_holes").value;
+  return { warning, prompt };
 }
 
 const hasMask = (matte) => isLinked(matte, "mask") || isLinked(matte, "trimap");
