@@ -60,7 +60,7 @@ class Cells:
         grid = sums.new_zeros(*self._chosen.shape, sums[0].numel())
         grid[self._places] = sums.flatten(1)
         down, across = (_falling(length, reach / SIDE) for length in self._chosen.shape)
-        return (across @ torch.tensordot(down, grid, 1))[self._places].view_as(sums)
+        return across.matmul(torch.tensordot(down, grid, 1))[self._places].view_as(sums)
 
     def blurred(self, values: Tensor) -> Tensor:
         """Return the `tent` of [cells, 64], with 0 in the other cells."""

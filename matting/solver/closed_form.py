@@ -166,7 +166,7 @@ def _converge(
 
 
 def clear_haze(alpha: Tensor) -> Tensor:
-    """Make alphas within HAZE of 0 or 1 exactly so, in place. They rejoin the rest at twice that."""
+    """Snap alphas within HAZE of 0 or 1, in place. They rejoin the rest at twice that."""
     for rows in alpha.split(BLOCK_MARGIN):
         margin = torch.minimum(rows, 1 - rows)
         margin = torch.minimum(margin, 2 * (margin - HAZE)).clamp_(min=0)

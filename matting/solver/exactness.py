@@ -34,7 +34,7 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float) -> Tenso
         planes = aligned, steps.square().sum(0)
         sums = torch.stack([cells.read(plane).sum(1) for plane in planes], 1)
         together, energy = cells.spread(sums, STRETCH * unit).T
-        return together / (energy + 1e-12).sqrt()
+        return torch.div(together, (energy + 1e-12).sqrt())
 
     own, solved = map(fit, candidates)
     share = ((own + 1e-6) / (solved + 1e-6) - ROUGH) / (EXACT - ROUGH)
