@@ -20,8 +20,13 @@ def is_cut_out(photo: Photo) -> bool:
     alpha = own_mask(photo)
     if alpha is None:
         return False
+    hidden = photo.pixels[alpha == 0]
+    return is_matte(alpha) or bool((hidden == hidden[:1]).all())
+
+
+def is_matte(alpha: Tensor) -> bool:
+    """Tell whether [H, W] is soft for more than the pixel or so along its outline."""
     inside = alpha >= 0.5
     outline = inside.diff(dim=0).count_nonzero() + inside.diff(dim=1).count_nonzero()
     soft = ((alpha > 0) & (alpha < 1)).count_nonzero()
-    hidden = photo.pixels[alpha == 0]
-    return bool(soft > SOFT_PIXELS_PER_OUTLINE * outline or (hidden == hidden[:1]).all())
+    return bool(soft > SOFT_PIXELS_PER_OUTLINE * outline)

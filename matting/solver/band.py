@@ -56,7 +56,7 @@ PLAIN, FINE, GROWTH = 0.5, 2.8, 1.55
 APART_OUTSIDE, APART_INSIDE = 1.0, 13.0
 
 # The pull towards the guess, which falls as the doubt and the outline's error rise.
-PULL, DOUBT_POWER, DISTANCE_POWER, ERROR_POWER, NEIGHBOURS = 8e-4, 1.2, 0.6, 2.0, 2.5
+PULL, DOUBT_POWER, DISTANCE_POWER, ERROR_POWER, NEIGHBOURS = 4e-4, 1.2, 0.6, 2.0, 2.5
 KNOWN_PULL = 0.7  # from here on, solving would change nothing
 FAINT, SOFT_MARGIN = 0.05, 5  # nor would it more than so many pixels from a soft guess
 

@@ -15,6 +15,7 @@ from ...core.progress import Progress, no_progress, portion
 from ...kernels.laplacian import LEAST_PULL
 from ...kernels.morphology import dilate
 from ..pictures.resize import resize_bilinear
+from ..select.own_alpha import is_matte
 from .band import find_band, touching
 from .closed_form import clear_haze, improve, refine
 from .exactness import antialiased, exactness
@@ -70,9 +71,12 @@ def _solve(pixels: Tensor, mask: Tensor, progress: Progress) -> tuple[Tensor, Te
     alpha = clear_haze(guess).cpu()
     alpha *= touching(dilate(alpha > 0, 1), subject)  # or a thing behind the subject would float
 
-    mended = dilate(subject != given, 1)
-    own = antialiased(mask.cpu().where(~mended, subject))
-    kept = exactness(on_cpu, own, alpha, unit)
+    own, mended = mask.cpu(), dilate(subject != given, 1)
+    if is_soft := is_matte(own):
+        mended = torch.zeros_like(mended)  # what looks like a speck may be a hair
+    else:
+        own = antialiased(own.where(~mended, subject))
+    kept = exactness(on_cpu, own, alpha, unit, is_soft)
     return alpha.lerp_(own, kept).to(device), kept.masked_fill_(dilate(mended, 1), 0).to(device)
 
 

@@ -15,18 +15,22 @@ from ...kernels.morphology import dilate
 from .cells import Cells, tent
 
 LUMA = (0.299, 0.587, 0.114)
-STRETCH = 64  # units of outline that are judged together
-# The mask's fit as a share of the solved alpha's. That one is made from the photo and fits even
-# its noise, so a mask that comes close is the better of the two.
-ROUGH, EXACT = 0.8, 0.92
+STRETCH = 160  # units of outline that are judged together
+# The mask's fit as a share of the solved alpha's, where it counts as rough and as exact. That alpha
+# is made from the photo and fits even its noise, so a mask that comes close is the better one.
+HARD_MASK, SOFT_MASK = (0.8, 0.92), (0.92, 0.96)
 
 
-def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float) -> Tensor:
-    """Return [H, W]: 1 where `mask` fits `pixels` [H, W, 3] as well as `alpha`, and 0 where not."""
+def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft: bool) -> Tensor:
+    """Return [H, W]: 1 where `mask` fits `pixels` [H, W, 3] as well as `alpha`, and 0 where not.
+
+    A soft mask may be a network's matte, right in all but its finest detail, so that is left out.
+    """
     if torch.equal(mask, alpha):
         return torch.ones_like(mask)
-    edges = _steps(pixels @ pixels.new_tensor(LUMA))
-    candidates = _steps(mask), _steps(alpha)
+    planes = pixels @ pixels.new_tensor(LUMA), mask, alpha
+    edges, *candidates = (_steps(tent(plane) if is_soft else plane) for plane in planes)
+    rough, exact = SOFT_MASK if is_soft else HARD_MASK
     cells = Cells(dilate(mask != alpha, 2))
 
     def fit(steps: Tensor) -> Tensor:
@@ -37,7 +41,7 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float) -> Tenso
         return torch.div(together, (energy + 1e-12).sqrt())
 
     own, solved = map(fit, candidates)
-    share = ((own + 1e-6) / (solved + 1e-6) - ROUGH) / (EXACT - ROUGH)
+    share = ((own + 1e-6) / (solved + 1e-6) - rough) / (exact - rough)
     return cells.written(share.clamp_(0, 1)[:, None].repeat(1, 64), 0)
 
 
