@@ -8,6 +8,7 @@ Notay and Vassilevski, 2008), which keeps the number of steps from growing with 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Protocol
@@ -39,14 +40,17 @@ class Preconditioner(Protocol):
         """Return that x, and A x."""
 
 
-def multigrid(matrix: BlockMatrix, modes: Tensor, progress: Progress) -> Preconditioner:
+def multigrid(
+    matrix: BlockMatrix, modes: Tensor, progress: Progress, levels: float = math.inf
+) -> Preconditioner:
     """Build the levels for `modes` [4, 4 values, 4 corners, tiles], which are overwritten.
 
-    The first mode is the largest, and is not zero on any value in use.
+    The first mode is the largest, and is not zero on any value in use. A few coarser `levels` are
+    enough where every error is local.
     """
     if len(matrix.tiles) <= DIRECT_TILES:
         return _Direct(matrix)
-    return _Cycle(matrix, modes, progress)
+    return _Cycle(matrix, modes, progress, levels) if levels else _Sweeps(matrix)
 
 
 def conjugate_steps(preconditioner: Preconditioner, b: Tensor) -> Iterator[Tensor]:
@@ -83,11 +87,36 @@ class _Direct:
         return x, (self._matrix * x.flatten()).sum(1).view_as(b)
 
 
-class _Cycle:
-    """A sweep forwards, a correction from the coarser levels, and a sweep backwards."""
+class _Sweeps:
+    """A sweep forwards and a sweep backwards."""
 
-    def __init__(self, matrix: BlockMatrix, modes: Tensor, progress: Progress) -> None:
+    def __init__(self, matrix: BlockMatrix) -> None:
         self._matrix = matrix
+
+    def solve(self, b: Tensor) -> Tensor:
+        return self._sweep(b)[0]
+
+    def solve_and_multiply(self, b: Tensor) -> tuple[Tensor, Tensor]:
+        x, upper = self._sweep(b)
+        # D x is not taken from the sweep: D can be close to singular, and its inverse inexact.
+        return x, upper.add_(self._matrix.diagonal(x)).add_(self._matrix.lower(x))
+
+    def _sweep(self, b: Tensor) -> tuple[Tensor, Tensor]:
+        """Return x and U x."""
+        x, _ = self._matrix.solve_lower(b)
+        return self._matrix.solve_upper(b - self._matrix.lower(self._corrected(x)))
+
+    def _corrected(self, x: Tensor) -> Tensor:
+        return x
+
+
+class _Cycle(_Sweeps):
+    """The two sweeps, with a correction from the coarser levels between them."""
+
+    def __init__(
+        self, matrix: BlockMatrix, modes: Tensor, progress: Progress, levels: float
+    ) -> None:
+        super().__init__(matrix)
         self._coarse_tiles = tiles = Tiles.covering(matrix.tiles.occupied)
         self._slots = matrix.tiles.slots_in(tiles)
         coarse_modes = self._to_coarse(_orthonormalize(modes))
@@ -97,24 +126,15 @@ class _Cycle:
         diagonal += COARSE_SHIFT * (diagonal != 0)
         coarse_matrix = BlockMatrix(tiles, _by_link(self._to_coarse(projected)))
         progress(0.75)
-        self._coarse = multigrid(coarse_matrix, coarse_modes, portion(progress, 0.75, 1))
+        self._coarse = multigrid(
+            coarse_matrix, coarse_modes, portion(progress, 0.75, 1), levels - 1
+        )
         # Two steps on a level that has hardly shrunk would make each level dearer than the last.
         self._two_steps = TWO_STEP_TILES <= len(tiles) < len(matrix.tiles) / 2.5
 
-    def solve(self, b: Tensor) -> Tensor:
-        return self._cycle(b)[0]
-
-    def solve_and_multiply(self, b: Tensor) -> tuple[Tensor, Tensor]:
-        x, upper = self._cycle(b)
-        # D x is not taken from the sweep: D can be close to singular, and its inverse inexact.
-        return x, upper.add_(self._matrix.diagonal(x)).add_(self._matrix.lower(x))
-
-    def _cycle(self, b: Tensor) -> tuple[Tensor, Tensor]:
-        """Return x and U x."""
-        x, _ = self._matrix.solve_lower(b)
+    def _corrected(self, x: Tensor) -> Tensor:
         excess = self._matrix.upper(x)  # A x − b, since (L + D) x = b
-        x.sub_(self._solve_coarsely(excess), alpha=OVERCORRECTION)
-        return self._matrix.solve_upper(b - self._matrix.lower(x))
+        return x.sub_(self._solve_coarsely(excess), alpha=OVERCORRECTION)
 
     def _solve_coarsely(self, b: Tensor) -> Tensor:
         coarse_b = self._to_coarse((self._basis * b).sum((1, 2)))

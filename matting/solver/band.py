@@ -20,8 +20,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...kernels.morphology import dilate
+from ...kernels.tiles import halve
 from .cells import Cells
-from .colours import Colours, evaluate, terms_of
+from .colours import CHANNELS, Colours, evaluate, terms_of
+from .pyramid import doubled
 
 ROUNDS = 3
 FURTHEST = 80  # from the outline; beyond it the mask is kept
@@ -72,7 +74,7 @@ class Band(NamedTuple):
 def find_band(pixels: Tensor, subject: Tensor, unit: float) -> Band:
     """Survey `pixels` [H, W, 3] around a bool `subject` [H, W] that is neither empty nor full."""
     outline = dilate(subject, 1) & dilate(~subject, 1)
-    distances = torch.from_numpy(ndimage.distance_transform_edt(~outline.numpy())).float()
+    distances = _distances(outline)
     cells = Cells(distances < FURTHEST * unit)
     guess, pull = _survey(
         cells, cells.read(pixels), cells.read(subject), cells.read(distances), unit
@@ -96,10 +98,17 @@ def touching(region: Tensor, other: Tensor) -> Tensor:
     return torch.from_numpy(is_kept[parts])
 
 
+def _distances(outline: Tensor) -> Tensor:
+    """Return each pixel's distance from a bool outline: exact up to 1, and then within a pixel."""
+    halved = torch.from_numpy(ndimage.distance_transform_edt(~halve(outline).numpy())).float()
+    distances = doubled(halved.mul_(2).add_(0.4).clamp_(min=2), outline.shape)
+    return distances.masked_fill_(dilate(outline, 1), 1.1).masked_fill_(outline, 0)
+
+
 def _survey(
     cells: Cells, pixels: Tensor, inside: Tensor, distances: Tensor, unit: float
 ) -> tuple[Tensor, Tensor]:
-    """Return the guess and the pull. `pixels` is [cells, 3, 64], and all else [cells, 64]."""
+    """Return the guess and the pull. `pixels` is [cells, 64, 3], and all else [cells, 64]."""
     terms, mask, depth = terms_of(pixels), inside.float(), (distances + 0.5) / unit
     outside, cubed = 1 - mask, depth**3
 
@@ -108,11 +117,12 @@ def _survey(
         return Colours.around(cells, terms, weights, sampling.reach * unit).shaded(sampling.shading)
 
     def along_outline(amounts: Tensor) -> Tensor:
-        return cells.spread(amounts.sum(1, keepdim=True), STRETCH * unit)
+        return cells.spread(amounts.sum(1)[None], STRETCH * unit).T
 
     back = colours(FIRST_BACK, outside)
     # The less a pixel looks like the background, the less of that is mixed into it.
-    telling = (pixels - back.mean.T[..., None]).square_().sum(1).add_(1e-3).sqrt_().mul_(mask)
+    telling = (terms[:, CHANNELS] - back.mean.T[..., None]).square_().sum(1)
+    telling.add_(1e-3).sqrt_().mul_(mask)
     first_error = torch.tensor(FIRST_ERROR)
     verdict = _weigh(terms, colours(FIRST_FRONT, telling), back, mask, depth / first_error, 0.0)
     length = (along_outline(mask * (distances == 0)) + 0.01) * unit

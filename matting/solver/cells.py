@@ -1,6 +1,7 @@
 """Some of the 8×8 cells of an image, for work that is needed only near a mask's outline.
 
-A plane [H, W] is read as [cells, 64 pixels], and a photo as [cells, 3, 64].
+A plane [H, W] is read as [cells, 64 pixels], and a photo as [cells, 64, 3]. A cell that the frame
+cuts repeats the frame's pixels.
 """
 
 from __future__ import annotations
@@ -9,16 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ...kernels.tiles import halve
+
 SIDE = 8
-FAINTEST = -30.0  # the log of the least weight, so that the nearest cells count however far away
-
-
-def by_cell(image: Tensor) -> Tensor:
-    """View [H, W, ...], with its border repeated to fill whole cells, as [h, w, ..., 8, 8]."""
-    for dim, length in enumerate(image.shape[:2]):
-        if missing := -length % SIDE:
-            image = torch.cat([image, *[image.narrow(dim, length - 1, 1)] * missing], dim)
-    return image.unfold(0, SIDE, SIDE).unfold(1, SIDE, SIDE)
+FAINTEST = -25.0  # the log of the least weight, so that the nearest cells count however far away
 
 
 def tent(plane: Tensor) -> Tensor:
@@ -35,32 +30,33 @@ class Cells:
 
     def __init__(self, region: Tensor) -> None:
         self._height, self._width = region.shape
-        self._chosen = by_cell(region).flatten(2).any(2)
+        self._chosen = halve(halve(halve(region)))
         self._places = self._chosen.nonzero(as_tuple=True)
+        self._flat_places = self._chosen.flatten().nonzero()[:, 0]
+        rows, columns = (
+            (SIDE * places[:, None] + torch.arange(SIDE)).clamp_(max=length - 1).int()
+            for places, length in zip(self._places, region.shape, strict=True)
+        )
+        self._pixels = (rows[:, :, None] * self._width + columns[:, None]).flatten()
 
     def read(self, image: Tensor) -> Tensor:
-        return by_cell(image)[self._places].flatten(-2)
-
-    def numbers(self, marked: Tensor) -> Tensor:
-        """Return the cell of each true pixel of bool [H, W]. All must be in one."""
-        rows, columns = (marked.nonzero() // SIDE).T
-        return self._chosen.flatten().cumsum(0)[rows * self._chosen.shape[1] + columns] - 1
+        return image.flatten(0, 1).index_select(0, self._pixels).view(-1, SIDE**2, *image.shape[2:])
 
     def written(self, values: Tensor, elsewhere: Tensor | float) -> Tensor:
         """Return the plane [H, W] that has `values` [cells, 64] in these cells."""
         rows, columns = self._chosen.shape
-        whole = values.new_zeros(rows * SIDE, columns * SIDE)
-        plane = whole[: self._height, : self._width]
-        plane += elsewhere
-        by_cell(whole)[self._places] = values.view(-1, SIDE, SIDE)
-        return plane
+        whole = values.new_empty(rows * SIDE, columns * SIDE)
+        whole[: self._height, : self._width] = elsewhere
+        by_cell = whole.view(rows, SIDE, columns, SIDE).transpose(1, 2)
+        by_cell[self._places] = values.view(-1, SIDE, SIDE)
+        return whole[: self._height, : self._width]
 
     def spread(self, sums: Tensor, reach: float) -> Tensor:
-        """Add up [cells, ...] around each cell, with a weight that falls by e in `reach` pixels."""
-        grid = sums.new_zeros(*self._chosen.shape, sums[0].numel())
-        grid[self._places] = sums.flatten(1)
+        """Add up [k, cells] around each cell, with a weight that falls by e in `reach` pixels."""
+        grid = sums.new_zeros(len(sums), *self._chosen.shape)
+        grid.flatten(1).index_copy_(1, self._flat_places, sums)
         down, across = (_falling(length, reach / SIDE) for length in self._chosen.shape)
-        return across.matmul(torch.tensordot(down, grid, 1))[self._places].view_as(sums)
+        return down.matmul(grid @ across).flatten(1).index_select(1, self._flat_places)
 
     def blurred(self, values: Tensor) -> Tensor:
         """Return the `tent` of [cells, 64], with 0 in the other cells."""
@@ -68,5 +64,5 @@ class Cells:
 
 
 def _falling(length: int, reach: float) -> Tensor:
-    places = torch.arange(length)
-    return ((places[:, None] - places).abs() / -reach).clamp_(min=FAINTEST).exp_()
+    places = torch.arange(length, dtype=torch.float32)
+    return (places[:, None] - places).abs_().div_(-reach).clamp_(min=FAINTEST).exp_()

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -43,6 +44,14 @@ SAMPLED_PULL = 1e-4
 LIFTED_PULL, LIFTED_TOLERANCE = 0.02, 8 / 255
 BLOCK_MARGIN = 32
 SETTLED_MARGIN = 4  # pixels around a lifted alpha's soft parts that are still solved for
+
+
+class Effort(NamedTuple):
+    """How closely a solve follows the image."""
+
+    tolerance: float
+    epsilon: float = EPSILON
+    levels: float = math.inf  # of the multigrid; each carries a correction twice as far
 
 
 @torch.no_grad()
@@ -82,7 +91,7 @@ def _solve(image: Tensor, trimap: Tensor, progress: Progress) -> Tensor:
     if halve(halve(unknown)).count_nonzero() <= AT_ONCE_TILES:
         guess, trust = sample_alpha(image, trimap.masked_fill(unknown, UNKNOWN), unknown)
         pull = trust.mul_(SAMPLED_PULL).add_(LEAST_PULL)
-        return improve(image, guess, unknown, pull, TOLERANCE, progress)
+        return improve(image, guess, unknown, pull, Effort(TOLERANCE), progress)
     coarse = _solve(*halve_problem(image, trimap), portion(progress, 0, 0.3)).clamp_(0, 1)
     return refine(image, foreground.float(), unknown, coarse, portion(progress, 0.3, 1))
 
@@ -101,7 +110,7 @@ def refine(
         soft = dilate(guess > HAZE, SETTLED_MARGIN) & dilate(guess < 1 - HAZE, SETTLED_MARGIN)
         if (free := unknown & soft)[core].any():
             pull = torch.full_like(guess, LIFTED_PULL)
-            guess = improve(colours, guess, free, pull, LIFTED_TOLERANCE, step)
+            guess = improve(colours, guess, free, pull, Effort(LIFTED_TOLERANCE), step)
         alpha[padded][core] = guess[core]
         unknown[core] = False
         step(1)
@@ -115,22 +124,17 @@ def _lift(coarse: Tensor, colours: Tensor) -> Tensor:
 
 
 def improve(
-    image: Tensor,
-    guess: Tensor,
-    unknown: Tensor,
-    pull: Tensor,
-    tolerance: float,
-    progress: Progress,
-    epsilon: float = EPSILON,
+    image: Tensor, guess: Tensor, unknown: Tensor, pull: Tensor, effort: Effort, progress: Progress
 ) -> Tensor:
     """Return a copy of `guess` in which the `unknown` pixels are solved for."""
-    height, width = guess.shape
+    (height, width), (tolerance, epsilon, levels) = guess.shape, effort
     image, guess, unknown, pull = (
         _extend(plane, WINDOW, WINDOW) for plane in (image, guess, unknown, pull)
     )
     with torch.inference_mode():  # makes the thousands of small calls cheaper
         system = matting_system(image, guess, unknown, portion(progress, 0, 0.15), pull, epsilon)
-        preconditioner = multigrid(system.matrix, system.modes, portion(progress, 0.15, 0.25))
+        building = portion(progress, 0.15, 0.25)
+        preconditioner = multigrid(system.matrix, system.modes, building, levels)
         solution = _converge(preconditioner, system.b, tolerance, portion(progress, 0.25, 1))
     alpha = guess.flatten().index_add(0, system.pixels, solution[system.unknown])
     return alpha.view_as(guess)[:height, :width].contiguous()

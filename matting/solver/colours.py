@@ -17,16 +17,17 @@ from .cells import Cells
 NOISE = 0.005  # a difference in colour that means nothing
 LEAST_WEIGHT = 1e-10  # so that every cell has colours, even if nothing counts for them
 
+CHANNELS = slice(1, 4)  # among the terms
 _PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 _PAIR_AT = [_PAIRS.index((min(i, j), max(i, j))) for i in range(3) for j in range(3)]
 
 
 def terms_of(pixels: Tensor) -> Tensor:
-    """Turn [cells, 3, n] into [cells, 10, n]."""
-    terms = pixels.new_empty(len(pixels), 10, pixels.shape[2])
-    terms[:, 0], terms[:, 1:4] = 1, pixels
+    """Turn [cells, n, 3] into [cells, 10, n]."""
+    terms = pixels.new_empty(len(pixels), 10, pixels.shape[1])
+    terms[:, 0], terms[:, CHANNELS] = 1, pixels.mT
     for at, (i, j) in enumerate(_PAIRS, 4):
-        torch.mul(pixels[:, i], pixels[:, j], out=terms[:, at])
+        torch.mul(terms[:, 1 + i], terms[:, 1 + j], out=terms[:, at])
     return terms
 
 
@@ -41,7 +42,7 @@ class Colours:
     def around(cls, cells: Cells, terms: Tensor, weights: Tensor, reach: float) -> Colours:
         """Fit pixels by their `terms` [cells, 10, n], `weights` [cells, n] and nearness."""
         sums = ((weights + LEAST_WEIGHT)[:, None] @ terms.mT)[:, 0]
-        sums = cells.spread(sums, reach).T.contiguous()
+        sums = cells.spread(sums.T, reach)
         mean, products = (sums[1:] / sums[0]).split([3, 6])
         return cls(mean, products[_PAIR_AT].view(3, 3, -1) - mean * mean[:, None])
 

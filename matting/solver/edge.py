@@ -14,18 +14,20 @@ from torch.nn.functional import avg_pool2d
 from ...core.progress import Progress, no_progress, portion
 from ...kernels.laplacian import LEAST_PULL
 from ...kernels.morphology import dilate
+from ..finish.framing import extent
 from ..pictures.resize import resize_bilinear
 from ..select.own_alpha import is_matte
-from .band import find_band, touching
-from .closed_form import clear_haze, improve, refine
+from .band import FURTHEST, find_band, touching
+from .closed_form import Effort, clear_haze, improve, refine
 from .exactness import antialiased, exactness
 from .flaws import without_flaws
-from .pyramid import UNKNOWN, doubled, halve_problem
+from .pyramid import UNKNOWN, Area, doubled, halve_problem
 
 WORKING_SIDE = 1440  # a longer photo is halved until it is not, and the alpha is lifted back
 UNIT_SIDE, LEAST_UNIT = 1024, 0.7  # a unit is one pixel of a photo this long
-EPSILON = 2e-6  # more than from a trimap, so that alpha does not follow grain
-TOLERANCE = 24 / 255  # the solve starts from a good guess, and its last steps move few pixels
+# The solve starts from a good guess and is held to it, so all that is left to do is local. A larger
+# epsilon than from a trimap keeps the alpha from following grain.
+EFFORT = Effort(tolerance=0.15, epsilon=2e-6, levels=2)
 
 
 @torch.no_grad()
@@ -58,26 +60,44 @@ def _refine(pixels: Tensor, mask: Tensor, progress: Progress) -> tuple[Tensor, T
 
 
 def _solve(pixels: Tensor, mask: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
-    device, unit, given = pixels.device, unit_of(mask), (mask >= 0.5).cpu()
-    on_cpu = pixels.cpu()  # SciPy measures the distances and finds the parts
-    subject = without_flaws(on_cpu, given, unit) if given.any() else given
+    """The same at the working size. SciPy measures distances and finds parts, on the CPU."""
+    device, unit, own = pixels.device, unit_of(mask), mask.cpu()
+    pixels, given = pixels.cpu(), own >= 0.5
+    subject = without_flaws(pixels, given, unit) if given.any() else given
     if subject.all() or not subject.any():
         return subject.to(mask), mask.new_zeros(())
     progress(0.1)
-    guess, pull, unknown = (plane.to(device) for plane in find_band(on_cpu, subject, unit))
-    if unknown.any():
-        solving = portion(progress, 0.4, 0.9)
-        guess = improve(pixels, guess, unknown, pull + LEAST_PULL, TOLERANCE, solving, EPSILON)
-    alpha = clear_haze(guess).cpu()
-    alpha *= touching(dilate(alpha > 0, 1), subject)  # or a thing behind the subject would float
+    is_soft = is_matte(own)  # then what looks like a speck may be a hair
+    mended = torch.zeros_like(given) if is_soft else dilate(subject != given, 1)
+    near = _around(subject | (own > 0), round(FURTHEST * unit))
+    pixels, subject, own = pixels[near].contiguous(), subject[near], own[near]
+    if not is_soft:
+        own = antialiased(own.where(~mended[near], subject))
 
-    own, mended = mask.cpu(), dilate(subject != given, 1)
-    if is_soft := is_matte(own):
-        mended = torch.zeros_like(mended)  # what looks like a speck may be a hair
-    else:
-        own = antialiased(own.where(~mended, subject))
-    kept = exactness(on_cpu, own, alpha, unit, is_soft)
-    return alpha.lerp_(own, kept).to(device), kept.masked_fill_(dilate(mended, 1), 0).to(device)
+    solved = _solve_band(pixels, subject, unit, device, portion(progress, 0.1, 0.9))
+    alpha, kept = torch.zeros(2, *mask.shape)
+    kept[near] = exactness(pixels, own, solved, unit, is_soft)
+    alpha[near] = solved.lerp_(own, kept[near])
+    return alpha.to(device), kept.masked_fill_(dilate(mended, 1), 0).to(device)
+
+
+def _solve_band(
+    pixels: Tensor, subject: Tensor, unit: float, device: torch.device, progress: Progress
+) -> Tensor:
+    guess, pull, unknown = (plane.to(device) for plane in find_band(pixels, subject, unit))
+    if unknown.any():
+        solving = portion(progress, 0.5, 1)
+        guess = improve(pixels.to(device), guess, unknown, pull + LEAST_PULL, EFFORT, solving)
+    alpha = clear_haze(guess).cpu()
+    return alpha.mul_(touching(dilate(alpha > 0, 1), subject))  # or a thing behind it would float
+
+
+def _around(region: Tensor, margin: int) -> Area:
+    left, top, right, bottom = extent(region)
+    return (
+        slice(max(0, top - margin), bottom + margin + 1),
+        slice(max(0, left - margin), right + margin + 1),
+    )
 
 
 def _halved(pixels: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

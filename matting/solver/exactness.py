@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ...kernels.morphology import dilate
 from .cells import Cells, tent
@@ -34,10 +33,9 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft:
     cells = Cells(dilate(mask != alpha, 2))
 
     def fit(steps: Tensor) -> Tensor:
-        aligned = tent((steps * edges).sum(0)).abs_()
-        planes = aligned, steps.square().sum(0)
-        sums = torch.stack([cells.read(plane).sum(1) for plane in planes], 1)
-        together, energy = cells.spread(sums, STRETCH * unit).T
+        planes = tent(_dot(steps, edges)).abs_(), _dot(steps, steps)
+        sums = torch.stack([cells.read(plane).sum(1) for plane in planes])
+        together, energy = cells.spread(sums, STRETCH * unit)
         return torch.div(together, (energy + 1e-12).sqrt())
 
     own, solved = map(fit, candidates)
@@ -54,4 +52,11 @@ def antialiased(mask: Tensor) -> Tensor:
 
 def _steps(plane: Tensor) -> Tensor:
     """Return [2, H, W]: the differences to the next pixel down and to the right."""
-    return torch.stack([pad(plane.diff(dim=0), (0, 0, 0, 1)), pad(plane.diff(dim=1), (0, 1))])
+    steps = plane.new_zeros(2, *plane.shape)
+    torch.sub(plane[1:], plane[:-1], out=steps[0, :-1])
+    torch.sub(plane[:, 1:], plane[:, :-1], out=steps[1, :, :-1])
+    return steps
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first[0] * second[0]).addcmul_(first[1], second[1])

@@ -6,42 +6,49 @@ where they cannot, its size does.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
-from .cells import Cells
-from .colours import Colours, evaluate, terms_of
+from .cells import SIDE, Cells
+from .colours import Colours, terms_of
 
 SUSPECT_SHARE = 0.01  # of the largest part: a smaller part or hole may be a flaw
 DOUBTFUL_SHARE = 0.0004  # at this size, it is as likely to be one as not
 FRAME_GAP = 4  # units: a segmenter's mask has one value for so many
 COLOUR_REACH = 16  # units
-SAMPLE_STEP = 5  # one pixel in so many teaches the colours
+SAMPLE_STEP = 2.5  # units between the pixels that teach the colours
 STRONGEST_VOTE = 4.0  # log odds, so that a few odd pixels do not outvote the rest
 
 
 def without_flaws(pixels: Tensor, subject: Tensor, unit: float) -> Tensor:
     """Return bool [H, W] for `pixels` [H, W, 3] and a bool `subject` [H, W] that is not empty."""
     suspects, odds = _suspects(subject.numpy(), round(FRAME_GAP * unit))
-    is_suspect = torch.from_numpy(suspects > 0)
-    if not is_suspect.any():
+    at = np.nonzero(suspects)
+    if not len(at[0]):
         return subject
-    cells = Cells(torch.ones_like(subject))
-    terms = terms_of(cells.read(pixels)[..., ::SAMPLE_STEP])
-    inside = cells.read(subject ^ is_suspect)[:, ::SAMPLE_STEP].float()
+    step = max(1, round(SAMPLE_STEP * unit))
+    mended = subject.clone()
+    mended[at] ^= True
+    sample = mended[::step, ::step]
+    cells = Cells(torch.ones_like(sample))
+    terms, inside = terms_of(cells.read(pixels[::step, ::step])), cells.read(sample).float()
     front, back = (
-        Colours.around(cells, terms, side, COLOUR_REACH * unit).log_density()
+        Colours.around(cells, terms, side, COLOUR_REACH * unit / step).log_density()
         for side in (inside, 1 - inside)
     )
-    factors = (front - back)[:, cells.numbers(is_suspect)]
-    for_subject = evaluate([factors], terms_of(pixels[is_suspect][..., None])).flatten()
+    side = SIDE * step
+    factors = (front - back)[:, at[0] // side * math.ceil(subject.shape[1] / side) + at[1] // side]
+    for_subject = (factors * terms_of(pixels[at][None])[0]).sum(0)
     for_subject.clamp_(-STRONGEST_VOTE, STRONGEST_VOTE)
-    against_mask = for_subject.where(~subject[is_suspect], -for_subject).numpy()
-    numbers = suspects[is_suspect.numpy()]
+    against_mask = for_subject.where(mended[at], -for_subject).numpy()
+    numbers = suspects[at]
     votes = np.bincount(numbers, against_mask + odds[numbers], len(odds))
-    return subject ^ torch.from_numpy((votes > 0)[suspects])
+    mended[at] ^= torch.from_numpy(votes[numbers] <= 0)
+    return mended
 
 
 def _suspects(subject: np.ndarray, gap: int) -> tuple[np.ndarray, np.ndarray]:
