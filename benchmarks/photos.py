@@ -104,7 +104,7 @@ def draw(sheet: Path, results: Sequence[tuple[Shot, Cutout]]) -> None:
             page.paste(ImageOps.contain(picture, PANEL), (column * width, row * height))
         ImageDraw.Draw(page).text((width + 4, row * height + 4), shot.name)
     sheet.parent.mkdir(parents=True, exist_ok=True)
-    page.save(sheet, quality=92, subsampling=0)
+    page.save(sheet)
 
 
 def compare(
@@ -127,7 +127,7 @@ def compare(
     for start in range(0, len(results) if sheets else 0, SHEET_ROWS):
         for prompt in results[0][1]:
             some = [(shot, by[prompt]) for shot, by in results[start : start + SHEET_ROWS]]
-            draw(Path(sheets or "", f"{title} {prompt} {start // SHEET_ROWS + 1}.jpg"), some)
+            draw(Path(sheets or "", f"{title} {prompt} {start // SHEET_ROWS + 1}.png"), some)
 
 
 def show(name: str, cells: Sequence[str]) -> None:

@@ -34,31 +34,30 @@ class Sampling(NamedTuple):
 
     depth: float  # from the outline, at which a pixel counts half
     reach: float  # from the cell in question
-    shading: float = 0  # the share by which the light on them may vary
 
 
-# Hair fills a mask's rim with mixed colours, so the first round takes the subject's from deep in.
-FIRST_FRONT, FIRST_BACK = Sampling(40, 96, shading=0.24), Sampling(6, 8, shading=0.1)
-FRONT, BACK = Sampling(0.5, 5), Sampling(14, 32, shading=0.1)
-FRONT_PURITY, BACK_PURITY = 2.6, 16  # a pixel counts by this power of its chance of being pure
+# Hair fills a mask's rim with mixed colours, so the first round takes the subject's from deep in,
+# and allows them under more or less light.
+FIRST_FRONT, FIRST_BACK, SHADING = Sampling(40, 96), Sampling(6, 8), 0.24
+FRONT, BACK = Sampling(0.5, 5), Sampling(14, 32)
+PURITY = 8  # later, a pixel counts by this power of its chance of being pure
+
 MIX_SPREAD, MIX_LINE = 0.15, 0.021  # a mix varies by this much of each side, and of their distance
 GAIN = 1.4  # makes up for the regression's leaning to one half
 COLOUR_WEIGHT = 1.6  # of the colours' log odds, against the distance's
-
 # The log odds of the other side and of a mix fall by this much for each e-fold of distance.
 OTHER_SIDE_FALL, MIX_FALL = 6.0, 2.25
-MIX_CONTAGION = 0.37  # the power of its neighbours' chance of a mix, in a pixel's own odds
 SURE = 30  # log odds are cut here, before their powers leave float32's fast range
 
-FIRST_ERROR, LEAST_ERROR, MOST_ERROR = 3.0, 0.15, 30.0  # how far off the outline is
-STRETCH = 48  # of outline that is judged together
+# A stretch of outline is off by the area that its colours contradict, over its length. Fine detail
+# there counts the most, because it is hair, and the odds for hair must reach further than it does.
+STRETCH = 48
+FIRST_ERROR, LEAST_ERROR = 3.0, 0.15
 PLAIN, FINE, GROWTH = 0.5, 2.8, 1.55
-# How far apart the two sides must look, in variances, for disagreement to count half. Shadows in
-# a subject often pass for background, so more is asked inside.
-APART_OUTSIDE, APART_INSIDE = 1.0, 13.0
+APART = 1.0  # variances between the two sides' colours, at which a contradiction counts half
 
-# The pull towards the guess, which falls as the doubt and the outline's error rise.
-PULL, DOUBT_POWER, DISTANCE_POWER, ERROR_POWER, NEIGHBOURS = 4e-4, 1.2, 0.6, 2.0, 2.5
+PULL = 4e-4  # towards the guess; less where the pixel or those around it are in doubt
+NEIGHBOURS = 2.5  # the weight of their doubt
 KNOWN_PULL = 0.7  # from here on, solving would change nothing
 FAINT, SOFT_MARGIN = 0.05, 5  # nor would it more than so many pixels from a soft guess
 
@@ -114,7 +113,7 @@ def _survey(
 
     def colours(sampling: Sampling, weights: Tensor) -> Colours:
         weights = (cubed + sampling.depth**3).reciprocal_().mul_(cubed).mul_(weights)
-        return Colours.around(cells, terms, weights, sampling.reach * unit).shaded(sampling.shading)
+        return Colours.around(cells, terms, weights, sampling.reach * unit)
 
     def along_outline(amounts: Tensor) -> Tensor:
         return cells.spread(amounts.sum(1)[None], STRETCH * unit).T
@@ -123,25 +122,22 @@ def _survey(
     # The less a pixel looks like the background, the less of that is mixed into it.
     telling = (terms[:, CHANNELS] - back.mean.T[..., None]).square_().sum(1)
     telling.add_(1e-3).sqrt_().mul_(mask)
-    first_error = torch.tensor(FIRST_ERROR)
-    verdict = _weigh(terms, colours(FIRST_FRONT, telling), back, mask, depth / first_error, 0.0)
+    front, error = colours(FIRST_FRONT, telling).shaded(SHADING), torch.tensor(FIRST_ERROR)
+    verdict = _weigh(terms, front, back, mask, depth / error)
     length = (along_outline(mask * (distances == 0)) + 0.01) * unit
-    needed = (APART_OUTSIDE + (APART_INSIDE - APART_OUTSIDE) * mask).square_()
     off_outline = (depth > 2) * FINE
     for _ in range(ROUNDS - 1):
         change = verdict.guess - mask
         misfit = cells.blurred(change).sub_(change).abs_().mul_(off_outline)
-        misfit.add_(change.abs_(), alpha=PLAIN).div_(needed / verdict.apart.square() + 1)
-        error = 1 / ((along_outline(misfit) / length + LEAST_ERROR) ** -GROWTH + 1 / MOST_ERROR)
-        front = colours(FRONT, _power(verdict.solid, FRONT_PURITY).mul_(telling))
-        back = colours(BACK, _power(verdict.clear, BACK_PURITY).mul_(outside))
-        contagion = cells.blurred(verdict.mixed).add_(0.01).log_().mul_(MIX_CONTAGION)
-        verdict = _weigh(terms, front, back, mask, depth / error, contagion)
+        misfit.add_(change.abs_(), alpha=PLAIN).div_((APART / verdict.apart).square() + 1)
+        error = (along_outline(misfit) / length + LEAST_ERROR) ** GROWTH
+        front = colours(FRONT, _purity(verdict.solid).mul_(telling))
+        back = colours(BACK, _purity(verdict.clear).mul_(outside))
+        verdict = _weigh(terms, front, back, mask, depth / error)
 
     doubt = 1 - torch.maximum(verdict.clear, verdict.solid)
     doubt.add_(cells.blurred(doubt), alpha=NEIGHBOURS).add_(1e-4)
-    pull = (depth / error).log1p_().mul_(DISTANCE_POWER).sub_(doubt.log_(), alpha=DOUBT_POWER)
-    return verdict.guess, pull.sub_(error.log(), alpha=ERROR_POWER).exp_().mul_(PULL)
+    return verdict.guess, PULL / doubt.mul_(error.square())
 
 
 class _Verdict(NamedTuple):
@@ -155,12 +151,7 @@ class _Verdict(NamedTuple):
 
 
 def _weigh(
-    terms: Tensor,
-    front: Colours,
-    back: Colours,
-    mask: Tensor,
-    errors_away: Tensor,
-    contagion: Tensor | float,
+    terms: Tensor, front: Colours, back: Colours, mask: Tensor, errors_away: Tensor
 ) -> _Verdict:
     """Weigh each pixel's colour against its distance from the outline, given in `errors_away`."""
     line = front.mean - back.mean
@@ -174,7 +165,7 @@ def _weigh(
 
     far = errors_away.log1p()
     leaning = (mask - 0.5).mul_(far).mul_(2 * OTHER_SIDE_FALL).clamp_(-SURE, SURE).sigmoid_()
-    against = far.mul_(MIX_FALL).sub_(contagion).sub_(mixed)  # a mix's odds are the yardstick
+    against = far.mul_(MIX_FALL).sub_(mixed)  # a mix's odds are the yardstick
     clear, solid = ((odds + against).clamp_(-SURE, SURE).exp_() for odds in (clear, solid))
     mixed = (clear.mul_(1 - leaning) + solid.mul_(leaning)).add_(1).reciprocal_()
     clear, solid = clear.mul_(mixed), solid.mul_(mixed)
@@ -183,5 +174,5 @@ def _weigh(
     return _Verdict(clear, mixed, solid, share.clamp_(0, 1).mul_(mixed).add_(solid), apart)
 
 
-def _power(chance: Tensor, exponent: float) -> Tensor:
-    return (chance + 0.01).log_().mul_(exponent).clamp_(min=-SURE).exp_()
+def _purity(chance: Tensor) -> Tensor:
+    return (chance + 0.01).log_().mul_(PURITY).clamp_(min=-SURE).exp_()

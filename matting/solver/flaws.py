@@ -31,23 +31,22 @@ def without_flaws(pixels: Tensor, subject: Tensor, unit: float) -> Tensor:
     if not len(at[0]):
         return subject
     step = max(1, round(SAMPLE_STEP * unit))
-    mended = subject.clone()
-    mended[at] ^= True
-    sample = mended[::step, ::step]
-    cells = Cells(torch.ones_like(sample))
-    terms, inside = terms_of(cells.read(pixels[::step, ::step])), cells.read(sample).float()
+    is_trusted = torch.from_numpy(suspects[::step, ::step] == 0)
+    cells = Cells(torch.ones_like(is_trusted))
+    terms, inside = terms_of(cells.read(pixels[::step, ::step])), subject[::step, ::step]
     front, back = (
-        Colours.around(cells, terms, side, COLOUR_REACH * unit / step).log_density()
-        for side in (inside, 1 - inside)
+        Colours.around(cells, terms, cells.read(side & is_trusted), COLOUR_REACH * unit / step)
+        for side in (inside, ~inside)
     )
-    side = SIDE * step
-    factors = (front - back)[:, at[0] // side * math.ceil(subject.shape[1] / side) + at[1] // side]
+    rows, columns = (places // (SIDE * step) for places in at)
+    cell = rows * math.ceil(inside.shape[1] / SIDE) + columns
+    factors = (front.log_density() - back.log_density())[:, cell]
     for_subject = (factors * terms_of(pixels[at][None])[0]).sum(0)
     for_subject.clamp_(-STRONGEST_VOTE, STRONGEST_VOTE)
-    against_mask = for_subject.where(mended[at], -for_subject).numpy()
-    numbers = suspects[at]
+    against_mask, numbers = for_subject.where(~subject[at], -for_subject).numpy(), suspects[at]
     votes = np.bincount(numbers, against_mask + odds[numbers], len(odds))
-    mended[at] ^= torch.from_numpy(votes[numbers] <= 0)
+    mended = subject.clone()
+    mended[at] ^= torch.from_numpy(votes[numbers] > 0)
     return mended
 
 
@@ -65,4 +64,5 @@ def _suspects(subject: np.ndarray, gap: int) -> tuple[np.ndarray, np.ndarray]:
     areas = np.bincount(numbers.ravel()).clip(min=1)
     shares = areas / areas[1 : part_count + 1].max()
     shares[1 + part_count + hole_count :] = DOUBTFUL_SHARE / np.e  # a strip of any length
-    return numbers * (shares < SUSPECT_SHARE)[numbers], np.log(DOUBTFUL_SHARE / shares)
+    odds = np.log(DOUBTFUL_SHARE / shares).clip(min=-STRONGEST_VOTE / 2)  # clear colours prevail
+    return numbers * (shares < SUSPECT_SHARE)[numbers], odds
