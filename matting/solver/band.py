@@ -38,25 +38,25 @@ class Sampling(NamedTuple):
 
 # Hair fills a mask's rim with mixed colours, so the first round takes the subject's from deep in,
 # and allows them under more or less light.
-FIRST_FRONT, FIRST_BACK, SHADING = Sampling(40, 96), Sampling(6, 8), 0.24
-FRONT, BACK = Sampling(0.5, 5), Sampling(14, 32)
+FIRST_FRONT, FIRST_BACK, SHADING = Sampling(40, 96), Sampling(6, 5), 0.24
+FRONT, BACK = Sampling(2, 5), Sampling(14, 20)
 PURITY = 8  # later, a pixel counts by this power of its chance of being pure
 
 MIX_SPREAD, MIX_LINE = 0.15, 0.021  # a mix varies by this much of each side, and of their distance
 GAIN = 1.4  # makes up for the regression's leaning to one half
 COLOUR_WEIGHT = 1.6  # of the colours' log odds, against the distance's
 # The log odds of the other side and of a mix fall by this much for each e-fold of distance.
-OTHER_SIDE_FALL, MIX_FALL = 6.0, 2.25
+OTHER_SIDE_FALL, MIX_FALL = 6.0, 2.8
 SURE = 30  # log odds are cut here, before their powers leave float32's fast range
 
 # A stretch of outline is off by the area that its colours contradict, over its length. Fine detail
 # there counts the most, because it is hair, and the odds for hair must reach further than it does.
 STRETCH = 48
-FIRST_ERROR, LEAST_ERROR = 3.0, 0.15
-PLAIN, FINE, GROWTH = 0.5, 2.8, 1.55
+FIRST_ERROR, LEAST_ERROR = 1.8, 0.15
+PLAIN, FINE, GROWTH = 0.5, 2.2, 1.35
 APART = 1.0  # variances between the two sides' colours, at which a contradiction counts half
 
-PULL = 4e-4  # towards the guess; less where the pixel or those around it are in doubt
+PULL = 1e-3  # towards the guess; less where the pixel or those around it are in doubt
 NEIGHBOURS = 2.5  # the weight of their doubt
 KNOWN_PULL = 0.7  # from here on, solving would change nothing
 FAINT, SOFT_MARGIN = 0.05, 5  # nor would it more than so many pixels from a soft guess

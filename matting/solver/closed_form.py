@@ -52,6 +52,7 @@ class Effort(NamedTuple):
     tolerance: float
     epsilon: float = EPSILON
     levels: float = math.inf  # of the multigrid; each carries a correction twice as far
+    least_steps: int = 1
 
 
 @torch.no_grad()
@@ -127,15 +128,15 @@ def improve(
     image: Tensor, guess: Tensor, unknown: Tensor, pull: Tensor, effort: Effort, progress: Progress
 ) -> Tensor:
     """Return a copy of `guess` in which the `unknown` pixels are solved for."""
-    (height, width), (tolerance, epsilon, levels) = guess.shape, effort
+    (height, width), epsilon = guess.shape, effort.epsilon
     image, guess, unknown, pull = (
         _extend(plane, WINDOW, WINDOW) for plane in (image, guess, unknown, pull)
     )
     with torch.inference_mode():  # makes the thousands of small calls cheaper
         system = matting_system(image, guess, unknown, portion(progress, 0, 0.15), pull, epsilon)
         building = portion(progress, 0.15, 0.25)
-        preconditioner = multigrid(system.matrix, system.modes, building, levels)
-        solution = _converge(preconditioner, system.b, tolerance, portion(progress, 0.25, 1))
+        preconditioner = multigrid(system.matrix, system.modes, building, effort.levels)
+        solution = _converge(preconditioner, system.b, effort, portion(progress, 0.25, 1))
     alpha = guess.flatten().index_add(0, system.pixels, solution[system.unknown])
     return alpha.view_as(guess)[:height, :width].contiguous()
 
@@ -150,19 +151,20 @@ def _extend(plane: Tensor, height: int, width: int) -> Tensor:
 
 
 def _converge(
-    preconditioner: Preconditioner, b: Tensor, tolerance: float, progress: Progress
+    preconditioner: Preconditioner, b: Tensor, effort: Effort, progress: Progress
 ) -> Tensor:
-    solution = torch.zeros_like(b)
+    solution, tolerance = torch.zeros_like(b), effort.tolerance
     done = 0.0
-    for step in islice(conjugate_steps(preconditioner, b), MAX_STEPS):
+    for count, step in enumerate(islice(conjugate_steps(preconditioner, b), MAX_STEPS), 1):
         solution += step
         change = step.abs().max().item()
-        if change < tolerance:
-            return solution
         if not math.isfinite(change):
             break
-        done = max(done, math.log(change) / math.log(tolerance))  # steps shrink geometrically
-        progress(done)
+        if change >= tolerance:
+            done = max(done, math.log(change) / math.log(tolerance))  # steps shrink geometrically
+            progress(done)
+        elif count >= effort.least_steps:
+            return solution
     raise MattingError(
         f"The matting solver did not settle within {MAX_STEPS} steps. Check that the image's "
         "values are numbers from 0 to 1, or mark more of the trimap black or white."

@@ -27,7 +27,7 @@ WORKING_SIDE = 1440  # a longer photo is halved until it is not, and the alpha i
 UNIT_SIDE, LEAST_UNIT = 1024, 0.7  # a unit is one pixel of a photo this long
 # The solve starts from a good guess and is held to it, so all that is left to do is local. A larger
 # epsilon than from a trimap keeps the alpha from following grain.
-EFFORT = Effort(tolerance=0.15, epsilon=2e-6, levels=2)
+EFFORT = Effort(tolerance=0.15, epsilon=4e-6, levels=2, least_steps=3)
 
 
 @torch.no_grad()
@@ -36,7 +36,7 @@ def refine_mask(pixels: Tensor, mask: Tensor, progress: Progress = no_progress) 
 
     All are float32 in 0..1. The alpha is on the pixels' device.
     """
-    alpha, _ = _refine(pixels, mask.to(pixels.device), progress)
+    alpha, _ = _refine(pixels, mask.to(pixels.device), is_matte(mask), progress)
     progress(1)
     return clear_haze(alpha)
 
@@ -46,20 +46,24 @@ def unit_of(mask: Tensor) -> float:
     return max(LEAST_UNIT, max(mask.shape) / UNIT_SIDE)
 
 
-def _refine(pixels: Tensor, mask: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
+def _refine(
+    pixels: Tensor, mask: Tensor, is_soft: bool, progress: Progress
+) -> tuple[Tensor, Tensor]:
     """Return the alpha, and from 0 to 1 how far it is the mask's own."""
     if max(mask.shape) <= WORKING_SIDE:
-        return _solve(pixels, mask, progress)
-    coarse, kept = _refine(*_halved(pixels, mask), portion(progress, 0, 0.4))
+        return _solve(pixels, mask, is_soft, progress)
+    coarse, kept = _refine(*_halved(pixels, mask, is_soft), is_soft, portion(progress, 0, 0.4))
     pending = doubled(dilate(coarse > 0, 1) & dilate(coarse < 1, 1) & (kept < 1), mask.shape)
     alpha = refine(pixels, doubled(coarse, mask.shape), pending, coarse, portion(progress, 0.4, 1))
     if not kept.any():
         return alpha.clamp_(0, 1), kept.new_zeros(())
     kept = resize_bilinear(kept, *mask.shape)
-    return alpha.clamp_(0, 1).lerp_(antialiased(mask), kept), kept
+    return alpha.clamp_(0, 1).lerp_(mask if is_soft else antialiased(mask), kept), kept
 
 
-def _solve(pixels: Tensor, mask: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
+def _solve(
+    pixels: Tensor, mask: Tensor, is_soft: bool, progress: Progress
+) -> tuple[Tensor, Tensor]:
     """The same at the working size. SciPy measures distances and finds parts, on the CPU."""
     device, unit, own = pixels.device, unit_of(mask), mask.cpu()
     pixels, given = pixels.cpu(), own >= 0.5
@@ -67,7 +71,7 @@ def _solve(pixels: Tensor, mask: Tensor, progress: Progress) -> tuple[Tensor, Te
     if subject.all() or not subject.any():
         return subject.to(mask), mask.new_zeros(())
     progress(0.1)
-    is_soft = is_matte(own)  # then what looks like a speck may be a hair
+    # In a soft mask, what looks like a speck may be a hair.
     mended = torch.zeros_like(given) if is_soft else dilate(subject != given, 1)
     near = _around(subject | (own > 0), round(FURTHEST * unit))
     pixels, subject, own = pixels[near].contiguous(), subject[near], own[near]
@@ -100,8 +104,9 @@ def _around(region: Tensor, margin: int) -> Area:
     )
 
 
-def _halved(pixels: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Halve both, and keep the mask's thinnest parts and gaps."""
-    colours, labels = halve_problem(pixels, (mask >= 0.5).float())
+def _halved(pixels: Tensor, mask: Tensor, is_soft: bool) -> tuple[Tensor, Tensor]:
+    """Halve both, and keep a hard mask's thinnest parts and gaps."""
+    sides = torch.full_like(mask, UNKNOWN) if is_soft else (mask >= 0.5).float()
+    colours, labels = halve_problem(pixels, sides)
     coverage = avg_pool2d(mask[None], 2, ceil_mode=True)[0]
     return colours, coverage.where((labels == UNKNOWN) | (labels == (coverage >= 0.5)), labels)

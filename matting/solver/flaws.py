@@ -22,6 +22,7 @@ FRAME_GAP = 4  # units: a segmenter's mask has one value for so many
 COLOUR_REACH = 16  # units
 SAMPLE_STEP = 2.5  # units between the pixels that teach the colours
 STRONGEST_VOTE = 4.0  # log odds, so that a few odd pixels do not outvote the rest
+STRONGEST_ODDS = 3.0  # from size, so that clear colours prevail
 
 
 def without_flaws(pixels: Tensor, subject: Tensor, unit: float) -> Tensor:
@@ -64,5 +65,5 @@ def _suspects(subject: np.ndarray, gap: int) -> tuple[np.ndarray, np.ndarray]:
     areas = np.bincount(numbers.ravel()).clip(min=1)
     shares = areas / areas[1 : part_count + 1].max()
     shares[1 + part_count + hole_count :] = DOUBTFUL_SHARE / np.e  # a strip of any length
-    odds = np.log(DOUBTFUL_SHARE / shares).clip(min=-STRONGEST_VOTE / 2)  # clear colours prevail
+    odds = np.log(DOUBTFUL_SHARE / shares).clip(-STRONGEST_ODDS, STRONGEST_ODDS)
     return numbers * (shares < SUSPECT_SHARE)[numbers], odds

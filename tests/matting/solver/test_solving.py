@@ -7,11 +7,12 @@ from weightsmith.tests.matting.composites import make_composite
 FUR = make_composite(160, 200, "fur", seed=3)
 
 
-def test_a_trimap_is_what_the_solver_would_make_itself():
+def test_a_trimap_from_a_mask_serves_the_solver():
     mask = FUR.rough_mask()
     trimap = make_trimap(1 - mask, FUR.pixels, invert=True)
     assert trimap.unique().tolist() == [0, 0.5, 1]
-    assert torch.equal(matte(FUR.pixels, trimap=trimap).alpha, matte(FUR.pixels, mask=mask).alpha)
+    alpha = matte(FUR.pixels, trimap=trimap).alpha
+    assert (alpha - FUR.alpha).abs().sum() < (mask - FUR.alpha).abs().sum() / 3
 
 
 def test_a_trimap_takes_the_images_size():

@@ -3,7 +3,9 @@ import torch
 from scipy import ndimage
 
 from weightsmith.core.errors import MattingError
+from weightsmith.matting.solver.closed_form import solve_alpha
 from weightsmith.matting.solver.trimap import trimap_from_mask
+from weightsmith.tests.matting.composites import make_composite
 
 
 def disc(radius, centre=(100, 120)):
@@ -70,3 +72,43 @@ def test_a_soft_mask_is_cut_at_one_half():
 def test_refusals(mask, band, message):
     with pytest.raises(MattingError, match=message):
         trimap_from_mask(mask, band)
+
+
+def test_an_image_of_another_size_is_refused():
+    with pytest.raises(MattingError, match=r"\[4, 5, 3\], but the mask is \[4, 4\]"):
+        trimap_from_mask(torch.ones(4, 4), pixels=torch.ones(4, 5, 3))
+
+
+def test_a_given_band_is_used_whatever_the_image():
+    made = make_composite(60, 80)
+    mask = made.rough_mask()
+    assert torch.equal(trimap_from_mask(mask, 5, pixels=made.pixels), trimap_from_mask(mask, 5))
+
+
+def test_an_images_band_reaches_out_to_hair():
+    made = make_composite(380, 420, "strands", seed=21)
+    mask = made.rough_mask()
+    trimaps = trimap_from_mask(mask, pixels=made.pixels), trimap_from_mask(mask)
+    lost, lost_when_fixed = (made.alpha[trimap == 0].sum() for trimap in trimaps)
+    error, when_fixed = ((solve_alpha(made.pixels, t) - made.alpha).abs().sum() for t in trimaps)
+    assert lost < 0.3 * lost_when_fixed
+    assert error < 0.8 * when_fixed
+
+
+@pytest.mark.parametrize("shift", [0, 4])
+def test_an_images_band_closes_in_on_a_hard_edge_even_if_the_mask_is_off(shift):
+    made = make_composite(336, 340, "solid", seed=22)
+    mask = made.rough_mask().roll(shift, 1)
+    trimap, fixed = trimap_from_mask(mask, pixels=made.pixels), trimap_from_mask(mask)
+    assert (trimap == 0.5).sum() < 0.6 * (fixed == 0.5).sum()
+    assert (trimap - made.alpha)[trimap != 0.5].abs().sum() < (mask - made.alpha).abs().sum() / 20
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 2), (2, 2), (1, 40), (40, 3), (30, 30)])
+@pytest.mark.parametrize("share", [0, 0.05, 0.5, 0.95, 1])
+def test_any_mask_on_any_image_keeps_the_sides_that_it_has(size, share):
+    values = torch.rand(*size, 4, generator=torch.Generator().manual_seed(0))
+    mask = (values[..., 3] < share).float()
+    trimap = trimap_from_mask(mask, pixels=values[..., :3])
+    assert trimap.shape == size
+    assert trimap.aminmax() == mask.aminmax()
