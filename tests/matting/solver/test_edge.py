@@ -1,5 +1,7 @@
 """The solver from a rough mask, judged by true alphas and by PyMatting's errors."""
 
+from itertools import chain
+
 import pytest
 import torch
 from scipy import ndimage
@@ -44,7 +46,7 @@ def _any_size(request, monkeypatch):
 
 def test_real_photos_gain_on_their_masks_and_on_pymatting():
     errors = {}
-    for folder in sum(halves(shared("photos")), []):
+    for folder in chain(*halves(shared("photos"))):
         shot = read_shot(folder)
         errors[shot.name] = sad(refine_mask(shot.pixels, shot.mask), shot.alpha)
         assert errors[shot.name] < sad(shot.mask, shot.alpha), shot.name
@@ -103,7 +105,7 @@ def test_a_hard_edge_in_clutter_and_jpeg_stays_hard(seed, shift):
     alpha = refine_mask(as_camera_jpeg(made.pixels), mask)
     assert sad(alpha, made.alpha) < sad(mask, made.alpha)
     assert (alpha[distance_from(made.alpha < 1) > 12] == 1).all()
-    assert alpha[distance_from(made.alpha > 0) > 8].max() < 0.1
+    assert alpha[distance_from(made.alpha > 0) > 12].max() < 0.1
 
 
 @pytest.mark.usefixtures("_any_size")

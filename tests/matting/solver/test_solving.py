@@ -1,5 +1,3 @@
-import torch
-
 from weightsmith import make_trimap, matte
 from weightsmith.matting.pictures.images import load_photo
 from weightsmith.tests.matting.composites import make_composite
