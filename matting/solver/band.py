@@ -34,12 +34,12 @@ class Sampling(NamedTuple):
 
     depth: float  # from the outline, at which a pixel counts half
     reach: float  # from the cell in question
+    shading: float  # the share by which the light on them may vary, as in a shadow
 
 
-# Hair fills a mask's rim with mixed colours, so the first round takes the subject's from deep in,
-# and allows them under more or less light.
-FIRST_FRONT, FIRST_BACK, SHADING = Sampling(40, 96), Sampling(6, 5), 0.24
-FRONT, BACK = Sampling(2, 5), Sampling(14, 20)
+# Hair fills a mask's rim with mixed colours, so the first round takes the subject's from deep in.
+FIRST_FRONT, FIRST_BACK = Sampling(24, 96, 0.24), Sampling(6, 3, 0.1)
+FRONT, BACK = Sampling(1.5, 5, 0), Sampling(14, 20, 0.1)
 PURITY = 8  # later, a pixel counts by this power of its chance of being pure
 
 MIX_SPREAD, MIX_LINE = 0.15, 0.021  # a mix varies by this much of each side, and of their distance
@@ -53,8 +53,10 @@ SURE = 30  # log odds are cut here, before their powers leave float32's fast ran
 # there counts the most, because it is hair, and the odds for hair must reach further than it does.
 STRETCH = 48
 FIRST_ERROR, LEAST_ERROR = 1.8, 0.15
-PLAIN, FINE, GROWTH = 0.5, 2.2, 1.35
-APART = 1.0  # variances between the two sides' colours, at which a contradiction counts half
+PLAIN, FINE, GROWTH = 0.5, 2.6, 1.35
+# Variances between the two sides' colours, at which a contradiction counts half. A subject's own
+# highlights and shadows often pass for background, so more is asked inside.
+APART_OUTSIDE, APART_INSIDE = 2.0, 13.0
 
 PULL = 1e-3  # towards the guess; less where the pixel or those around it are in doubt
 NEIGHBOURS = 2.5  # the weight of their doubt
@@ -113,7 +115,7 @@ def _survey(
 
     def colours(sampling: Sampling, weights: Tensor) -> Colours:
         weights = (cubed + sampling.depth**3).reciprocal_().mul_(cubed).mul_(weights)
-        return Colours.around(cells, terms, weights, sampling.reach * unit)
+        return Colours.around(cells, terms, weights, sampling.reach * unit).shaded(sampling.shading)
 
     def along_outline(amounts: Tensor) -> Tensor:
         return cells.spread(amounts.sum(1)[None], STRETCH * unit).T
@@ -122,14 +124,14 @@ def _survey(
     # The less a pixel looks like the background, the less of that is mixed into it.
     telling = (terms[:, CHANNELS] - back.mean.T[..., None]).square_().sum(1)
     telling.add_(1e-3).sqrt_().mul_(mask)
-    front, error = colours(FIRST_FRONT, telling).shaded(SHADING), torch.tensor(FIRST_ERROR)
+    front, error = colours(FIRST_FRONT, telling), torch.tensor(FIRST_ERROR)
     verdict = _weigh(terms, front, back, mask, depth / error)
     length = (along_outline(mask * (distances == 0)) + 0.01) * unit
-    off_outline = (depth > 2) * FINE
+    off_outline, needed = (depth > 2) * FINE, torch.where(inside, APART_INSIDE, APART_OUTSIDE)
     for _ in range(ROUNDS - 1):
         change = verdict.guess - mask
         misfit = cells.blurred(change).sub_(change).abs_().mul_(off_outline)
-        misfit.add_(change.abs_(), alpha=PLAIN).div_((APART / verdict.apart).square() + 1)
+        misfit.add_(change.abs_(), alpha=PLAIN).div_((needed / verdict.apart).square_().add_(1))
         error = (along_outline(misfit) / length + LEAST_ERROR) ** GROWTH
         front = colours(FRONT, _purity(verdict.solid).mul_(telling))
         back = colours(BACK, _purity(verdict.clear).mul_(outside))

@@ -85,6 +85,15 @@ def test_an_exact_mask_on_a_jpeg_gets_no_worse():
     assert sad(refine_mask(photo, mask), truth) <= sad(mask, truth)
 
 
+@pytest.mark.parametrize("name", ["white_on_white", "metal_see_through", "shadow_specks"])
+def test_a_product_of_its_backdrops_colours_stays_solid_and_casts_no_shadow(name):
+    folder = shared(f"cases/matting/{name}")
+    photo, truth = read(next(folder.glob("photo.*")), "RGB"), read(folder / "true_alpha.png")
+    alpha = refine_mask(photo, truth.round().roll((2, -2), (0, 1)))
+    assert (alpha[distance_from(truth < 1) > 12] == 1).all()
+    assert (alpha[distance_from(truth > 0) > 12] == 0).all()
+
+
 @pytest.mark.usefixtures("_any_size")
 @pytest.mark.parametrize("subject", ["fur", "strands"])
 def test_hair_gains_and_the_rest_is_exact(subject):
@@ -104,8 +113,9 @@ def test_a_hard_edge_in_clutter_and_jpeg_stays_hard(seed, shift):
     mask = made.rough_mask().roll(shift, 1)
     alpha = refine_mask(as_camera_jpeg(made.pixels), mask)
     assert sad(alpha, made.alpha) < sad(mask, made.alpha)
-    assert (alpha[distance_from(made.alpha < 1) > 12] == 1).all()
-    assert alpha[distance_from(made.alpha > 0) > 12].max() < 0.1
+    margin = 16 if len(mask) > edge.WORKING_SIDE else 8
+    assert (alpha[distance_from(made.alpha < 1) > margin] == 1).all()
+    assert alpha[distance_from(made.alpha > 0) > margin].max() < 0.1
 
 
 @pytest.mark.usefixtures("_any_size")
