@@ -52,7 +52,8 @@ def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tupl
     trimap = np.select([solid, subject & grown(seen, 2)], [1, UNKNOWN], 0).astype(np.float32)
     enlarged = resize_nearest(torch.from_numpy(trimap), height, width)
     is_lone = ndimage.uniform_filter(seen.astype(np.float32), 4 * BLUR) < 0.4
-    shot.mark_wires(enlarged, pixels, subject & is_lone & ~grown(solid, BLUR))
+    is_opaque = shot.distance * solid.sum() > shot.distance[solid].sum()  # more than hair would be
+    shot.mark_wires(enlarged, pixels, subject & (is_lone | is_opaque) & ~grown(solid, BLUR))
 
     notes = []
     skin = solid & ~shrunk(solid, 1)

@@ -54,9 +54,7 @@ SURE = 30  # log odds are cut here, before their powers leave float32's fast ran
 STRETCH = 48
 FIRST_ERROR, LEAST_ERROR = 1.8, 0.15
 PLAIN, FINE, GROWTH = 0.5, 2.6, 1.35
-# Variances between the two sides' colours, at which a contradiction counts half. A subject's own
-# highlights and shadows often pass for background, so more is asked inside.
-APART_OUTSIDE, APART_INSIDE = 2.0, 13.0
+APART = 5.0  # variances between the two sides' colours, at which a contradiction counts half
 
 PULL = 1e-3  # towards the guess; less where the pixel or those around it are in doubt
 NEIGHBOURS = 2.5  # the weight of their doubt
@@ -127,12 +125,15 @@ def _survey(
     front, error = colours(FIRST_FRONT, telling), torch.tensor(FIRST_ERROR)
     verdict = _weigh(terms, front, back, mask, depth / error)
     length = (along_outline(mask * (distances == 0)) + 0.01) * unit
-    off_outline, needed = (depth > 2) * FINE, torch.where(inside, APART_INSIDE, APART_OUTSIDE)
+    off_outline = (depth > 2) * FINE
     for _ in range(ROUNDS - 1):
         change = verdict.guess - mask
-        misfit = cells.blurred(change).sub_(change).abs_().mul_(off_outline)
-        misfit.add_(change.abs_(), alpha=PLAIN).div_((needed / verdict.apart).square_().add_(1))
-        error = (along_outline(misfit) / length + LEAST_ERROR) ** GROWTH
+        trust = 1 / (1 + (APART / verdict.apart) ** 2)
+        detail = cells.blurred(change).sub_(change).abs_().mul_(off_outline).mul_(trust)
+        strands, gaps = along_outline(detail * outside), along_outline(detail * mask)
+        # Gaps with no strands beyond them are a pattern on a solid surface.
+        area = PLAIN * along_outline(change.abs_().mul_(trust)) + strands + gaps.minimum(strands)
+        error = (area / length + LEAST_ERROR) ** GROWTH
         front = colours(FRONT, _purity(verdict.solid).mul_(telling))
         back = colours(BACK, _purity(verdict.clear).mul_(outside))
         verdict = _weigh(terms, front, back, mask, depth / error)
