@@ -1,7 +1,7 @@
 """Run Weightsmith beside each of its peers, and print the ratio, its spread and the peak memory.
 
 Peers and inputs are put into WORK, outside the checkout and the environment, and reused. It takes
-about 25 minutes, 20 GB of memory and 40 GB of disk. Linux only. Each script beside this one also
+about 30 minutes, 20 GB of memory and 40 GB of disk. Linux only. Each script beside this one also
 runs by itself, with more options.
 """
 
@@ -54,6 +54,15 @@ def solver(work: Path, data: Path) -> None:
     python("solver.py", data / "images", "--megapixels", "12", *once, packages=packages)
 
 
+def photos(work: Path, data: Path) -> None:
+    packages, segmenter = peer(work, "solver"), work / "sam2.1-tiny.safetensors"
+    if not segmenter.exists():
+        python("-m", "weightsmith", "download", segmenter.name, "-o", work)
+    sheets = "--segmenter", segmenter, "--sheets", work / "sheets"
+    for options in sheets, ("--megapixels", "0.3"), ("--megapixels", "1"):
+        python("photos.py", data / "photos", *options, packages=packages)
+
+
 def dequantize(work: Path, data: Path) -> None:
     python("dequantize.py", packages=peer(work, "dequantize"))
 
@@ -68,7 +77,7 @@ def inspect(work: Path, data: Path) -> None:
 
 
 ROWS: dict[str, Callable[[Path, Path], None]] = {
-    row.__name__: row for row in (sdmatte, solver, dequantize, streaming, inspect)
+    row.__name__: row for row in (sdmatte, solver, photos, dequantize, streaming, inspect)
 }
 
 

@@ -84,10 +84,10 @@ def matting(comfy: Any) -> bytes:
 
 
 def drawn_on() -> dict[str, Any]:
-    """The clicking example, with a box and a point of each kind that select the head."""
+    """The clicking example, with a box and a point of each kind."""
     workflow: dict[str, Any] = example("cutout_by_clicking")
-    points = {"points": '[{"x":148,"y":125}]', "not_points": '[{"x":150,"y":212}]'}
-    workflow["2"]["inputs"] |= {"box": "62,8,232,226", **points}
+    points = {"points": '[{"x":70,"y":280}]', "not_points": '[{"x":14,"y":200}]'}
+    workflow["2"]["inputs"] |= {"box": "2,8,280,340", **points}
     return workflow
 
 

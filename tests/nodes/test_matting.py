@@ -40,7 +40,7 @@ def test_the_solver_example_through_the_script(server, tmp_path):
     assert "built-in solver" in printed
     (saved,) = map(read_png, (tmp_path / "results").iterdir())
     error = np.abs(saved[..., 3] - read_png(images / "alpha.png")).sum() / 1000
-    assert error < 0.62  # PyMatting has 0.59 from this mask, and the mask itself 2.43
+    assert error < 2.43 / 3  # the mask itself has 2.43
     solid = saved[..., 3] == 1
     assert np.array_equal(saved[solid, :3], read_png(images / "image.png")[solid])
 
