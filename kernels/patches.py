@@ -46,8 +46,8 @@ class Patches:
 
     def read_enlarged(self, image: Tensor, height: int, width: int) -> Tensor:
         """Read from contiguous [h, w, C] as if it had been resized bilinearly to this size."""
-        y = (self.rows + 0.5) * (image.shape[0] / height) - 0.5
-        x = (self.columns + 0.5) * (image.shape[1] / width) - 0.5
+        y = (self.rows.float() + 0.5) * (image.shape[0] / height) - 0.5
+        x = (self.columns.float() + 0.5) * (image.shape[1] / width) - 0.5
         top, left = y.floor().long(), x.floor().long()
         upper, lower = (
             _gather(image, rows, left).lerp_(_gather(image, rows, left + 1), x - left)

@@ -16,7 +16,7 @@ from ...core.errors import MattingError
 from ...core.text import counted
 from ..pictures.resize import resize_nearest, shrink_area
 from ..solver.pyramid import UNKNOWN
-from .regions import Array, grown, holes_in, parts_with, rim, shrunk
+from .regions import Array, grown, holes_in, one_per_part, parts_with, rim, shrunk
 
 WORKING_SIDE = 1024  # a trimap needs no more. Lengths here are pixels at this size
 PLAIN_SHARE = 0.65  # of the frame's rim must be backdrop; a bust or a hand covers the rest
@@ -94,11 +94,12 @@ class _Shot:
         return outside
 
     def holes(self, outside: Array) -> Array:
-        """Mark the enclosed areas of the backdrop's colour. One with print on it is a label."""
+        """Mark the enclosed areas of the backdrop's colour. One with lettering is a label."""
         votes = np.sign(self.tolerance / 2 - self.distance)
         least = max(self.speck, BLUR**2)
         areas = parts_with(self.is_open & ~outside, votes, least)
-        labels = parts_with(areas, grown(holes_in(areas) & ~self.is_plain, BLUR))
+        enclosed = holes_in(areas)
+        labels = areas & parts_with(areas | enclosed, one_per_part(enclosed & ~self.is_plain), 1)
         slits = grown(shrunk(self.is_bare, 1), 1) & ~outside  # too narrow to be clear of edges
         bare = parts_with(areas | slits, votes, least)
         holes: Array = bare & ~parts_with(bare, labels)

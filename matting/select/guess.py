@@ -96,6 +96,9 @@ class Guess:
     def without(self, other: Guess) -> Guess:
         return Guess(np.minimum(self.logits, -other.logits)).tidied()
 
+    def joined(self, other: Guess) -> Guess:
+        return Guess(np.maximum(self.logits, other.logits))
+
     def blended(self, other: Guess) -> Guess:
         return Guess((self.logits + other.logits) / 2).tidied()
 

@@ -29,6 +29,14 @@ def parts_with(region: Array, weights: Array, more_than: float = 0) -> Array:
     return kept
 
 
+def one_per_part(region: Array) -> Array:
+    """Mark one pixel in each part of a region."""
+    parts, _ = ndimage.label(region)
+    marked = np.zeros_like(region)
+    marked.flat[np.unique(parts, return_index=True)[1]] = True
+    return marked & region
+
+
 def holes_in(region: Array) -> Array:
     """Mark what a region encloses."""
     holes: Array = ~region & ~parts_with(~region, rim(region.shape))

@@ -7,9 +7,9 @@ that is right is stable, which says more than the network's own score: that is l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -64,6 +64,10 @@ class Scene:
                 is_meant = subject.obeys(hint) and subject.share_in(drawn) > FAIR
                 if is_meant and FAIR * _merit(subject) > _merit(best):
                     return free
+        if self._is_surrounded and best.share_in(self._backdrop) > FAIR:
+            boxed = self._rest.without(drawn.inverted())
+            if boxed.area and boxed.share_in(best) < 1 - FAIR and boxed.obeys(hint):
+                best, others = self._settled(boxed, hint), [best, *others]
         return self._judged(hint, best, others)
 
     def _may_miss(self, guess: Guess, drawn: Guess) -> bool:
@@ -77,7 +81,19 @@ class Scene:
         largest, *parts = self._several(hint)
         whole = self._off_backdrop(largest, hint.points)
         best = self._settled(whole, hint) if whole.obeys(hint) else self._one(hint)
+        if best.stability < MOST and len(objects := self._objects_at(hint.points)) > 1:
+            together = reduce(Guess.joined, (self._settled(thing, Hint()) for thing in objects))
+            if together.obeys(hint) and together.stability > MOST:
+                best, parts = together, [best, *parts]
         return self._judged(hint, best, [*parts, largest])
+
+    def _objects_at(self, points: Iterable[Point], known: Sequence[Guess] = ()) -> list[Guess]:
+        """Return the object at each point that is not in an earlier one."""
+        objects: list[Guess] = []
+        for point in points:
+            if not any(thing.holds(point) for thing in (*known, *objects)):
+                objects.append(self._off_backdrop(self._at(point)[0], [point]))
+        return objects
 
     def _judged(self, hint: Hint, best: Guess, others: list[Guess]) -> Choice:
         """Mend a product that lacks a piece, enforce the points to leave out, and add doubts."""
@@ -96,7 +112,7 @@ class Scene:
         """Cut away the part at a point. The network lets a box outweigh a point to leave out."""
         parts = [
             part
-            for part in self._several(Hint(points=(point,)))
+            for part in self._at(point)
             if part.holds(point) and guess.share_in(part) < FAIR and not any(map(part.holds, kept))
         ]
         if not parts:
@@ -123,11 +139,9 @@ class Scene:
             whole = self._several(Hint(box=self._rest.box))[0]  # with any glass in it
             if whole.stability > MOST:
                 yield whole.completed(self._rest).with_holes_of(settled)
-        seen = [self._backdrop] if self._is_surrounded else []
-        for point in (*salient.points(1), (SIDE / 2, SIDE / 2), *self._rest.points(PROBES)):
-            if not any(thing.holds(point) for thing in seen):
-                seen.append(self._off_backdrop(self._several(Hint(points=(point,)))[0], [point]))
-                yield self._settled(seen[-1], Hint())
+        probes = *salient.points(1), (SIDE / 2, SIDE / 2), *self._rest.points(PROBES)
+        for thing in self._objects_at(probes, [self._backdrop] if self._is_surrounded else []):
+            yield self._settled(thing, Hint())
 
     @cached_property
     def _backdrop(self) -> Guess:
@@ -143,8 +157,9 @@ class Scene:
         return self._backdrop.rim_share > NEARLY_ALL
 
     def _off_backdrop(self, guess: Guess, points: Iterable[Point]) -> Guess:
-        """Take the backdrop out of an unstable guess, unless that is what was pointed at."""
-        if guess.stability > MOST or any(map(self._backdrop.holds, points)):
+        """Take the backdrop out of a guess that ran into it, unless that is what was pointed at."""
+        is_object = guess.stability > MOST and not (guess.rim_share > 0.5 and self._is_surrounded)
+        if is_object or any(map(self._backdrop.holds, points)):
             return guess
         return guess.without(self._backdrop)
 
@@ -156,6 +171,9 @@ class Scene:
         return (
             again.completed(rough) if again.obeys(hint) and again.overlap(rough) > FAIR else rough
         )
+
+    def _at(self, point: Point) -> list[Guess]:
+        return self._several(Hint(points=(point,)))
 
     def _one(self, hint: Hint) -> Guess:
         return self.decode(hint, False)[0].tidied()

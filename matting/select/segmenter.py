@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import zlib
-from functools import partial
+from functools import lru_cache, partial
 
 from torch import Tensor
 
@@ -17,6 +17,7 @@ from .scene import Scene
 from .selection import Selection
 
 WORKING_BYTES = 1 << 30  # twice what any size was measured to take on a CPU
+KEPT_PROMPTS = 32  # with their masks, since each further click asks about the earlier ones again
 
 
 class Segmenter:
@@ -67,5 +68,5 @@ class Segmenter:
         key = pixels.shape, zlib.crc32(pixels.detach().cpu().contiguous().numpy().data)
         if self._last is None or self._last[0] != key:
             encoding = self.network.encode(pixels)
-            self._last = key, Scene(partial(self.network.decode, encoding))
+            self._last = key, Scene(lru_cache(KEPT_PROMPTS)(partial(self.network.decode, encoding)))
         return self._last[1]

@@ -122,10 +122,10 @@ def _survey(
     # The less a pixel looks like the background, the less of that is mixed into it.
     telling = (terms[:, CHANNELS] - back.mean.T[..., None]).square_().sum(1)
     telling.add_(1e-3).sqrt_().mul_(mask)
-    front, error = colours(FIRST_FRONT, telling), torch.tensor(FIRST_ERROR)
+    front, error = colours(FIRST_FRONT, telling), depth.new_tensor(FIRST_ERROR)
     verdict = _weigh(terms, front, back, mask, depth / error)
     length = (along_outline(mask * (distances == 0)) + 0.01) * unit
-    off_outline = (depth > 2) * FINE
+    off_outline = (depth > 2).float() * FINE
     for _ in range(ROUNDS - 1):
         change = verdict.guess - mask
         trust = 1 / (1 + (APART / verdict.apart) ** 2)

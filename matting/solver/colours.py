@@ -65,7 +65,7 @@ class Colours:
     @cached_property
     def _inverse(self) -> tuple[Tensor, Tensor]:
         """The covariance's inverse and the log of its determinant, by Gauss-Jordan elimination."""
-        identity = torch.eye(3)[..., None].expand_as(self.covariance)
+        identity = torch.eye(3, dtype=self.mean.dtype)[..., None].expand_as(self.covariance)
         both = torch.cat([self.covariance + NOISE**2 * identity, identity], 1)
         pivots = []
         for at in range(3):

@@ -18,7 +18,7 @@ from ..finish.framing import extent
 from ..pictures.resize import resize_bilinear
 from ..select.own_alpha import is_matte
 from .band import FURTHEST, find_band, touching
-from .closed_form import Effort, clear_haze, improve, refine
+from .closed_form import HAZE, Effort, clear_haze, improve, refine
 from .exactness import antialiased, exactness
 from .flaws import without_flaws
 from .pyramid import UNKNOWN, Area, doubled, halve_problem
@@ -36,7 +36,8 @@ def refine_mask(pixels: Tensor, mask: Tensor, progress: Progress = no_progress) 
 
     All are float32 in 0..1. The alpha is on the pixels' device.
     """
-    alpha, _ = _refine(pixels, mask.to(pixels.device), is_matte(mask), progress)
+    mask = _levelled(mask.to(pixels.device)) if is_matte(mask) else mask.to(pixels.device)
+    alpha, _ = _refine(pixels, mask, is_matte(mask), progress)
     progress(1)
     return clear_haze(alpha)
 
@@ -44,6 +45,13 @@ def refine_mask(pixels: Tensor, mask: Tensor, progress: Progress = no_progress) 
 def unit_of(mask: Tensor) -> float:
     """Return the length in pixels by which a mask's errors are measured."""
     return max(LEAST_UNIT, max(mask.shape) / UNIT_SIDE)
+
+
+def _levelled(mask: Tensor) -> Tensor:
+    """Stretch a grey mask, so that each side's usual level becomes 0 or 1."""
+    offsets, sides = mask - 0.5, (mask < 0.5, mask >= 0.5)
+    below, above = (offsets[side].abs().median().clamp(min=HAZE) for side in sides)
+    return offsets.div_(2 * below.where(sides[0], above)).add_(0.5).clamp_(0, 1)
 
 
 def _refine(
@@ -58,7 +66,7 @@ def _refine(
     if not kept.any():
         return alpha.clamp_(0, 1), kept.new_zeros(())
     kept = resize_bilinear(kept, *mask.shape)
-    return alpha.clamp_(0, 1).lerp_(mask if is_soft else antialiased(mask), kept), kept
+    return alpha.clamp_(0, 1).lerp_(antialiased(mask), kept), kept
 
 
 def _solve(
@@ -74,12 +82,11 @@ def _solve(
     # In a soft mask, what looks like a speck may be a hair.
     mended = torch.zeros_like(given) if is_soft else dilate(subject != given, 1)
     near = _around(subject | (own > 0), round(FURTHEST * unit))
-    pixels, subject, own = pixels[near].contiguous(), subject[near], own[near]
-    if not is_soft:
-        own = antialiased(own.where(~mended[near], subject))
+    pixels, subject = pixels[near].contiguous(), subject[near]
+    own = antialiased(own[near].where(~mended[near], subject))
 
     solved = _solve_band(pixels, subject, unit, device, portion(progress, 0.1, 0.9))
-    alpha, kept = torch.zeros(2, *mask.shape)
+    alpha, kept = own.new_zeros(2, *mask.shape)
     kept[near] = exactness(pixels, own, solved, unit, is_soft)
     alpha[near] = solved.lerp_(own, kept[near])
     return alpha.to(device), kept.masked_fill_(dilate(mended, 1), 0).to(device)

@@ -18,6 +18,7 @@ STRETCH = 160  # units of outline that are judged together
 # The mask's fit as a share of the solved alpha's, where it counts as rough and as exact. That alpha
 # is made from the photo and fits even its noise, so a mask that comes close is the better one.
 HARD_MASK, SOFT_MASK = (0.8, 0.92), (0.92, 0.96)
+CLEAN = (0.97, 0.99)  # a solved alpha that fits this much of all the steps has no noise to follow
 
 
 def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft: bool) -> Tensor:
@@ -29,25 +30,31 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft:
         return torch.ones_like(mask)
     planes = pixels @ pixels.new_tensor(LUMA), mask, alpha
     edges, *candidates = (_steps(tent(plane) if is_soft else plane) for plane in planes)
-    rough, exact = SOFT_MASK if is_soft else HARD_MASK
     cells = Cells(dilate(mask != alpha, 2))
 
+    def around(plane: Tensor) -> Tensor:
+        return cells.spread(cells.read(plane).sum(1)[None], STRETCH * unit)[0] + 1e-12
+
     def fit(steps: Tensor) -> Tensor:
-        planes = tent(_dot(steps, edges)).abs_(), _dot(steps, steps)
-        sums = torch.stack([cells.read(plane).sum(1) for plane in planes])
-        together, energy = cells.spread(sums, STRETCH * unit)
-        return torch.div(together, (energy + 1e-12).sqrt())
+        return around(tent(_dot(steps, edges)).abs_()) / around(_dot(steps, steps)).sqrt()
 
     own, solved = map(fit, candidates)
-    share = ((own + 1e-6) / (solved + 1e-6) - rough) / (exact - rough)
-    return cells.written(share.clamp_(0, 1)[:, None].repeat(1, 64), 0)
+    share = _between(own / solved, *(SOFT_MASK if is_soft else HARD_MASK))
+    if not is_soft:
+        share *= 1 - _between(solved / around(_dot(edges, edges)).sqrt(), *CLEAN)
+    return cells.written(share[:, None].repeat(1, 64), 0)
 
 
 def antialiased(mask: Tensor) -> Tensor:
-    """Round off the stairs of a mask [H, W] in 0..1. Soft and thin parts stay as they are."""
+    """Round off the stairs of a mask [H, W] of 0 and 1, but for thin parts. Any other has none."""
+    if ((mask > 0) & (mask < 1)).any():
+        return mask
     smooth = tent(mask).sub_(0.5).mul_(2.5).add_(0.5).clamp_(0, 1)
-    is_hard = (mask == 0) | (mask == 1)
-    return smooth.where(is_hard & ((smooth - mask).abs_() < 0.5), mask)
+    return smooth.where((smooth - mask).abs_() < 0.5, mask)
+
+
+def _between(values: Tensor, low: float, high: float) -> Tensor:
+    return (values - low).div_(high - low).clamp_(0, 1)
 
 
 def _steps(plane: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ DOUBTFUL_SHARE = 0.0004  # at this size, it is as likely to be one as not
 FRAME_GAP = 4  # units: a segmenter's mask has one value for so many
 COLOUR_REACH = 16  # units
 SAMPLE_STEP = 2.5  # units between the pixels that teach the colours
+OWN_COLOUR = 0.0  # the log density of a colour that neither side has: any, but a rare one
 STRONGEST_VOTE = 4.0  # log odds, so that a few odd pixels do not outvote the rest
 STRONGEST_ODDS = 3.0  # from size, so that clear colours prevail
 
@@ -32,20 +33,22 @@ def without_flaws(pixels: Tensor, subject: Tensor, unit: float) -> Tensor:
     if not len(at[0]):
         return subject
     step = max(1, round(SAMPLE_STEP * unit))
+    reach = COLOUR_REACH * unit / step
     is_trusted = torch.from_numpy(suspects[::step, ::step] == 0)
     cells = Cells(torch.ones_like(is_trusted))
     terms, inside = terms_of(cells.read(pixels[::step, ::step])), subject[::step, ::step]
     front, back = (
-        Colours.around(cells, terms, cells.read(side & is_trusted), COLOUR_REACH * unit / step)
+        Colours.around(cells, terms, cells.read(side & is_trusted).float(), reach)
         for side in (inside, ~inside)
     )
     rows, columns = (places // (SIDE * step) for places in at)
     cell = rows * math.ceil(inside.shape[1] / SIDE) + columns
-    factors = (front.log_density() - back.log_density())[:, cell]
-    for_subject = (factors * terms_of(pixels[at][None])[0]).sum(0)
-    for_subject.clamp_(-STRONGEST_VOTE, STRONGEST_VOTE)
-    against_mask, numbers = for_subject.where(~subject[at], -for_subject).numpy(), suspects[at]
-    votes = np.bincount(numbers, against_mask + odds[numbers], len(odds))
+    terms = terms_of(pixels[at][None])[0]
+    as_front, as_back = ((side.log_density()[:, cell] * terms).sum(0) for side in (front, back))
+    own, other = as_front.where(subject[at], as_back), as_back.where(subject[at], as_front)
+    against_mask = (other - own.clamp_(min=OWN_COLOUR)).clamp_(-STRONGEST_VOTE, STRONGEST_VOTE)
+    numbers = suspects[at]
+    votes = np.bincount(numbers, against_mask.numpy() + odds[numbers], len(odds))
     mended = subject.clone()
     mended[at] ^= torch.from_numpy(votes[numbers] > 0)
     return mended

@@ -166,6 +166,11 @@ def test_a_white_label_with_print_on_it_is_no_hole():
     assert wrong_share(matte(torch.lerp(torch.ones(3), product, BALL)), BALL) < 0.002
 
 
+def test_a_ring_around_a_dot_stays_open():
+    logo = drawn(((40, 20, 160, 140), 255), ((55, 35, 145, 125), 0), ((85, 65, 115, 95), 255))
+    assert wrong_share(matte(torch.lerp(torch.ones(3), BLUE, logo)), logo) < 0.002
+
+
 def test_an_alpha_that_hides_nothing_is_no_mask():
     rgba = torch.dstack([torch.lerp(torch.ones(3), BLUE, BALL), torch.ones_like(BALL)])
     rgba[0, :, 3] = 254 / 255

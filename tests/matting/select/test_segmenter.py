@@ -138,3 +138,46 @@ def test_an_image_with_no_subject_says_so(segmenter):
     selection = segmenter.select(torch.ones(200, 300, 3), Hint())
     assert not selection.mask.any()
     assert "No subject" in selection.notes[0]
+
+
+def discs(*centres):
+    rows, columns = torch.meshgrid(torch.arange(500.0), torch.arange(800.0), indexing="ij")
+    return sum((90 - torch.hypot(columns - x, rows - y)).clamp(0, 1) for x, y in centres)
+
+
+LEFT, RIGHT = (200, 250), (600, 250)
+
+
+@pytest.mark.parametrize(
+    ("hint", "meant"),
+    [
+        (Hint(points=(LEFT, RIGHT)), (LEFT, RIGHT)),
+        (Hint(box=(0, 0, 400, 500)), (LEFT,)),
+        (Hint(box=(420, 20, 780, 480)), (RIGHT,)),
+    ],
+    ids=["a click on each", "half the frame", "a loose box"],
+)
+def test_two_objects_are_not_taken_for_their_backdrop(segmenter, hint, meant):
+    pixels = torch.ones(500, 800, 3)
+    for centre, colour in (LEFT, (0.8, 0.1, 0.1)), (RIGHT, (0.1, 0.2, 0.8)):
+        pixels.lerp_(torch.tensor(colour), discs(centre)[..., None])
+    assert overlap(segmenter.select(pixels, hint).mask, discs(*meant)) > 0.95
+
+
+SHAKERS = (266, 385), (434, 385)
+
+
+@pytest.mark.parametrize(
+    ("hint", "expected"),
+    [
+        (Hint(points=SHAKERS), [1, 1]),
+        (Hint(box=(0, 0, 364, 700)), [1, 0]),
+        (Hint(box=(60, 60, 385, 650)), [1, 0]),
+        (Hint(box=(336, 0, 700, 700)), [0, 1]),
+    ],
+)
+def test_one_or_both_of_two_shakers(segmenter, hint, expected):
+    photo = load_photo(shared("photos/products/salt-and-pepper-shakers.jpg"))
+    mask = segmenter.select(photo.pixels, hint).mask
+    assert [mask[230, 266], mask[160, 455]] == expected  # their heads
+    assert mask.mean() < 0.3

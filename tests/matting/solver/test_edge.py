@@ -4,9 +4,11 @@ from itertools import chain
 
 import pytest
 import torch
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from weightsmith import matte
+from weightsmith.matting.pictures.images import load_mask
 from weightsmith.matting.solver import edge
 from weightsmith.matting.solver.edge import refine_mask
 from weightsmith.tests.matting.composites import as_camera_jpeg, make_composite
@@ -136,6 +138,36 @@ def test_a_wire_and_a_slit_are_kept():
     mask[80:160, 20:100] = mask[121, 100:300] = 1
     mask[118, 20:80] = 0
     assert torch.equal(refine_mask(mask[..., None].expand(-1, -1, 3), mask).round(), mask)
+
+
+@pytest.mark.parametrize(("floor", "ceiling"), [(0, 0.8), (0.05, 0.95), (0.03, 1)])
+def test_a_grey_mask_gives_a_solid_subject_and_no_veil(floor, ceiling):
+    made = make_composite(200, 240, "solid")
+    alpha = refine_mask(as_camera_jpeg(made.pixels), floor + (ceiling - floor) * made.alpha)
+    assert (alpha == made.alpha)[distance_from((made.alpha > 0) & (made.alpha < 1)) > 6].all()
+
+
+@pytest.mark.parametrize("is_hard", [False, True])
+def test_clean_lettering_comes_out_exact(is_hard):
+    letters = Image.new("L", (400, 150))
+    ImageDraw.Draw(letters).text((20, 20), "Big idea", 255, ImageFont.load_default(90))
+    truth = load_mask(letters)
+    alpha = refine_mask(1 - truth[..., None].expand(-1, -1, 3), truth.round() if is_hard else truth)
+    assert sad(alpha, truth) < sad(truth.round(), truth) / 8
+
+
+@pytest.mark.usefixtures("_any_size")
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+def test_torchs_default_dtype_changes_nothing(dtype):
+    made = make_composite(320, 240, "fur")
+    mask = made.rough_mask()
+    mask[5, 5] = 1
+    expected = refine_mask(made.pixels, mask)
+    torch.set_default_dtype(dtype)
+    try:
+        torch.testing.assert_close(refine_mask(made.pixels, mask), expected, atol=0.02, rtol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_mask_stands_where_the_photo_shows_nothing():

@@ -50,3 +50,12 @@ def test_a_ragged_hole_with_specks_in_it_is_filled():
     assert (shot.alpha[face] > 0.9).all()
     assert not shot.mask[face].all()
     assert without_flaws(shot.pixels, shot.mask >= 0.5, 1)[face].all()
+
+
+@pytest.mark.parametrize("area", [SPECK, PINHOLE])
+@pytest.mark.parametrize("colour", [(0, 0, 1), (1, 1, 1), (0, 0, 0)])
+def test_what_has_a_colour_of_its_own_stays(area, colour):
+    subject = flipped(bust(), area)
+    photo = photo_of(subject)
+    photo[area] = torch.tensor(colour)
+    assert torch.equal(without_flaws(photo, subject, 1), subject)
