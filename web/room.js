@@ -30,6 +30,10 @@ app.registerExtension({
     savedHeights = new Map(nodes.map((node) => [String(node.id), node.size?.[1]]));
   },
   afterConfigureGraph() {
-    makeRoom(app.rootGraph ?? app.graph);
+    const graph = app.rootGraph ?? app.graph;
+    makeRoom(graph);
+    // The Vue renderer's rows are taller, and it measures them only when it has drawn them.
+    const again = () => requestAnimationFrame(() => makeRoom(graph));
+    if (LiteGraph.vueNodesMode) requestAnimationFrame(again);
   },
 });
