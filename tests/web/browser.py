@@ -95,6 +95,7 @@ class Comfy:
             """async (workflow) => {
                 const tab = app.extensionManager.workflow.activeWorkflow;
                 app.nodeOutputs = {}; // or the tab gives them to the next nodes of the same ids
+                tab.changeTracker.changeCount = 0; // a gesture left open stops all recording
                 const empty = { nodes: [], links: [], version: 0.4 };
                 await app.loadGraphData(workflow.nodes ? workflow : empty, true, true, tab);
                 if (workflow.nodes) return;
