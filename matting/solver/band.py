@@ -116,7 +116,7 @@ def _survey(
         return Colours.around(cells, terms, weights, sampling.reach * unit).shaded(sampling.shading)
 
     def along_outline(amounts: Tensor) -> Tensor:
-        return cells.spread(amounts.sum(1)[None], STRETCH * unit).T
+        return cells.total(amounts, STRETCH * unit)
 
     back = colours(FIRST_BACK, outside)
     # The less a pixel looks like the background, the less of that is mixed into it.

@@ -58,6 +58,10 @@ class Cells:
         down, across = (_falling(length, reach / SIDE) for length in self._chosen.shape)
         return down.matmul(grid @ across).flatten(1).index_select(1, self._flat_places)
 
+    def total(self, values: Tensor, reach: float) -> Tensor:
+        """Return [cells, 1]: the `spread` of all the `values` [cells, 64]."""
+        return self.spread(values.sum(1)[None], reach).T
+
     def blurred(self, values: Tensor) -> Tensor:
         """Return the `tent` of [cells, 64], with 0 in the other cells."""
         return self.read(tent(self.written(values, 0)))

@@ -36,8 +36,11 @@ def refine_mask(pixels: Tensor, mask: Tensor, progress: Progress = no_progress) 
 
     All are float32 in 0..1. The alpha is on the pixels' device.
     """
-    mask = _levelled(mask.to(pixels.device)) if is_matte(mask) else mask.to(pixels.device)
-    alpha, _ = _refine(pixels, mask, is_matte(mask), progress)
+    mask = mask.to(pixels.device)
+    if is_soft := is_matte(mask):
+        mask = _levelled(mask)
+        is_soft = is_matte(mask)  # a flat grey one has become hard
+    alpha, _ = _refine(pixels, mask, is_soft, progress)
     progress(1)
     return clear_haze(alpha)
 

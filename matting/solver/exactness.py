@@ -33,7 +33,7 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft:
     cells = Cells(dilate(mask != alpha, 2))
 
     def around(plane: Tensor) -> Tensor:
-        return cells.spread(cells.read(plane).sum(1)[None], STRETCH * unit)[0] + 1e-12
+        return cells.total(cells.read(plane), STRETCH * unit) + 1e-12
 
     def fit(steps: Tensor) -> Tensor:
         return around(tent(_dot(steps, edges)).abs_()) / around(_dot(steps, steps)).sqrt()
@@ -42,7 +42,7 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft:
     share = _between(own / solved, *(SOFT_MASK if is_soft else HARD_MASK))
     if not is_soft:
         share *= 1 - _between(solved / around(_dot(edges, edges)).sqrt(), *CLEAN)
-    return cells.written(share[:, None].repeat(1, 64), 0)
+    return cells.written(share.repeat(1, 64), 0)
 
 
 def antialiased(mask: Tensor) -> Tensor:
