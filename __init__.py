@@ -9,23 +9,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .analysis.fit import FitReport as FitReport
-    from .analysis.fit import fit_model as fit_model
-    from .analysis.inspection import ModelReport as ModelReport
-    from .analysis.inspection import inspect_model as inspect_model
+    from .analysis.fit.fitting import FitReport as FitReport
+    from .analysis.fit.fitting import fit_model as fit_model
+    from .analysis.inspect.inspection import ModelReport as ModelReport
+    from .analysis.inspect.inspection import inspect_model as inspect_model
     from .analysis.training.job import Choices as Choices
     from .analysis.training.planning import plan_training as plan_training
     from .convert.dequantize import DequantizeReport as DequantizeReport
     from .convert.dequantize import dequantize as dequantize
-    from .convert.folder_writer import save_folder as save_folder
-    from .convert.merge_lora import merge_lora as merge_lora
+    from .convert.merge.lora import merge_lora as merge_lora
     from .convert.quantize import Quantizer as Quantizer
     from .convert.quantize import QuantizeReport as QuantizeReport
     from .convert.quantize import quantize as quantize
     from .convert.reshard.job import ReshardReport as ReshardReport
     from .convert.reshard.job import reshard as reshard
-    from .convert.safetensors_writer import SaveReport as SaveReport
-    from .convert.safetensors_writer import save_checkpoint as save_checkpoint
+    from .convert.reshard.recipe import read_layout as read_layout
+    from .convert.writers.folder import save_folder as save_folder
+    from .convert.writers.safetensors import SaveReport as SaveReport
+    from .convert.writers.safetensors import save_checkpoint as save_checkpoint
     from .core.errors import CheckpointError as CheckpointError
     from .core.errors import DeviceError as DeviceError
     from .core.errors import ImageError as ImageError
@@ -38,12 +39,11 @@ if TYPE_CHECKING:
     from .core.errors import WeightsmithError as WeightsmithError
     from .core.layout import Layout as Layout
     from .core.tensor_info import TensorInfo as TensorInfo
-    from .loaders.adapt import AdaptReport as AdaptReport
-    from .loaders.adapt import adapt_keys as adapt_keys
+    from .formats.llama_cpp import with_transformers_names as with_transformers_names
+    from .formats.names.adapt import AdaptReport as AdaptReport
+    from .formats.names.adapt import adapt_keys as adapt_keys
+    from .formats.names.loading import load_weights as load_weights
     from .loaders.checkpoint import Checkpoint as Checkpoint
-    from .loaders.layout_file import read_layout as read_layout
-    from .loaders.llama_cpp import with_transformers_names as with_transformers_names
-    from .loaders.modules import load_weights as load_weights
     from .loaders.opening import open_checkpoint as open_checkpoint
     from .matting.cutout import Cutout as Cutout
     from .matting.download import DownloadReport as DownloadReport
@@ -60,16 +60,16 @@ __version__ = "0.3.0"
 WEB_DIRECTORY = "./web"
 
 _PUBLIC = {
-    ".analysis.fit": ("FitReport", "fit_model"),
-    ".analysis.inspection": ("ModelReport", "inspect_model"),
+    ".analysis.fit.fitting": ("FitReport", "fit_model"),
+    ".analysis.inspect.inspection": ("ModelReport", "inspect_model"),
     ".analysis.training.job": ("Choices",),
     ".analysis.training.planning": ("plan_training",),
     ".convert.dequantize": ("DequantizeReport", "dequantize"),
-    ".convert.folder_writer": ("save_folder",),
-    ".convert.merge_lora": ("merge_lora",),
+    ".convert.writers.folder": ("save_folder",),
+    ".convert.merge.lora": ("merge_lora",),
     ".convert.quantize": ("QuantizeReport", "Quantizer", "quantize"),
     ".convert.reshard.job": ("ReshardReport", "reshard"),
-    ".convert.safetensors_writer": ("SaveReport", "save_checkpoint"),
+    ".convert.writers.safetensors": ("SaveReport", "save_checkpoint"),
     ".core.errors": (
         "CheckpointError",
         "DeviceError",
@@ -84,11 +84,11 @@ _PUBLIC = {
     ),
     ".core.layout": ("Layout",),
     ".core.tensor_info": ("TensorInfo",),
-    ".loaders.adapt": ("AdaptReport", "adapt_keys"),
+    ".formats.names.adapt": ("AdaptReport", "adapt_keys"),
     ".loaders.checkpoint": ("Checkpoint",),
-    ".loaders.layout_file": ("read_layout",),
-    ".loaders.llama_cpp": ("with_transformers_names",),
-    ".loaders.modules": ("load_weights",),
+    ".convert.reshard.recipe": ("read_layout",),
+    ".formats.llama_cpp": ("with_transformers_names",),
+    ".formats.names.loading": ("load_weights",),
     ".loaders.opening": ("open_checkpoint",),
     ".matting.cutout": ("Cutout",),
     ".matting.download": ("DownloadReport", "download_weights"),

@@ -11,14 +11,14 @@ from typing import Any
 
 from scipy.optimize import least_squares
 
-from weightsmith.analysis.facts import Facts
+from weightsmith.analysis.model.facts import Facts
 from weightsmith.analysis.training.accelerators import describe_accelerator
-from weightsmith.analysis.training.estimated import Estimated
-from weightsmith.analysis.training.formulas import FITTED, Constants
 from weightsmith.analysis.training.job import Job, Sharding, Strategy
-from weightsmith.analysis.training.pipeline import Pipeline
 from weightsmith.analysis.training.planning import plan_training
-from weightsmith.analysis.training.shape_from_config import shape_from_config
+from weightsmith.analysis.training.search.pipeline import Pipeline
+from weightsmith.analysis.training.shape.from_config import shape_from_config
+from weightsmith.analysis.training.workload.estimated import Estimated
+from weightsmith.analysis.training.workload.formulas import FITTED, Constants
 
 FITTED_MODELS = ("22B", "530B")  # the others are held out
 VOCABULARY = 51_200  # the paper's

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 from weightsmith import Checkpoint, Layout, TensorInfo, reshard, save_folder
 from weightsmith.core.dtypes import DTYPES
-from weightsmith.loaders.lazy import Derived
+from weightsmith.loaders.tensors.lazy import Derived
 
 # The sizes of Llama 3.2 1B.
 HIDDEN, INNER, KEYS, KV_HEADS, TOKENS = 2048, 8192, 512, 8, 128_256

@@ -30,7 +30,7 @@ def write_model(folder: Path, gigabytes: float, format: str) -> None:
 
     from weightsmith import Checkpoint, TensorInfo, quantize, save_folder
     from weightsmith.core.dtypes import DTYPES
-    from weightsmith.loaders.lazy import Derived
+    from weightsmith.loaders.tensors.lazy import Derived
 
     weight = Derived(TensorInfo(DTYPES["bfloat16"], SHAPE), lambda: torch.randn(SHAPE).bfloat16())
     config = {"model_type": "llama", "dtype": "bfloat16"}

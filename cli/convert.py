@@ -5,11 +5,11 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..convert.safetensors_writer import SaveReport, save_checkpoint
+from ..convert.writers.safetensors import SaveReport, save_checkpoint
 from ..core.errors import OutputError
-from ..loaders.folders import is_weights_name
+from ..loaders.containers.folders import is_weights_name
 from ..loaders.opening import open_checkpoint
-from .bar import progress_bar
+from .common.bar import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..convert.ranks import launched_ranks
+from ..convert.writers.ranks import launched_ranks
+from ..formats.targets.plain import OUTPUT_DTYPES
 from ..loaders.opening import open_checkpoint
-from ..loaders.targets.plain import OUTPUT_DTYPES
-from .output import Conversion, add_conversion_arguments, import_torch, is_one_file, save
+from .common.output import Conversion, add_conversion_arguments, import_torch, is_one_file, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> Conversion | None:
     import_torch()
     from ..convert.dequantize import dequantize
-    from ..loaders.llama_cpp import with_transformers_names
+    from ..formats.llama_cpp import with_transformers_names
 
     with launched_ranks() as ranks:
         plain, report = dequantize(

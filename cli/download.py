@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from ..matting.options import RELEASED, USUAL_FOLDER
-from .bar import progress_bar
+from .common.bar import progress_bar
 
 if TYPE_CHECKING:
     from ..matting.download import DownloadReport

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ..analysis.fit import FitReport, fit_model
-from ..analysis.fit_budget import KV_DTYPES
-from .html_page import add_html_arguments, with_html_page
-from .model_path import local_or_from_hub
-from .sizes import size
+from ..analysis.fit.budget import KV_DTYPES
+from ..analysis.fit.fitting import FitReport, fit_model
+from .common.html_page import add_html_arguments, with_html_page
+from .common.model_path import local_or_from_hub
+from .common.sizes import size
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 from typing import Any
 
-from ..analysis.inspection import DEFAULT_CONTEXT, ModelReport, clear_cache, inspect_model
+from ..analysis.inspect.inspection import DEFAULT_CONTEXT, ModelReport, clear_cache, inspect_model
 from ..core.text import counted
-from .html_page import add_html_arguments, with_html_page
-from .model_path import local_or_from_hub
+from .common.html_page import add_html_arguments, with_html_page
+from .common.model_path import local_or_from_hub
 
 
 @dataclass(frozen=True)

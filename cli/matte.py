@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from ..core.errors import MattingError
 from ..core.progress import Progress
 from ..matting.options import DEFAULT_SIZE, PRECISIONS, PROMPT_KINDS, VARIANTS, Settings
-from .bar import progress_bar
+from .common.bar import progress_bar
 
 if TYPE_CHECKING:
     from ..matting.pictures.images import Photo

@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..convert.ranks import launched_ranks
+from ..convert.writers.ranks import launched_ranks
+from ..formats.targets.plain import OUTPUT_DTYPES
 from ..loaders.opening import open_checkpoint
-from ..loaders.targets.plain import OUTPUT_DTYPES
-from .output import Conversion, add_output_arguments, import_torch, save
+from .common.output import Conversion, add_output_arguments, import_torch, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> Conversion | None:
     import_torch()
-    from ..convert.merge_lora import merge_lora
+    from ..convert.merge.lora import merge_lora
 
     with launched_ranks() as ranks:
         base = open_checkpoint(arguments.base)

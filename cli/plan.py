@@ -13,9 +13,9 @@ from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices
 from ..core.errors import FileError, OutputError, PlanError
 from ..core.files import check_output
 from ..core.layout import LAYOUT_SUFFIXES, Stages
-from .html_page import add_html_arguments, with_html_page
-from .model_path import local_or_from_hub
-from .sizes import size
+from .common.html_page import add_html_arguments, with_html_page
+from .common.model_path import local_or_from_hub
+from .common.sizes import size
 
 if TYPE_CHECKING:
     from ..analysis.training.report import PlanReport
@@ -124,7 +124,7 @@ def _choices(arguments: Namespace) -> Choices:
     names = "tp", "sp", "ep", "pp", "vpp", "dp", "mbs", "zero", "recompute"
     choices = Choices(**{name: getattr(arguments, name) for name in names})
     if arguments.layout:
-        from ..loaders.layout_file import read_layout
+        from ..convert.reshard.recipe import read_layout
 
         if any((choices.tp, choices.ep, choices.pp, arguments.stage_layers)):
             arguments.usage_error("--layout takes the place of --tp, --ep, --pp and --stage-layers")

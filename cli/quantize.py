@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ..convert.ranks import launched_ranks
+from ..convert.writers.ranks import launched_ranks
+from ..formats.targets.formats import FORMATS
 from ..loaders.opening import open_checkpoint
-from ..loaders.targets.formats import FORMATS
-from .output import Conversion, add_conversion_arguments, import_torch, save
+from .common.output import Conversion, add_conversion_arguments, import_torch, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:

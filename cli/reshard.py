@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .bar import progress_bar
+from .common.bar import progress_bar
 
 if TYPE_CHECKING:
     from ..convert.reshard.job import ReshardReport

@@ -1,1 +1,1 @@
-"""Checkpoints to files."""
+"""Checkpoints to other checkpoints, and to files."""

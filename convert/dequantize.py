@@ -17,15 +17,15 @@ from ..core.errors import SchemeError
 from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..core.tensor_info import TensorInfo
 from ..core.text import counted, examples, quoted
+from ..formats.dialects.detection import Quantization, detect
+from ..formats.dialects.layer import QuantizedWeight, ceil_div
+from ..formats.targets.plain import output_dtype, plain_view
 from ..kernels.dequantize.weights import decode, decode_pieces
 from ..kernels.devices import resolve_device
 from ..kernels.pieces import Workspace
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.dialects.detection import Quantization, detect
-from ..loaders.dialects.layer import QuantizedWeight, ceil_div
-from ..loaders.json_files import read_object
-from ..loaders.lazy import LazyTensor, bytes_of
-from ..loaders.targets.plain import output_dtype, plain_view
+from ..loaders.reading.json_files import read_object
+from ..loaders.tensors.lazy import LazyTensor, bytes_of
 
 
 @dataclass(frozen=True)

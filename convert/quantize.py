@@ -15,15 +15,15 @@ from ..core.errors import SchemeError, WeightsmithError
 from ..core.progress import Progress, no_progress
 from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..core.text import counted, format_bytes, printable, quoted
+from ..formats.dialects.settings import SECTION
+from ..formats.llama_cpp import with_transformers_names
+from ..formats.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
+from ..formats.targets.layer_choice import Choice, choose_layers
 from ..kernels.devices import resolve_device
 from ..kernels.pieces import Workspace
-from ..kernels.quantize import quantize_matrix
+from ..kernels.quantize.rounding import quantize_matrix
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.dialects.settings import SECTION
-from ..loaders.lazy import Derived, LazyTensor
-from ..loaders.llama_cpp import with_transformers_names
-from ..loaders.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
-from ..loaders.targets.layer_choice import Choice, choose_layers
+from ..loaders.tensors.lazy import Derived, LazyTensor
 from .dequantize import dequantize
 
 WORST_SHOWN = 10

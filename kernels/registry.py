@@ -85,5 +85,5 @@ DEQUANTIZE = Operation(
 )
 CONVOLVE = Operation(
     "convolve",
-    {"cpu": ".convolution:winograd_conv3x3", "reference": ".convolution:reference_conv3x3"},
+    {"cpu": ".nn.convolution:winograd_conv3x3", "reference": ".nn.convolution:reference_conv3x3"},
 )

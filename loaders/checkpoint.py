@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.tensor_info import Shape, TensorInfo
-from .lazy import LazyTensor
-from .tensor_table import infos_of
+from .tensors.lazy import LazyTensor
+from .tensors.table import infos_of
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -8,11 +8,11 @@ from pathlib import Path
 from ..core.collector import without_cycle_collection
 from ..core.errors import CheckpointError
 from .checkpoint import Checkpoint
-from .files import container_of, open_file
-from .folders import holds_weights, is_model_file, open_folder, with_config
-from .shards import NUMBERED, open_index, open_numbered
-from .source import SourceFile, reading
-from .training_folders import TrainingFolder, find_training_folder
+from .containers.files import container_of, open_file
+from .containers.folders import holds_weights, is_model_file, open_folder, with_config
+from .containers.shards import NUMBERED, open_index, open_numbered
+from .containers.training_folders import TrainingFolder, find_training_folder
+from .reading.source import SourceFile, reading
 
 # What DataParallel and torch.compile put in front of every name.
 WRAPPER_PREFIXES = ("module.", "_orig_mod.")
@@ -31,7 +31,7 @@ def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None)
     path = Path(path)
     with reading(path):
         if training := training_folder_at(path):
-            from .megatron.folder import open_training_folder  # imports NumPy
+            from .megatron.folder import open_training_folder
 
             checkpoint = open_training_folder(training, section)
         elif path.is_dir():

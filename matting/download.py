@@ -12,9 +12,9 @@ from ..core.files import check_free_space, check_output, parents_of, patiently, 
 from ..core.progress import Progress, no_progress
 from ..core.text import format_bytes, quoted
 from ..core.user_folder import user_folder
-from ..loaders.hub_client import STREAM_BYTES, HubClient
+from ..loaders.hub.client import STREAM_BYTES, HubClient
 from ..loaders.opening import open_checkpoint
-from ..loaders.source import MalformedError, RefusedError
+from ..loaders.reading.source import MalformedError, RefusedError
 from .options import RELEASED, SEGMENTERS, USUAL_FOLDER
 
 

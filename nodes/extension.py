@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from comfy_api.latest import ComfyExtension, io
 
-from .checkpoints import AdaptKeys, OpenCheckpoint, SaveCheckpoint
-from .compositing import Composite, Trimap
-from .folders import register_matting_folders
-from .inspection import Fit, Inspect, MemoryReport
-from .lora import MergeLora
-from .matting import Matte
-from .matting_loaders import LoadMattingModel, LoadSegmenter
-from .models import ToClip, ToModel
-from .older_stand_ins import OLDER_STAND_INS
+from .checkpoints.files import AdaptKeys, OpenCheckpoint, SaveCheckpoint
+from .checkpoints.inspection import Fit, Inspect, MemoryReport
+from .checkpoints.lora import MergeLora
+from .checkpoints.models import ToClip, ToModel
+from .checkpoints.quantization import Dequantize, Quantize
+from .checkpoints.reshard import Reshard
+from .checkpoints.training import PlanTraining
+from .compat.first_version import OLDER_STAND_INS
+from .compat.replacements import register_replacements
+from .compat.stand_ins import STAND_INS
+from .host.folders import register_matting_folders
+from .matting.compositing import Composite, Trimap
+from .matting.loaders import LoadMattingModel, LoadSegmenter
+from .matting.matte import Matte
+from .matting.prompt_editor import PromptEditor
 from .posted import watch_posted_workflows
-from .prompt_editor import PromptEditor
-from .quantization import Dequantize, Quantize
-from .replacements import register_replacements
-from .reshard import Reshard
 from .routes import add_routes
-from .stand_ins import STAND_INS
-from .training import PlanTraining
 
 
 class WeightsmithExtension(ComfyExtension):

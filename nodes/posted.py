@@ -6,10 +6,10 @@ from typing import Any
 
 from server import PromptServer
 
-from .live_mask import kept_photo
-from .replacements import rename_missing
-from .segmenter import kept_segmenter
-from .stand_ins import kept_model
+from .compat.replacements import rename_missing
+from .compat.stand_ins import kept_model
+from .host.segmenter import kept_segmenter
+from .matting.live_mask import kept_photo
 
 
 def watch_posted_workflows() -> None:

@@ -9,8 +9,8 @@ from aiohttp import web
 from server import PromptServer
 
 from ..core.errors import WeightsmithError
-from .downloads import cancel_download, list_downloads, start_download
-from .live_mask import live_mask
+from .matting.downloads import cancel_download, list_downloads, start_download
+from .matting.live_mask import live_mask
 
 PACK = Path(__file__).parents[1]
 

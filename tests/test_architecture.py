@@ -12,6 +12,7 @@ from weightsmith.tests.support import ROOT
 LAYERS = (
     ("nodes", "cli"),
     ("matting", "analysis", "convert"),
+    ("formats",),
     ("loaders",),
     ("kernels",),
     ("core",),

@@ -56,10 +56,10 @@ REFUSALS = {
     "escapes": (["reshard", "--layout", "escapes.yaml"], "Write paths with /"),
 }
 GUARDED = {
-    "convert/background_file.py os.O_DIRECT",
-    "convert/background_file.py os.pwrite",
-    "nodes/memory.py resource.RUSAGE_SELF",
-    "nodes/memory.py resource.getrusage",
+    "convert/writers/background_file.py os.O_DIRECT",
+    "convert/writers/background_file.py os.pwrite",
+    "nodes/host/memory.py resource.RUSAGE_SELF",
+    "nodes/host/memory.py resource.getrusage",
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...core.layout import Stages
-from .plan import Plan
+from .search.plan import Plan
 
 SHARDING_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
 VOCABULARY_STEP = 128  # Megatron's, on each tensor-parallel rank

@@ -11,22 +11,22 @@ from ...core.errors import CheckpointError, PlanError
 from ...core.progress import Progress, no_progress
 from ...core.sizes import MIB, parse_size
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.folders import INDEX, is_weights_name
-from ...loaders.json_files import read_object
-from ...loaders.source import reading
-from ..facts import facts_of
-from ..inspection import open_whole
+from ...loaders.containers.folders import INDEX, is_weights_name
+from ...loaders.reading.json_files import read_object
+from ...loaders.reading.source import reading
+from ..inspect.inspection import open_whole
+from ..model.facts import facts_of
 from .accelerators import UNNAMED, Accelerator, describe_accelerator
-from .estimated import Estimated
 from .job import Choices, Job, check_count
-from .measured import Measured
-from .profile import BLOCKS_FILE, Profile, read_profile
 from .report import PlanReport
-from .search import search
-from .shape import ModelShape
-from .shape_from_config import shape_from_config
-from .shape_from_weights import shape_from_weights
-from .workload import Workload
+from .search.fastest import search
+from .shape.from_config import shape_from_config
+from .shape.from_weights import shape_from_weights
+from .shape.sizes import ModelShape
+from .workload.blocks import Workload
+from .workload.estimated import Estimated
+from .workload.measured import Measured
+from .workload.profile import BLOCKS_FILE, Profile, read_profile
 
 DEFAULT_SEQ_LENGTH = 4096
 SEQUENCES_PER_DEVICE = 8  # the global batch, unless it is given

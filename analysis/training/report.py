@@ -12,12 +12,12 @@ from typing import Any
 from ...core.errors import PlanError
 from ...core.files import atomic_write, check_output
 from ...core.layout import Layout
-from . import report_text
+from . import text as report_text
 from .accelerators import Accelerator
 from .megatron import VOCABULARY_STEP, megatron_flags
-from .plan import Plan, Run, Stage
-from .schedule import shown_timeline
-from .shape import TOWER_KEYS, ModelShape
+from .search.plan import Plan, Run, Stage
+from .search.schedule import shown_timeline
+from .shape.sizes import TOWER_KEYS, ModelShape
 
 STAGE_TERMS = (
     *("receive_us", "send_us"),

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.layout import Layout
-from ...loaders.lazy import LazyTensor
 from ...loaders.megatron.families import EMBEDDING, HEAD, QKV
 from ...loaders.megatron.fitting import VOCABULARY, Widths
 from ...loaders.megatron.placement import Placement, Rank, folder_name, ranks, tp_of
 from ...loaders.megatron.rules import Slot
 from ...loaders.megatron.weights import STORED_HEAD, TIED_HEAD, Parts, Weights, head_widths
-from ...loaders.views import chunk, join
+from ...loaders.tensors.lazy import LazyTensor
+from ...loaders.tensors.views import chunk, join
 
 VERSION = {"checkpoint_version": 3.0}  # from which Megatron expects q, k and v to take turns
 

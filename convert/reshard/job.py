@@ -14,15 +14,15 @@ from ...core.layout import Layout
 from ...core.progress import Progress, no_progress
 from ...core.text import counted, format_bytes
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.folders import is_weights_name
-from ...loaders.layout_file import DCP, FORMATS, HF, Recipe, read_layout, recipe_of
+from ...loaders.containers.folders import is_weights_name
 from ...loaders.megatron.fitting import fit, remarks
 from ...loaders.megatron.origin import UNFUSED
 from ...loaders.opening import training_folder_at
-from ..destination import left_out_notes
+from ..writers.destination import left_out_notes
 from .cutting import cut, widths, with_engine_names
 from .outputs import Output
 from .preparing import prepare
+from .recipe import DCP, FORMATS, HF, Recipe, read_layout, recipe_of
 from .sources import open_source, origin_of
 
 StrPath = str | os.PathLike[str]

@@ -11,19 +11,19 @@ from pathlib import Path
 
 from ...core.files import atomic_write
 from ...core.progress import Progress, no_progress, portion
-from ...loaders import lora
+from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.json_files import read_object
+from ...loaders.containers.training_folders import MANIFEST, RANK_FILE, RELEASE, TRACKER, UNTRAINED
 from ...loaders.megatron.experts import Tensors
 from ...loaders.megatron.origin import Origin
-from ...loaders.training_folders import MANIFEST, RANK_FILE, RELEASE, TRACKER, UNTRAINED
-from ..destination import copy_side_files, staged_folder
-from ..folder_writer import DEFAULT_SHARD_BYTES, split_into_shards, write_index, write_json
-from ..safetensors_writer import write_safetensors
+from ...loaders.reading.json_files import read_object
+from ..writers.dcp import write_dcp
+from ..writers.destination import copy_side_files, staged_folder
+from ..writers.folder import DEFAULT_SHARD_BYTES, split_into_shards, write_index, write_json
+from ..writers.safetensors import write_safetensors
+from ..writers.torch_file import Archiver
 from .cutting import Chunk, file_content
-from .dcp_writer import write_dcp
 from .sources import ONE_FILE, origin_of
-from .torch_file import Archiver
 
 _SHARD_NAME = re.compile(r"model[\w.-]*\.safetensors", re.ASCII)
 
@@ -46,7 +46,7 @@ class Output:
             for name, shard in shards.items():
                 step = portion(self.progress, done / total, (done := done + shard.nbytes) / total)
                 write_safetensors(shard, folder / name, step)
-            if list(shards) not in ([ONE_FILE], [lora.WEIGHTS_FILES[0]]):
+            if list(shards) not in ([ONE_FILE], [peft.WEIGHTS_FILES[0]]):
                 write_index(source, shards, folder)
 
     def rank_files(
@@ -80,7 +80,7 @@ class Output:
         with staged_folder(self.path, source, needed_bytes, overwrite=self.overwrite) as folder:
             yield folder
             # transformers takes a LoRA's folder with a config.json for a whole model's.
-            is_adapter = lora.is_adapter(source)
+            is_adapter = peft.is_adapter(source)
             skipped = (MANIFEST, TRACKER, *(["config.json"] if is_adapter else []))
             side_files = tuple(file for file in source.side_files if file.name not in skipped)
             copy_side_files(replace(source, side_files=side_files), folder)
@@ -91,8 +91,8 @@ class Output:
 
     def _first_shards(self) -> dict[str, Checkpoint]:
         source = replace(self.source, config={})
-        if lora.is_adapter(source):
-            return {lora.WEIGHTS_FILES[0]: source}
+        if peft.is_adapter(source):
+            return {peft.WEIGHTS_FILES[0]: source}
         files = origin_of(source).shards
         names: dict[str, dict[str, str]] = defaultdict(dict)
         for name in source:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ...core.layout import Layout
 from ...core.text import counted, examples
-from ...loaders import lora
+from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.layout_file import Recipe
+from ...loaders.containers.folders import PEFT_PREFIX
 from ...loaders.megatron.adapters import adapter_model
 from ...loaders.megatron.families import HEAD, PROJECTOR
 from ...loaders.megatron.model import TIED, Config, Model, setting, with_decoder_of, with_overrides
@@ -17,7 +17,8 @@ from ...loaders.megatron.names import HfNames, best_spelling
 from ...loaders.megatron.origin import UNFUSED, Origin
 from ...loaders.megatron.weights import OWN_HEAD, STORED_HEAD, TIED_HEAD, Weights, missing_tensors
 from ...loaders.opening import open_checkpoint
-from ...loaders.views import are_equal
+from ...loaders.tensors.views import are_equal
+from .recipe import Recipe
 from .sources import origin_of, overrides, plain
 
 _LAYER_CHOICES = ("layers_to_transform", "exclude_modules")  # of PEFT's config
@@ -33,7 +34,7 @@ class Prepared:
 
 def prepare(source: Checkpoint, recipe: Recipe, layout: Layout) -> Prepared:
     """Account for every tensor, or raise CheckpointError."""
-    is_adapter = lora.is_adapter(source)
+    is_adapter = peft.is_adapter(source)
     job = _adapter(source, recipe, layout) if is_adapter else _model(source, recipe)
     if "save_vit_only" in recipe.switches:
         job = _vision_only(job)
@@ -135,20 +136,20 @@ def _vision_only(job: Prepared) -> Prepared:
 
 
 def _adapter(source: Checkpoint, recipe: Recipe, layout: Layout) -> Prepared:
-    adapter = lora.read_adapter(source)
+    adapter = peft.read_adapter(source)
     stored = {**adapter.replacements, **{name: name for name in adapter.token_rows.values()}}
     for module, layer in adapter.layers.items():
         matrix = "lora_embedding_{}" if layer.is_embedding else "lora_{}.weight"
         leaves = matrix.format("A"), matrix.format("B"), "lora_B.bias", "lora_magnitude_vector"
         names = zip(leaves, (layer.a, layer.b, layer.bias, layer.magnitude), strict=True)
         stored.update({f"{module}.{leaf}": name for leaf, name in names if name})
-    stored = {lora.PREFIX + key.removeprefix(recipe.model_prefix): n for key, n in stored.items()}
+    stored = {PEFT_PREFIX + key.removeprefix(recipe.model_prefix): n for key, n in stored.items()}
     config = source.config or origin_of(source).base_config
     model = adapter_model(
-        source.path, config, layout, lambda model: best_spelling(model, stored, lora.PREFIX)[1]
+        source.path, config, layout, lambda model: best_spelling(model, stored, PEFT_PREFIX)[1]
     )
     tensors = {key: source.tensors[name] for key, name in stored.items()}
-    weights = Weights.from_hf(model, tensors, lora.PREFIX)
+    weights = Weights.from_hf(model, tensors, PEFT_PREFIX)
     frozen = {name: source.tensors[name] for name in adapter.frozen_copies}
     checkpoint = adapter.checkpoint
     if model.is_guessed:

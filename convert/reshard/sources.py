@@ -8,21 +8,21 @@ from pathlib import Path
 
 from ...core.errors import CheckpointError, LayoutError
 from ...core.text import quoted
-from ...loaders import lora
+from ...formats.dialects.leftovers import looks_quantized
+from ...formats.llama_cpp import with_transformers_names
+from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.dialects.leftovers import looks_quantized
-from ...loaders.folders import INDEX, holds_weights, with_config
-from ...loaders.json_files import read_object
-from ...loaders.layout_file import HF, Recipe
-from ...loaders.llama_cpp import with_transformers_names
+from ...loaders.containers.folders import INDEX, holds_weights, with_config
+from ...loaders.containers.training_folders import MANIFEST, TrainingFolder
 from ...loaders.megatron.folder import Hints, has_megatron_names, open_training_folder
 from ...loaders.megatron.model import OVERRIDES, TIED, Model, with_decoder_of, with_overrides
 from ...loaders.megatron.names import NEWEST, Naming
 from ...loaders.megatron.origin import UNFUSED, Origin
 from ...loaders.megatron.weights import Weights
 from ...loaders.opening import open_checkpoint, training_folder_at, without_wrapper_prefixes
-from ...loaders.source import reading
-from ...loaders.training_folders import MANIFEST, TrainingFolder
+from ...loaders.reading.json_files import read_object
+from ...loaders.reading.source import reading
+from .recipe import HF, Recipe
 
 ONE_FILE = "model.safetensors"
 
@@ -41,7 +41,7 @@ def open_source(
         return _warning_of_a_bare_adapter(plain(merged))
     checkpoint = plain(open_checkpoint(source) if isinstance(source, Path) else source)
     beside = checkpoint.path.parent
-    if checkpoint.path.is_file() and lora.is_adapter(checkpoint) and _is_peft_folder(beside):
+    if checkpoint.path.is_file() and peft.is_adapter(checkpoint) and _is_peft_folder(beside):
         checkpoint = with_config(checkpoint, beside)
     if config is not None:
         given = _config_at(config)
@@ -97,14 +97,14 @@ def overrides(recipe: Recipe) -> dict[str, int]:
 
 
 def _is_peft_folder(folder: Path) -> bool:
-    return (folder / lora.CONFIG_FILE).is_file()
+    return (folder / peft.CONFIG_FILE).is_file()
 
 
 def _warning_of_a_bare_adapter(source: Checkpoint) -> Checkpoint:
-    if not lora.is_adapter(source) or any(f.name == lora.CONFIG_FILE for f in source.side_files):
+    if not peft.is_adapter(source) or any(f.name == peft.CONFIG_FILE for f in source.side_files):
         return source
     return source.noting(
-        f"Warning: there is no {lora.CONFIG_FILE}, which PEFT and merge-lora need for the LoRA's "
+        f"Warning: there is no {peft.CONFIG_FILE}, which PEFT and merge-lora need for the LoRA's "
         "strength. Give it with --config."
     )
 
@@ -138,7 +138,7 @@ def _config_at(path: Path) -> Checkpoint:
     """Return a config file or a model folder as a checkpoint without tensors."""
     empty = Checkpoint(path, "config", {}, files=())
     with reading(path):
-        if path.name == lora.CONFIG_FILE:
+        if path.name == peft.CONFIG_FILE:
             read_object(path)
             return replace(empty, files=(path,), side_files=(path,))
         if not path.is_dir():

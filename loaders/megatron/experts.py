@@ -10,8 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ..lazy import LazyTensor
-from ..views import chunk, join, stack, transposed, unstack
+from ..tensors.lazy import LazyTensor
+from ..tensors.views import chunk, join, stack, transposed, unstack
 
 SEPARATE, IN_OUT, OUT_IN = "separate", "stacked in-out", "stacked out-in"
 _SEPARATE_NAME = re.compile(r"(.+\.experts\.)(\d+)\.(gate|up|down)_proj\.weight")

@@ -11,12 +11,10 @@ from ...core.errors import CheckpointError
 from ...core.layout import Layout
 from ...core.text import counted, examples
 from ..checkpoint import Checkpoint
-from ..dcp import open_dcp
-from ..files import open_file
-from ..folders import with_config
-from ..lazy import LazyTensor
-from ..lora import PREFIX as PEFT_PREFIX
-from ..training_folders import (
+from ..containers.dcp import open_dcp
+from ..containers.files import open_file
+from ..containers.folders import PEFT_PREFIX, with_config
+from ..containers.training_folders import (
     MANIFEST,
     MEGATRON_FILES,
     RELEASE,
@@ -25,7 +23,8 @@ from ..training_folders import (
     TrainingFolder,
     is_dcp_file,
 )
-from ..views import Copies, unstack
+from ..tensors.lazy import LazyTensor
+from ..tensors.views import Copies, unstack
 from .adapters import adapter_model
 from .experts import Tensors
 from .fitting import fit

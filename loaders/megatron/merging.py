@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...core.errors import CheckpointError
 from ...core.text import quoted
-from ..lazy import LazyTensor
-from ..views import Copies, join, window
+from ..tensors.lazy import LazyTensor
+from ..tensors.views import Copies, join, window
 from .placement import Placement, Rank, folder_name, ranks, tp_of
 from .rank_files import Ranks
 from .rules import Slot

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...core.errors import CheckpointError, LayoutError
 from ...core.layout import Layout
-from ..json_files import read_object
+from ..reading.json_files import read_object
 from .names import Naming
 
 

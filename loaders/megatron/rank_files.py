@@ -13,14 +13,14 @@ from typing import Any
 from ...core.errors import CheckpointError, LayoutError
 from ...core.layout import Layout, Stages
 from ...core.text import counted, examples, printable, quoted
-from ..files import container_of
-from ..lazy import LazyTensor
-from ..pickles.containers import load_zip
-from ..pickles.survey import Survey
-from ..pickles.tensors import is_tensor
-from ..source import RefusedError, SourceFile, about_tensor, reading
-from ..stored import check_expansion
-from ..training_folders import RANK, RANK_FILE
+from ..containers.files import container_of
+from ..containers.pickles.containers import load_zip
+from ..containers.pickles.survey import Survey
+from ..containers.pickles.tensors import is_tensor
+from ..containers.training_folders import RANK, RANK_FILE
+from ..reading.source import RefusedError, SourceFile, about_tensor, reading
+from ..tensors.lazy import LazyTensor
+from ..tensors.stored import check_expansion
 from .families import ATTENTION_OUT
 from .model import Model, setting
 from .names import parse_megatron

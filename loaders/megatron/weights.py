@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...core.text import counted, examples, quoted
-from ..lazy import LazyTensor
-from ..views import chunk, join, window, zeros_like
+from ..tensors.lazy import LazyTensor
+from ..tensors.views import chunk, join, window, zeros_like
 from .experts import Tensors, with_separate_experts, with_stacked_experts
 from .families import ATTENTION_OUT, DENSE, EMBEDDING, HEAD, SPARSE
 from .model import Model, Sizes, setting

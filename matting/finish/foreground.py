@@ -18,7 +18,7 @@ from torch.nn.functional import max_pool2d
 
 from ...core.progress import Progress, no_progress
 from ...kernels.buffers import empty
-from ...kernels.patches import SIDE, Patches, batches, mixed_patches, spread_sample
+from ...kernels.image.patches import SIDE, Patches, batches, mixed_patches, spread_sample
 
 ROUNDS = (1, 2, 4, 6)  # of smoothing, from the full size down; the last holds for all smaller ones
 SMOOTHNESS = 0.05  # how far a pixel may miss its own colour to stay near its neighbours'

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
 from ...core.progress import Progress, no_progress, portion
-from ...kernels.patches import Patches, batches, mixed_patches
+from ...kernels.image.patches import Patches, batches, mixed_patches
 from ..pictures.resize import resize_bilinear, shrink_area
 
 # An area that stays this near to 0 or 1 becomes exactly that, and one further than twice as much

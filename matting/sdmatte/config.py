@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ...core.errors import CheckpointError
 from ...core.text import printable
-from ...loaders.json_files import read_object
+from ...loaders.reading.json_files import read_object
 
 LEVELS = 4
 MAX_SIZE = 1 << 20

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...kernels.attention import attention
-from ...kernels.convolution import conv3x3
+from ...kernels.nn.attention import attention
+from ...kernels.nn.convolution import conv3x3
 
 
 class Conv(nn.Conv2d):

@@ -9,10 +9,10 @@ import torch
 
 from ...core.errors import WeightsMismatchError
 from ...core.progress import Progress, no_progress
+from ...formats.names.adapt import adapt_keys
+from ...formats.names.loading import load_weights
 from ...kernels.devices import resolve_device
-from ...loaders.adapt import adapt_keys
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.modules import load_weights
 from ...loaders.opening import open_checkpoint
 from ..options import PRECISIONS, VARIANTS, check_choice
 from .config import SDMatteConfig, config_file

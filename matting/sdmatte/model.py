@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress, portion
+from ...formats.names.adapt import AdaptReport
 from ...kernels.devices import free_gpu_bytes
-from ...loaders.adapt import AdaptReport
 from ..hints import Hint
 from ..pictures.resize import resize_bilinear
 from .chunks import in_chunks

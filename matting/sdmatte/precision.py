@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ...core.errors import MattingError
+from ...formats.names.loading import load_weights
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.modules import load_weights
 
 PART_NAMES = {"vae": "autoencoder", "unet": "U-Net"}
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ...core.errors import FileError, MattingError
+from ...formats.names.loading import load_weights
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.modules import load_weights
 from .config import TextConfig
 
 START_ID, END_ID = 49406, 49407

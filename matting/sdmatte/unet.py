@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...kernels.convolution import conv3x3
-from ...kernels.group_norm import group_norm
+from ...kernels.nn.convolution import conv3x3
+from ...kernels.nn.group_norm import group_norm
 from .config import UNetConfig
 from .layers import Attention, Downsample, ResnetBlock, Upsample, same_size_conv, to_map, to_tokens
 

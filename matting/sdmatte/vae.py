@@ -7,8 +7,8 @@ from itertools import chain
 
 from torch import Tensor, nn
 
-from ...kernels.convolution import conv3x3
-from ...kernels.group_norm import group_norm
+from ...kernels.nn.convolution import conv3x3
+from ...kernels.nn.group_norm import group_norm
 from .config import VAEConfig
 from .layers import (
     Attention,

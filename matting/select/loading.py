@@ -9,9 +9,9 @@ import torch
 
 from ...core.errors import MattingError, WeightsMismatchError
 from ...core.progress import Progress, no_progress
+from ...formats.names.loading import load_weights
 from ...kernels.devices import resolve_device
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.modules import load_weights
 from ...loaders.opening import open_checkpoint
 from ..download import downloaded_segmenter
 from .names import for_images

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...core.text import counted
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.views import join
+from ...loaders.tensors.views import join
 
 # The released files also hold the parts that track an object through a video.
 VIDEO_PARTS = {

@@ -8,8 +8,8 @@ from functools import lru_cache, partial
 
 from torch import Tensor
 
+from ...formats.names.adapt import AdaptReport
 from ...kernels.devices import enough_memory
-from ...loaders.adapt import AdaptReport
 from ..hints import Hint
 from .guess import SIDE
 from .network import Network

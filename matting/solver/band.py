@@ -19,8 +19,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...kernels.morphology import dilate
-from ...kernels.tiles import halve
+from ...kernels.image.morphology import dilate
+from ...kernels.solve.tiles import halve
 from .cells import Cells
 from .colours import CHANNELS, Colours, evaluate, terms_of
 from .pyramid import doubled

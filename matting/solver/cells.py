@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...kernels.tiles import halve
+from ...kernels.solve.tiles import halve
 
 SIDE = 8
 FAINTEST = -25.0  # the log of the least weight, so that the nearest cells count however far away

@@ -18,10 +18,10 @@ from torch import Tensor
 
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress, nth_of, portion
-from ...kernels.laplacian import EPSILON, LEAST_PULL, matting_system
-from ...kernels.morphology import dilate
-from ...kernels.multigrid import Preconditioner, conjugate_steps, multigrid
-from ...kernels.tiles import halve
+from ...kernels.image.morphology import dilate
+from ...kernels.solve.laplacian import EPSILON, LEAST_PULL, matting_system
+from ...kernels.solve.multigrid import Preconditioner, conjugate_steps, multigrid
+from ...kernels.solve.tiles import halve
 from ..finish.lift import Lens, lift_alpha
 from ..pictures.resize import shrink_area
 from .pyramid import UNKNOWN, blocks, halve_problem

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ...core.progress import Progress, no_progress, portion
-from ...kernels.laplacian import LEAST_PULL
-from ...kernels.morphology import dilate
+from ...kernels.image.morphology import dilate
+from ...kernels.solve.laplacian import LEAST_PULL
 from ..finish.framing import extent
 from ..pictures.resize import resize_bilinear
 from ..select.own_alpha import is_matte

@@ -10,7 +10,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...kernels.morphology import dilate
+from ...kernels.image.morphology import dilate
 from .cells import Cells, tent
 
 LUMA = (0.299, 0.587, 0.114)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ...kernels.morphology import dilate
-from ...kernels.tiles import CORNERS, halve
+from ...kernels.image.morphology import dilate
+from ...kernels.solve.tiles import CORNERS, halve
 
 UNKNOWN = 0.5
 

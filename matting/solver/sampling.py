@@ -10,7 +10,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...kernels.morphology import dilate
+from ...kernels.image.morphology import dilate
 
 FAR_PIXELS = 32  # nearer to a known pixel, the windows need no help
 BACKGROUND_SAMPLES, SUBJECT_SAMPLES = 128, 32

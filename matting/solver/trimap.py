@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...core.errors import MattingError
-from ...kernels.morphology import core_of
+from ...kernels.image.morphology import core_of
 from .edge import refine_mask, unit_of
 from .pyramid import UNKNOWN
 

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from weightsmith.cli.main import main
+from weightsmith.convert.reshard.recipe import read_layout
 from weightsmith.core.layout import Layout
-from weightsmith.loaders.layout_file import read_layout
 from weightsmith.tests.support import shared
 
 JOB = "--layers 32 --seq-length 4096 --global-batch-size 64 --devices 16 --devices-per-node 8"

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from weightsmith import WeightsmithError, dequantize, open_checkpoint, quantize, save_folder
 from weightsmith.cli.main import main
-from weightsmith.loaders.targets.formats import FORMATS
+from weightsmith.formats.targets.formats import FORMATS
 from weightsmith.tests.support import shared, unavailable
 from weightsmith.tests.tensors import assert_same
 

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from weightsmith.cli.html_page import render_page
+from weightsmith.cli.common.html_page import render_page
 from weightsmith.cli.main import main
 from weightsmith.tests.analysis.models import published, sparse_model, write_model
 from weightsmith.tests.support import shared

@@ -1,4 +1,4 @@
-// The segmenter's mask over the Prompt Editor's picture. nodes/live_mask.py makes it.
+// The segmenter's mask over the Prompt Editor's picture. nodes/matting/live_mask.py makes it.
 
 import { element } from "../panel.js";
 import { callServer } from "../server.js";

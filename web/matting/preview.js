@@ -1,4 +1,4 @@
-// Matte's result, over a backdrop and beside the original. nodes/preview.py makes the pictures.
+// Matte's result, over a backdrop and beside the original. nodes/host/preview.py makes the pictures.
 
 import { addPanel, element, followOutput } from "../panel.js";
 import { Stage, button, clamp, loadPicture, percent, viewUrl } from "./stage.js";

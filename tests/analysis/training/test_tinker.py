@@ -6,7 +6,7 @@ import pytest
 
 from weightsmith.analysis.training.job import Choices
 from weightsmith.analysis.training.planning import plan_training
-from weightsmith.analysis.training.profile import read_profile
+from weightsmith.analysis.training.workload.profile import read_profile
 from weightsmith.core.errors import PlanError
 from weightsmith.tests.analysis.training.profiles import (
     JOB,

@@ -10,8 +10,8 @@ import torch
 from weightsmith.convert.reshard.job import reshard
 from weightsmith.core.errors import CheckpointError, LayoutError
 from weightsmith.core.layout import Layout
-from weightsmith.loaders import views
 from weightsmith.loaders.opening import open_checkpoint
+from weightsmith.loaders.tensors import views
 from weightsmith.tests.convert.reshard.models import (
     MODELS,
     build,

@@ -10,9 +10,9 @@ from weightsmith.cli.main import main
 from weightsmith.convert.reshard.job import reshard
 from weightsmith.core.errors import CheckpointError, OutputError
 from weightsmith.core.layout import Layout
-from weightsmith.loaders import elements, views
-from weightsmith.loaders.lazy import Derived
 from weightsmith.loaders.opening import open_checkpoint
+from weightsmith.loaders.tensors import elements, views
+from weightsmith.loaders.tensors.lazy import Derived
 from weightsmith.tests.convert.reshard.models import config_in, rank_files, tensors_in, variant
 from weightsmith.tests.tensors import assert_same
 

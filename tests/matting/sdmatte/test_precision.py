@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from weightsmith import MattingError, load_sdmatte, open_checkpoint
-from weightsmith.loaders.lazy import Derived
+from weightsmith.loaders.tensors.lazy import Derived
 from weightsmith.matting.pictures.images import load_photo
 from weightsmith.matting.pictures.resize import resize_bilinear
 from weightsmith.matting.sdmatte import precision

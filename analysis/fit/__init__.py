@@ -1,0 +1,1 @@
+"""The report on whether a model fits in memory."""

@@ -1,0 +1,1 @@
+"""What a parallel layout costs, and the search for the fastest."""

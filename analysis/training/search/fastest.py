@@ -1,0 +1,111 @@
+"""Find the fastest layouts under a memory limit. Bounds spare most strategies their split."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ....core.progress import Progress, no_progress
+from ..job import Choices, Job, Strategy
+from ..workload.blocks import Workload
+from .pipeline import Pipeline
+from .plan import Plan
+from .space import fixed_split, list_strategies
+from .split import Splitter, Table, count_kinds
+
+TINKER_ROUNDS = 5  # splits of one strategy, each smaller than the one before
+TINKER_STEP_MIB = 1e-7
+TIE_DIGITS = 12  # times that differ only in how they were added up are equal
+BOUND_SLACK = 1 - 1e-9  # likewise for a bound that is met exactly
+
+
+@dataclass(frozen=True)
+class Outcome:
+    considered: int
+    best: tuple[Plan, ...]
+    rejected: Plan | None
+    """Of the strategies' fastest splits, the fastest that is over the limit."""
+    shown: Plan
+    """The best, or where nothing fits, the smallest."""
+
+
+def search(
+    workload: Workload,
+    job: Job,
+    choices: Choices,
+    limit_mib: float,
+    top: int,
+    progress: Progress = no_progress,
+) -> Outcome:
+    """Return the `top` fastest layouts that stay strictly under the limit."""
+    counts = count_kinds(workload.layer_kinds)
+    candidates = [
+        _Candidate(workload, job, strategy, choices)
+        for strategy in list_strategies(workload, job, choices)
+    ]
+    best: list[Plan] = []
+    rejected: Plan | None = None
+    for done, candidate in enumerate(sorted(candidates, key=lambda c: c.least_us)):
+        progress(done / len(candidates))
+        may_rank = len(best) < top or candidate.least_us <= best[-1].iteration_us
+        may_rank &= candidate.least_mib < limit_mib
+        may_be_rejected = not rejected or candidate.least_us <= rejected.iteration_us
+        if not may_rank and not (may_be_rejected and limit_mib < math.inf):
+            continue
+        splits = candidate.splits(counts)
+        plan = splits.fastest(math.inf)
+        if plan and plan.peak_mib >= limit_mib:
+            rejected = min(plan, rejected or plan, key=_rank)
+            plan = splits.fastest(limit_mib) if may_rank else None
+        if plan and may_rank:
+            best = sorted([*best, *_with_smaller(plan, splits)], key=_rank)[:top]
+    shown = best[0] if best else _smallest(candidates, counts)
+    return Outcome(len(candidates), tuple(best), rejected, shown)
+
+
+@dataclass(frozen=True)
+class _OneSplit:
+    plan: Plan
+
+    def fastest(self, limit_mib: float) -> Plan | None:
+        return self.plan if self.plan.peak_mib < limit_mib else None
+
+    def smallest(self) -> Plan:
+        return self.plan
+
+
+class _Candidate:
+    def __init__(self, workload: Workload, job: Job, strategy: Strategy, choices: Choices) -> None:
+        self._pipeline = Pipeline(workload, job, strategy)
+        self._split = fixed_split(strategy, job, choices)
+        self.least_us, self.least_mib = (bound * BOUND_SLACK for bound in self._pipeline.bounds())
+
+    def splits(self, counts: Table) -> Splitter | _OneSplit:
+        if self._split:
+            return _OneSplit(self._pipeline.plan(self._split))
+        return Splitter(self._pipeline, counts)
+
+
+def _with_smaller(plan: Plan, splits: Splitter | _OneSplit) -> Iterator[Plan]:
+    """Tinker also lists the splits that are fastest below each peak that it has found."""
+    yield plan
+    for _ in range(TINKER_ROUNDS - 1 if plan.job.tinker_compatible else 0):
+        if (smaller := splits.fastest(plan.peak_mib - TINKER_STEP_MIB)) is None:
+            return
+        yield (plan := smaller)
+
+
+def _smallest(candidates: list[_Candidate], counts: Table) -> Plan:
+    first, *others = sorted(candidates, key=lambda candidate: candidate.least_mib)
+    found = first.splits(counts).smallest()
+    for candidate in others:
+        if candidate.least_mib <= found.peak_mib:
+            plan = candidate.splits(counts).smallest()
+            found = min(found, plan, key=lambda plan: _rank(plan)[::-1])
+    return found
+
+
+def _rank(plan: Plan) -> tuple[float, float]:
+    time, memory = (float(f"{x:.{TIE_DIGITS}g}") for x in (plan.iteration_us, plan.peak_mib))
+    return time, memory

@@ -1,0 +1,1 @@
+"""A language model's sizes, from its config or from its weights."""

@@ -1,0 +1,1 @@
+"""Each block's time and memory, measured or estimated."""

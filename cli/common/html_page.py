@@ -1,0 +1,91 @@
+"""`--html FILE`: a report's charts, from `web/charts/`, as one page that needs no other file."""
+
+from __future__ import annotations
+
+import json
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from ...core.errors import OutputError
+from ...core.files import atomic_write, check_output
+
+CHARTS = Path(__file__).parents[2] / "web" / "charts"
+PAGE_SUFFIXES = (".html", ".htm")
+
+
+class Report(Protocol):
+    def to_json(self) -> Mapping[str, object]: ...
+
+
+R = TypeVar("R", bound=Report)
+Run = Callable[[Namespace], R]
+
+
+def add_html_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--html", metavar="FILE", type=Path, help="also write the charts as one page")
+    add("--force", action="store_true", help="replace that page if it exists")
+
+
+def with_html_page(chart: str) -> Callable[[Run[R]], Run[R]]:
+    """Make a command's `run` honour `--html`, drawing its report with `web/charts/<chart>.js`."""
+
+    def decorate(run: Run[R]) -> Run[R]:
+        @wraps(run)
+        def run_and_write(arguments: Namespace) -> R:
+            if arguments.html is None:
+                return run(arguments)
+            _check_page(arguments.html, overwrite=arguments.force)
+            report = run(arguments)
+            page = render_page(chart, report.to_json()).encode()
+            with atomic_write(arguments.html, len(page)) as file:
+                file.write(page)
+            return report
+
+        return run_and_write
+
+    return decorate
+
+
+def render_page(chart: str, report: Mapping[str, object]) -> str:
+    """Fill in the template in one pass, so that a report's text is never taken for a field."""
+    fields = {
+        "style": _source("charts.css") + _source("page.css"),
+        "modules": _script_json({"imports": dict(_modules("page.js", f"{chart}.js"))}),
+        "chart": chart,
+        "report": _script_json(report),
+    }
+    return re.sub(r"\{\{(\w+)\}\}", lambda field: fields[field[1]], _source("page.html"))
+
+
+def _check_page(path: Path, *, overwrite: bool) -> None:
+    """A slip such as `--html model/config.json --force` must not cost a model its file."""
+    if path.suffix.lower() not in PAGE_SUFFIXES:
+        raise OutputError(path, "a browser would not open this as a page. End the name in .html.")
+    check_output(path, overwrite=overwrite)
+
+
+def _modules(*names: str) -> Iterator[tuple[str, str]]:
+    """Yield the modules and all that they import as data URLs, which have no relative imports."""
+    from base64 import b64encode
+
+    relative_import = re.compile(r'(?<=from ")\./(?=([\w.]+)";$)', re.MULTILINE)
+    needed = list(names)
+    for name in needed:
+        source = _source(name)
+        needed += [other for other in relative_import.findall(source) if other not in needed]
+        code = b64encode(relative_import.sub("charts/", source).encode()).decode()
+        yield f"charts/{name}", f"data:text/javascript;base64,{code}"
+
+
+def _source(name: str) -> str:
+    return (CHARTS / name).read_text(encoding="utf-8")
+
+
+def _script_json(value: object) -> str:
+    """Write JSON without a '<', with which a name could end its script element."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")

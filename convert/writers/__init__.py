@@ -1,0 +1,1 @@
+"""Checkpoints to files and folders, one tensor at a time."""

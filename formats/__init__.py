@@ -1,0 +1,1 @@
+"""What tensors mean: quantized formats, other programs' names, and LoRAs."""

@@ -1,0 +1,99 @@
+"""Find every quantized weight of a checkpoint, from its names, markers and configs. No torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import SchemeError
+from ...core.text import quoted
+from ...loaders.checkpoint import Checkpoint
+from . import (
+    awq,
+    bitsandbytes,
+    comfy,
+    compressed_tensors,
+    fp8,
+    gguf,
+    gpt_oss,
+    gptq,
+    leftovers,
+    modelopt,
+)
+from .layer import QuantizedWeight, not_served
+from .settings import Settings, as_patterns, select, settings_of, users_settings
+
+Dialect = Callable[[Checkpoint, Settings], Iterator[QuantizedWeight]]
+
+# These know their tensors by names and markers, whatever the config says.
+SELF_DESCRIBING: tuple[Dialect, ...] = (gguf.find, bitsandbytes.find, gpt_oss.find, comfy.find)
+BY_METHOD: dict[str, tuple[Dialect, ...]] = {
+    "": (),
+    "awq": (awq.find,),
+    "bitsandbytes": (),
+    "compressed-tensors": (compressed_tensors.find,),
+    "fbgemm-fp8": (fp8.find,),
+    "fp8": (fp8.find,),
+    "gptq": (gptq.find,),
+    "modelopt": (modelopt.find,),
+    "mxfp4": (),
+}
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """How a checkpoint is quantized."""
+
+    settings: Settings
+    weights: tuple[QuantizedWeight, ...]
+    plain: tuple[str, ...]
+    """The tensors that belong to no weight above, and are to be kept."""
+    left_quantized: tuple[str, ...]
+    """Those among them that are codes or scales of a layer that the user left alone."""
+    unused_patterns: tuple[str, ...]
+
+    @property
+    def dialects(self) -> set[str]:
+        return {weight.dialect for weight in self.weights}
+
+
+def detect(
+    checkpoint: Checkpoint, config: Mapping[str, Any] | None = None, ignore: Iterable[str] = ()
+) -> Quantization:
+    """Account for every tensor, or raise SchemeError.
+
+    `config` overrides the checkpoint's quantization config. The layers that it ignores, and those
+    in `ignore`, are not looked at.
+    """
+    user, ignore = users_settings(config or {}), as_patterns(ignore)
+    settings = settings_of(checkpoint).overridden_by(user)
+    if settings.method not in BY_METHOD:
+        raise not_served(checkpoint, f"'{settings.method}'")
+    left_alone, unused = select(checkpoint, (*ignore, *user.ignored))
+    rest = checkpoint.without(left_alone)
+    leftovers.refuse_foreign(rest)
+
+    weights: list[QuantizedWeight] = []
+    for find in (*SELF_DESCRIBING, *BY_METHOD[settings.method], leftovers.plain_casts):
+        found = list(find(rest, settings))
+        rest = rest.without({name for weight in found for name in weight.stored_names})
+        weights += found
+    leftovers.refuse_unexplained(rest, settings)
+    for weight in weights:
+        if weight.name in rest:
+            problem = f"it holds {quoted(weight.name)} both plain and quantized. Remove one."
+            raise SchemeError(checkpoint.path, problem)
+
+    left_quantized = [
+        n for n in checkpoint if n in left_alone and leftovers.looks_quantized(checkpoint, n)
+    ]
+    if not left_quantized:
+        rest = rest.without(set(leftovers.stray_helpers(rest, weights, settings)))
+    return Quantization(
+        settings,
+        tuple(weights),
+        plain=tuple(name for name in checkpoint if name in rest or name in left_alone),
+        left_quantized=tuple(left_quantized),
+        unused_patterns=tuple(pattern for pattern in unused if pattern in ignore),
+    )

@@ -1,0 +1,166 @@
+"""A checkpoint's quantization config, wherever its writer put it, with the user's on top."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import WeightsmithError
+from ...core.text import quoted
+from ...loaders.checkpoint import Checkpoint
+from ...loaders.reading.json_files import parse_object, read_object
+from ...loaders.reading.source import reading
+
+SECTION = "quantization_config"
+SECTIONS = (SECTION, "compression_config")  # compressed-tensors' first name for it
+IGNORE_KEYS = (
+    "ignore",
+    "modules_to_not_convert",
+    "exclude_modules",
+    "ignored_layers",
+    "llm_int8_skip_modules",
+)
+# Writers state some values twice. The user's has to replace every spelling.
+SYNONYMS = (
+    {"bits", "w_bit", "wbits"},
+    {"group_size", "q_group_size"},
+    {"format", "checkpoint_format"},
+)
+# Side files that hold nothing else, each with the method that it implies.
+SETTINGS_FILES = {
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+    "hf_quant_config.json": "modelopt",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A quantization config. It says how layers are quantized; their tensors say which are."""
+
+    values: Mapping[str, Any]
+
+    @property
+    def method(self) -> str:
+        """The writer, in lower case, or nothing if there is no config."""
+        if "quant_algo" in self.values:
+            return "modelopt"
+        implied = "compressed-tensors" if "config_groups" in self.values else ""
+        named = self.values.get("quant_method") or self.values.get("method") or implied
+        return str(named).lower().replace("_", "-")
+
+    @property
+    def ignored(self) -> list[str]:
+        lists = (self.values.get(key) for key in IGNORE_KEYS)
+        return [str(name) for names in lists if isinstance(names, list) for name in names]
+
+    def get(self, *keys: str, default: Any = None) -> Any:
+        """Return the first of several spellings that is set."""
+        return next((self.values[k] for k in keys if self.values.get(k) is not None), default)
+
+    def overridden_by(self, user: Settings) -> Settings:
+        """Put the user's values on top. The layers that they ignore stay quantized."""
+        own = {key: value for key, value in user.values.items() if key not in IGNORE_KEYS}
+        if user.method in ("", self.method):
+            respelled = {key for keys in SYNONYMS if own.keys() & keys for key in keys}
+            kept = {key: value for key, value in self.values.items() if key not in respelled}
+            return Settings({**kept, **own})
+        return Settings({**own, "ignore": self.ignored})
+
+    def ignoring(self, modules: Iterable[str]) -> dict[str, Any]:
+        """Return the config, with further modules listed as not quantized."""
+        usual = "ignore" if self.method in ("compressed-tensors", "modelopt") else IGNORE_KEYS[1]
+        key = next((key for key in IGNORE_KEYS if key in self.values), usual)
+        return {**self.values, key: [*self.ignored, *modules]}
+
+
+def settings_of(checkpoint: Checkpoint) -> Settings:
+    """Look in config.json, then in the writers' own files, then in the header."""
+    values: dict[str, Any] = {}
+    for path in checkpoint.side_files:
+        if path.name in SETTINGS_FILES:
+            own = read_object(path)
+            own = section_in(own) or own
+            values |= {"quant_method": own.get("method") or SETTINGS_FILES[path.name], **own}
+        elif path.name == "params.json" and not checkpoint.config:  # Mistral's
+            own = section_in(read_object(path))
+            values |= {"quant_method": "fp8"} if own.get("qformat_weight") == "fp8_e4m3" else own
+    values |= section_in(checkpoint.config)
+    if not values and SECTION in checkpoint.metadata:
+        with reading(checkpoint.path):
+            values = parse_object(checkpoint.metadata[SECTION].encode(errors="replace"), SECTION)
+    return Settings(values)
+
+
+def users_settings(config: Mapping[str, Any]) -> Settings:
+    """Read the user's config: a whole config.json, or only its quantization section."""
+    own = {key: value for key, value in config.items() if key != "model_type"}
+    section = section_in(own)
+    extra = Settings(own).ignored if section else []
+    return Settings({**section, "ignore": Settings(section).ignored + extra} if section else own)
+
+
+def section_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    for holder in (config, config.get("text_config")):
+        for key in (*SECTIONS, "quantization"):
+            if isinstance(holder, Mapping) and isinstance(holder.get(key), dict) and holder[key]:
+                return dict(holder[key])
+    return {}
+
+
+def without_section(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_section(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key not in SECTIONS
+    }
+
+
+def header_entry(config: Mapping[str, Any]) -> dict[str, str]:
+    """Return the metadata that lets a single file be decoded without its config.json."""
+    section = section_in(config)
+    return {SECTION: json.dumps(section)} if section else {}
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Compare with an exact name, or with `re:` and an expression anchored at the start."""
+    if not pattern.startswith("re:"):
+        return pattern == name
+    try:
+        return re.match(pattern.removeprefix("re:"), name) is not None
+    except (re.error, RecursionError, OverflowError) as error:
+        raise WeightsmithError(
+            f"{quoted(pattern)} is not a regular expression ({error}). Correct it."
+        ) from error
+
+
+def as_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
+    """Take one string as one pattern, not as its letters."""
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def select(names: Iterable[str], patterns: Iterable[str]) -> tuple[set[str], list[str]]:
+    """Return every tensor of the layers that `patterns` name, and the patterns that name none."""
+    layers: dict[tuple[str, str], list[str]] = {}
+    for name in names:
+        layers.setdefault(_layer_of(name), []).append(name)
+    selected, unused = set[str](), []
+    for pattern in as_patterns(patterns):
+        named = [layer for layer in layers if any(matches(pattern, name) for name in layer)]
+        selected.update(name for layer in named for name in layers[layer])
+        if not named:
+            unused.append(pattern)
+    return selected, unused
+
+
+_FUSED = re.compile(r"(.*experts\.[a-z_\d]+?)(?:_(?:weight_|input_)?scale\w*|_blocks)?")
+
+
+def _layer_of(name: str) -> tuple[str, str]:
+    """Return the module that a tensor belongs to, and the name of its plain weight."""
+    module = name.partition(".weight.")[0] if ".weight." in name else name.rpartition(".")[0]
+    fused = _FUSED.fullmatch(name)
+    return module, fused[1] if fused else f"{module}.weight" if module else name

@@ -1,0 +1,1 @@
+"""A checkpoint's names, matched to those of a model."""

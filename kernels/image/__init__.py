@@ -1,0 +1,1 @@
+"""Filters on images and masks."""

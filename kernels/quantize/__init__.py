@@ -1,0 +1,1 @@
+"""Plain weights to quantized parts."""

@@ -1,0 +1,1 @@
+"""The linear system behind an alpha matte."""

@@ -1,0 +1,228 @@
+"""Find the weights among everything else that a training script saved."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from ....core.text import counted, examples, format_bytes, printable, quoted
+from ...checkpoint import Section
+from ...reading.source import RefusedError, about_tensor
+from ...tensors.stored import StoredTensor, check_expansion
+from .arrays import is_array, is_numpy_scalar
+from .roles import Role, Roles
+from .survey import Survey, is_module
+from .tensors import TensorReader, is_tensor
+from .values import Placeholder
+
+MAX_DEPTH = 32  # of dictionaries around a weight; real files have three or four
+MAX_TENSORS = 500_000  # five times DeepSeek-V3
+MAX_NAME_LENGTH = 4_096
+
+# In order of preference. A section with one of these names wins over the others.
+WRAPPER_KEYS = (
+    "state_dict",
+    "model_state_dict",
+    "model_state",
+    "model",
+    "module",
+    "net",
+    "network",
+    "params",
+    "weights",
+)
+ROOT = "."
+_MODELS = (Role.LAYERS, Role.TENSORS)
+_AVERAGED_COPY = re.compile(r"(?:^|_)(?:ema|swa)(?:$|_)", re.IGNORECASE)
+
+
+@dataclass
+class Weights:
+    """The tensors that were chosen, and an account of all that was not."""
+
+    tensors: dict[str, StoredTensor] = field(default_factory=dict)
+    other_sections: list[Section] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def find_weights(root: Any, reader: TensorReader, section: str | None = None) -> Weights:
+    """Return a pickle's weights: those under the dotted path `section`, or else the likeliest."""
+    return _Search(reader).run(root, section)
+
+
+class _Search:
+    def __init__(self, reader: TensorReader) -> None:
+        self.reader = reader
+        self.survey = Survey()
+        self.roles = Roles(self.survey, reader)
+        self.weights = Weights()
+        self.found: dict[str, Placeholder] = {}
+        self.plain_values: list[str] = []
+
+    def run(self, root: Any, section: str | None) -> Weights:
+        if is_tensor(root):
+            root = {"tensor": root}
+        if not self.survey.holds_tensors(root):
+            raise RefusedError("the pickle holds no tensors. Check that it is the model's file.")
+        members = self.enter("", root)
+        path, members = self.follow(members, section) if section else self.descend(members)
+        self.collect(path, "", members, depth=0, verbatim=bool(section))
+        if not self.found:
+            raise RefusedError(
+                "the pickle holds no tensors that are weights, only "
+                f"{self.describe_others() or 'other values'}. "
+                "Open the model's own file, or name a part with --section."
+            )
+        for name, value in self.found.items():
+            with about_tensor(name):
+                self.weights.tensors[name] = self.reader.describe(value)
+        check_expansion(self.weights.tensors.values())
+        self.write_notes(path)
+        return self.weights
+
+    def enter(self, path: str, value: Any) -> dict[str, Any]:
+        """Return a section's members. An object of the script's own counts by its attributes."""
+        if is_module(value):
+            raise _whole_module(path, value)
+        members = self.survey.members(value)
+        if members is None and isinstance(value, Placeholder):
+            members = self.survey.members(value.state)
+        return members or {}
+
+    def follow(self, members: dict[str, Any], section: str) -> tuple[str, dict[str, Any]]:
+        """Go to the section that the user named. Its keys may have dots of their own."""
+        path, rest = "", "" if section == ROOT else f"{section}."
+        while rest:
+            groups = [
+                k for k, v in members.items() if self.survey.holds_tensors(v) and not is_tensor(v)
+            ]
+            key = max((key for key in groups if rest.startswith(f"{key}.")), key=len, default=None)
+            if key is None:
+                raise RefusedError(
+                    f"there is no section {quoted(section)}. Choose one of: "
+                    f"{examples([*(path + key for key in groups), ROOT], limit=10)}."
+                )
+            path, rest = f"{path}{key}.", rest[len(key) + 1 :]
+            members = self.enter(path, members[key])
+        return path, members
+
+    def descend(self, members: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Go down through wrappers for as long as one section is plainly the weights."""
+        path = ""
+        for _ in range(MAX_DEPTH):
+            roles = self.roles.of(members)
+            copies = self.averaged_copies(members, roles)
+            chosen = _wrapper({key: role for key, role in roles.items() if key not in copies})
+            for key, value in members.items():
+                if key in copies or chosen not in (None, key):
+                    self.set_aside(path + key, value)
+            if chosen is None:
+                return path, {key: value for key, value in members.items() if key not in copies}
+            path = f"{path}{chosen}."
+            members = self.enter(path, members[chosen])
+        raise _too_deep()
+
+    def averaged_copies(self, members: dict[str, Any], roles: dict[str, Role]) -> set[str]:
+        """Name the EMA sections, if the rest is large enough to be what they are a copy of."""
+        groups = [key for key, role in roles.items() if role in _MODELS]
+        copies = {key for key in groups if _AVERAGED_COPY.search(key)}
+        if not copies:
+            return copies
+        others = (
+            k for k, role in roles.items() if role in (*_MODELS, Role.WEIGHT) and k not in copies
+        )
+        ordinary_bytes = sum(self.roles.nbytes(members[key]) for key in others)
+        # A quarter allows for float16 weights beside a float32 average, with buffers to spare.
+        return (
+            copies
+            if 4 * ordinary_bytes >= min(self.roles.nbytes(members[k]) for k in copies)
+            else set()
+        )
+
+    def collect(
+        self, path: str, prefix: str, members: dict[str, Any], depth: int, *, verbatim: bool
+    ) -> None:
+        """Take a section's tensors, joining the keys of nested dictionaries with dots."""
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        has_arrays = any(map(is_array, members.values()))
+        for key, role in self.roles.of(members).items():
+            name, value = prefix + key, members[key]
+            if is_tensor(value) or (is_numpy_scalar(value) and (has_arrays or "." in name)):
+                self.add(name, value)
+            elif role is Role.VALUE:
+                self.plain_values.append(name)
+            elif role is Role.TRAINING and not verbatim:
+                self.set_aside(path + name, value)
+            elif (inner := self.survey.members(value)) is not None:
+                self.collect(path, f"{name}.", inner, depth + 1, verbatim=verbatim)
+            elif is_module(value):
+                raise _whole_module(f"{path}{name}.", value)
+            elif "." in name and not name.endswith("._extra_state"):
+                raise RefusedError(
+                    f"{quoted(name)} is an object ({printable(value.name)}) with tensors inside, "
+                    "which only its own code can read. Save plain tensors instead."
+                )
+            else:
+                self.set_aside(path + name, value)
+
+    def add(self, name: str, value: Placeholder) -> None:
+        if len(self.found) >= MAX_TENSORS or len(name) > MAX_NAME_LENGTH:
+            raise RefusedError(
+                f"it is over the limit of {MAX_TENSORS:,} tensors with names of "
+                f"{MAX_NAME_LENGTH:,} characters. Save it in shards."
+            )
+        if name in self.found:
+            raise RefusedError(f"two tensors are named {quoted(name)}. Rename one and save again.")
+        self.found[name] = value
+
+    def set_aside(self, name: str, value: Any) -> None:
+        """Record the size of a section without reading any of it."""
+        if infos := self.roles.infos(value):
+            nbytes = sum(info.nbytes for info in infos)
+            is_optimizer = self.roles.is_optimizer(name, value)
+            self.weights.other_sections.append(Section(name, len(infos), nbytes, is_optimizer))
+
+    def describe_others(self) -> str:
+        sections = [
+            f"{section.name} ({counted(section.tensor_count, 'tensor')}, "
+            f"{format_bytes(section.nbytes)})"
+            for section in self.weights.other_sections
+        ]
+        return examples(sections, limit=8)
+
+    def write_notes(self, path: str) -> None:
+        notes = self.weights.notes
+        if path:
+            notes.append(f"The weights are those under {quoted(path[:-1])}.")
+        if self.weights.other_sections:
+            notes.append(f"Other sections, not read: {self.describe_others()}.")
+        if self.plain_values:
+            notes.append(f"Left out, because they are not tensors: {examples(self.plain_values)}.")
+
+
+def _wrapper(roles: dict[str, Role]) -> str | None:
+    """Return the one section that is the weights, or None if they are at this level."""
+    weights = [key for key, role in roles.items() if role is Role.WEIGHT]
+    models = [key for key, role in roles.items() if role in _MODELS]
+    if len(models) == 1 and not weights:
+        return models[0]
+    if any("." in key for key in weights):
+        return None
+    likely = [key for key in models if roles[key] is Role.LAYERS] or models
+    return next((key for key in WRAPPER_KEYS if key in likely), None)
+
+
+def _whole_module(path: str, module: Placeholder) -> RefusedError:
+    return RefusedError(
+        f"{quoted(path[:-1]) if path else 'this'} is a whole pickled model "
+        f"({printable(module.name)}), which only its own code can rebuild. "
+        "Where that code is, save model.state_dict() instead."
+    )
+
+
+def _too_deep() -> RefusedError:
+    return RefusedError(
+        f"its weights are over the limit of {MAX_DEPTH} levels of nesting. Save a flat state dict."
+    )

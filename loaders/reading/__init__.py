@@ -1,0 +1,1 @@
+"""Bytes and JSON from files, and what is said when they cannot be read."""

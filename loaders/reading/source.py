@@ -1,0 +1,181 @@
+"""Where bytes lie: a file that is opened anew for each read, and ranges within it."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from ...core.errors import CheckpointError
+from ...core.text import quoted
+
+if TYPE_CHECKING:
+    from io import BufferedReader
+
+
+class MalformedError(Exception):
+    """Content that breaks its format. `reading` adds the path and the next step."""
+
+
+class RefusedError(Exception):
+    """Content that is sound but not served. The message is whole but for the path."""
+
+
+class TruncatedError(RefusedError):
+    """Content that ends too early."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report whatever goes wrong with a file as a CheckpointError that names it."""
+    try:
+        yield
+    except MalformedError as error:
+        raise CheckpointError(
+            path, f"the file is corrupt: {error}. Download or save it again."
+        ) from error
+    except RefusedError as error:
+        raise CheckpointError(path, str(error)) from error
+    except FileNotFoundError as error:
+        is_on_hub = path.parts[:1] == ("hf:",)
+        advice = "Only inspect and fit take hf://; download it." if is_on_hub else "Check the path."
+        raise CheckpointError(path, f"there is no such file or folder. {advice}") from error
+    except OSError as error:
+        raise CheckpointError(
+            path, f"cannot read this ({error.strerror or error}). Check the path and permissions."
+        ) from error
+
+
+@contextmanager
+def about_tensor(name: str) -> Iterator[None]:
+    """Put a tensor's name in front of what is wrong with it."""
+    try:
+        yield
+    except MalformedError as error:
+        raise MalformedError(f"tensor {quoted(name)}: {error}") from error
+    except RefusedError as error:
+        raise RefusedError(f"tensor {quoted(name)}: {error}") from error
+
+
+def truncated(detail: str) -> TruncatedError:
+    """Describe a file that ends too early."""
+    return TruncatedError(f"the file is truncated: {detail}. Download or copy it again.")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file as it was when its checkpoint was opened."""
+
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> SourceFile:
+        if (find := _find_source.get()) is not None:
+            return find(path)
+        with reading(path):
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise RefusedError("this is a folder, a pipe or a device. A file is needed here.")
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    @contextmanager
+    def open(self) -> Iterator[BufferedReader]:
+        """Open the file, unless it has changed and the offsets taken from it mean nothing."""
+        with reading(self.path), self.path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+                raise RefusedError("the file has changed since it was opened. Open it again.")
+            yield file
+
+    @contextmanager
+    def map(self) -> Iterator[mmap.mmap]:
+        """Map the file, for a parser that hops over most of it."""
+        with self.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield data
+
+
+_find_source: ContextVar[Callable[[Path], SourceFile] | None] = ContextVar("find", default=None)
+
+
+@contextmanager
+def sources_from(find: Callable[[Path], SourceFile]) -> Iterator[None]:
+    """Let `find` answer for `SourceFile.at` in this thread, for files whose bytes lie elsewhere."""
+    previous = _find_source.set(find)
+    try:
+        yield
+    finally:
+        _find_source.reset(previous)
+
+
+class Blob(Protocol):
+    """Bytes of known size that can be read in parts."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read_into(self, buffer: memoryview, start: int) -> None:
+        """Fill `buffer` with the bytes from `start` on."""
+
+
+@dataclass(frozen=True)
+class FileRange:
+    """Bytes that lie in a file as they are."""
+
+    source: SourceFile
+    offset: int
+    size: int
+
+    def read_into(self, buffer: memoryview, start: int) -> None:
+        with self.source.open() as file:
+            file.seek(self.offset + start)
+            fill(buffer, file)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A part of another blob."""
+
+    whole: Blob
+    offset: int
+    size: int
+
+    def __post_init__(self) -> None:
+        if self.offset + self.size > self.whole.size:
+            raise truncated(
+                f"a storage ends at byte {self.offset + self.size:,} of {self.whole.size:,}"
+            )
+
+    def read_into(self, buffer: memoryview, start: int) -> None:
+        self.whole.read_into(buffer, self.offset + start)
+
+
+def read_range(blob: Blob, start: int, count: int) -> bytes:
+    """Return up to `count` bytes of a blob."""
+    buffer = bytearray(max(0, min(count, blob.size - start)))
+    blob.read_into(memoryview(buffer), start)
+    return bytes(buffer)
+
+
+def fill(buffer: memoryview, file: BufferedReader) -> None:
+    """Read exactly as many bytes as `buffer` holds."""
+    if file.readinto(buffer) != len(buffer):
+        raise truncated("it ends in the middle of a tensor")
+
+
+def copy_range(chunks: Iterable[bytes], buffer: memoryview, start: int) -> bool:
+    """Fill `buffer` from byte `start` of a stream, and tell whether the stream was long enough."""
+    for chunk in chunks:
+        part = memoryview(chunk)[start : start + len(buffer)]
+        buffer[: len(part)] = part
+        buffer, start = buffer[len(part) :], max(0, start - len(chunk))
+        if not buffer:
+            break
+    return not buffer

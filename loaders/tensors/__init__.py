@@ -1,0 +1,1 @@
+"""Tensors that are described now and read later."""

@@ -1,0 +1,166 @@
+"""Nodes that open, rename and save checkpoints."""
+
+from __future__ import annotations
+
+from comfy_api.latest import io
+
+from ...core.errors import WeightsmithError
+from ...core.text import counted, format_bytes, quoted
+from ...formats.llama_cpp import with_transformers_names
+from ...loaders.opening import open_checkpoint
+from ..host.feedback import checkpoint_and_report, history, history_of, node_progress
+from ..host.folders import (
+    checkpoint_roots,
+    find_weights,
+    fingerprint,
+    list_weights,
+    numbered_output,
+    view_records,
+)
+from ..host.schema import advanced, schema
+from .links import CheckpointLink, CheckpointType
+
+CATEGORY = "weightsmith/checkpoints"
+
+
+class OpenCheckpoint(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            node_id="WeightsmithOpenCheckpoint",
+            display_name="Open Checkpoint (Weightsmith)",
+            category=CATEGORY,
+            description="Open safetensors, a training pickle or a model folder. No code runs.",
+            search_aliases=["load weights", "safetensors", "GGUF", "pth", "ckpt"],
+            inputs=[
+                io.Combo.Input(
+                    "file",
+                    options=list_weights(checkpoint_roots()),
+                    tooltip="A file or model folder under ComfyUI's model or input folders.",
+                ),
+                advanced(
+                    io.String.Input(
+                        "section",
+                        default="",
+                        optional=True,
+                        tooltip="The part of a pickle to take, such as model_ema. Usually empty.",
+                    )
+                ),
+            ],
+            outputs=[CheckpointType.Output("checkpoint", tooltip="Tensors are read when needed.")],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def validate_inputs(cls, file: str | None) -> bool | str:
+        return file is None or bool(find_weights(checkpoint_roots(), str(file))) or _absent(file)
+
+    @classmethod
+    def fingerprint_inputs(cls, file: str | None, **_: object) -> str:
+        return fingerprint(find_weights(checkpoint_roots(), file or ""))
+
+    @classmethod
+    def execute(cls, file: str, section: str = "") -> io.NodeOutput:
+        path = find_weights(checkpoint_roots(), file)
+        if path is None:
+            raise WeightsmithError(_absent(file))
+        checkpoint = open_checkpoint(path, section=section.strip() or None)
+        size = f"{counted(len(checkpoint), 'tensor')}, {format_bytes(checkpoint.nbytes)}"
+        text = "\n".join((f"{file}: {checkpoint.format}, {size}.", *checkpoint.notes))
+        report = {
+            "format": checkpoint.format,
+            "tensors": len(checkpoint),
+            "bytes": checkpoint.nbytes,
+            "notes": list(checkpoint.notes),
+        }
+        return io.NodeOutput(CheckpointLink(checkpoint), ui=history(text, report))
+
+
+class AdaptKeys(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            node_id="WeightsmithAdaptKeys",
+            display_name="Adapt Keys (Weightsmith)",
+            category=CATEGORY,
+            description="Rename tensors to fit the installed model, or say what does not fit.",
+            search_aliases=["rename keys", "remap state dict", "missing keys", "prefix"],
+            inputs=[
+                CheckpointType.Input("checkpoint", tooltip="The checkpoint to rename."),
+                CheckpointType.Input(
+                    "reference",
+                    optional=True,
+                    tooltip="A checkpoint whose names to take. Without one, they are those that "
+                    "the installed transformers gives SDMatte, CLIP or the config's model.",
+                ),
+            ],
+            outputs=[
+                CheckpointType.Output("checkpoint", tooltip="The same tensors, renamed."),
+                io.String.Output("report", tooltip="What was renamed and what was ignored."),
+            ],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(
+        cls, checkpoint: CheckpointLink, reference: CheckpointLink | None = None
+    ) -> io.NodeOutput:
+        from ...formats.names.adapt import adapt_keys
+        from ...formats.names.reference_model import transformers_layout
+        from ...matting.sdmatte.loading import empty_sdmatte, find_config, is_sdmatte
+
+        source = checkpoint.value
+        if reference is not None:
+            adapted, report = adapt_keys(source, reference.value)
+        elif is_sdmatte(source):
+            adapted, report = adapt_keys(source, empty_sdmatte(find_config(source)))
+        else:
+            adapted, report = adapt_keys(source, transformers_layout(source))
+        return checkpoint_and_report(adapted, report)
+
+
+class SaveCheckpoint(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            node_id="WeightsmithSaveCheckpoint",
+            display_name="Save Checkpoint (Weightsmith)",
+            category=CATEGORY,
+            description="Write the weights as safetensors, one tensor at a time.",
+            search_aliases=["convert to safetensors", "export weights", "write model"],
+            inputs=[
+                CheckpointType.Input("checkpoint", tooltip="The checkpoint to write."),
+                io.String.Input(
+                    "filename_prefix",
+                    default="checkpoints/weightsmith",
+                    tooltip="A name under the output folder. Files are numbered, never replaced.",
+                ),
+                io.Boolean.Input(
+                    "as_folder",
+                    default=False,
+                    optional=True,
+                    tooltip="Write a model folder with shards, config and tokenizer, not one file.",
+                ),
+            ],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(
+        cls, checkpoint: CheckpointLink, filename_prefix: str, as_folder: bool = False
+    ) -> io.NodeOutput:
+        from ...convert.writers.folder import save_folder
+        from ...convert.writers.safetensors import save_checkpoint
+
+        path = numbered_output(filename_prefix, "" if as_folder else ".safetensors")
+        if as_folder:
+            report = save_folder(
+                with_transformers_names(checkpoint.value), path, progress=node_progress()
+            )
+        else:
+            report = save_checkpoint(checkpoint.value, path, progress=node_progress())
+        return io.NodeOutput(ui=history_of(report, files=view_records(path)))
+
+
+def _absent(file: object) -> str:
+    return f"{quoted(str(file))} is not in ComfyUI's model or input folders. Put it there."

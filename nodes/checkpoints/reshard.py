@@ -1,0 +1,108 @@
+"""The node that cuts a checkpoint to a parallel layout, or merges one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from comfy_api.latest import io
+
+from ...convert.reshard.recipe import Recipe, Settings, parse_layout, read_layout, recipe_of
+from ...core.errors import LayoutError, WeightsmithError
+from ...core.layout import LAYOUT_SUFFIXES, Layout
+from ...core.text import quoted
+from ..host.feedback import history_of, node_progress
+from ..host.folders import (
+    checkpoint_roots,
+    find_weights,
+    fingerprint,
+    numbered_output,
+    view_records,
+)
+from ..host.schema import schema
+from .files import CATEGORY
+from .links import CheckpointLink, CheckpointType, LayoutType
+
+
+class Reshard(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            node_id="WeightsmithReshard",
+            display_name="Reshard (Weightsmith)",
+            category=CATEGORY,
+            description="Write a model or LoRA as Megatron rank files, DCP or a model folder.",
+            search_aliases=["megatron", "tensor parallel", "pipeline parallel", "dcp", "mindspeed"],
+            inputs=[
+                CheckpointType.Input(
+                    "checkpoint", tooltip="A model with its config, a PEFT LoRA, or rank files."
+                ),
+                LayoutType.Input(
+                    "layout",
+                    optional=True,
+                    tooltip="From Plan Training. It replaces the sizes and lists in the settings.",
+                ),
+                io.String.Input(
+                    "filename_prefix",
+                    default="resharded/model",
+                    optional=True,
+                    tooltip="A name under the output folder. Folders are numbered, never replaced.",
+                ),
+                io.String.Input(
+                    "settings",
+                    default="",
+                    multiline=True,
+                    optional=True,
+                    placeholder="tp_size: 2\nllm_pp_layers: [14, 14]",
+                    tooltip="A layout as YAML or JSON; a layout file's name, as input/tp2.yaml; or "
+                    "hf (merge) or dcp. With no layout at all, one rank file is written.",
+                ),
+            ],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, settings: str | None = "", **_: object) -> str:
+        return fingerprint(_find(settings) if settings and _is_file_name(settings) else None)
+
+    @classmethod
+    def execute(
+        cls,
+        checkpoint: CheckpointLink,
+        layout: Settings | WeightsmithError | None = None,
+        filename_prefix: str = "resharded/model",
+        settings: str = "",
+    ) -> io.NodeOutput:
+        from ...convert.reshard.job import reshard
+
+        if isinstance(layout, WeightsmithError):
+            raise layout
+        recipe = _recipe(settings.strip(), layout)
+        path = numbered_output(filename_prefix, "")
+        report = reshard(checkpoint.value, path, recipe, progress=node_progress())
+        return io.NodeOutput(ui=history_of(report, files=view_records(path)))
+
+
+def _recipe(settings: str, layout: Settings | None) -> Recipe:
+    if not settings:
+        return recipe_of(layout) if layout else Recipe(Layout())
+    if _is_file_name(settings):
+        return read_layout(_locate(settings), _locate, layout)
+    return parse_layout(settings, _locate, layout)
+
+
+def _is_file_name(settings: str) -> bool:
+    return settings.strip().lower().endswith(LAYOUT_SUFFIXES) and "\n" not in settings.strip()
+
+
+def _find(name: str) -> Path | None:
+    roots = checkpoint_roots()
+    return find_weights(roots, name.strip()) or find_weights(roots, f"input/{name.strip()}")
+
+
+def _locate(name: str) -> Path:
+    if (path := _find(name)) is None:
+        raise LayoutError(
+            f"{quoted(name)} is not in ComfyUI's model or input folders. Put it there, and name "
+            "it from there."
+        )
+    return path

@@ -1,0 +1,1 @@
+"""All that speaks to ComfyUI itself: its folders, loaders, memory manager and page."""

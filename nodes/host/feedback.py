@@ -1,0 +1,59 @@
+"""How a node talks back: its progress bar, and what a headless run finds in /history."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import comfy.model_management
+import comfy.utils
+from comfy_api.latest import io
+
+from ...core.progress import Progress
+from ...loaders.checkpoint import Checkpoint
+from ..checkpoints.links import CheckpointLink
+
+BAR_STEPS = 1_000
+
+
+class Report(Protocol):
+    def to_json(self) -> dict[str, Any]: ...
+
+
+def node_progress() -> Progress:
+    """Return a callback that moves the running node's bar, and raises when the user cancels."""
+    bar = comfy.utils.ProgressBar(BAR_STEPS)
+
+    def report(done: float) -> None:
+        comfy.model_management.throw_exception_if_processing_interrupted()  # the bar is throttled
+        bar.update_absolute(round(done * BAR_STEPS))
+
+    return report
+
+
+def history(text: str, report: dict[str, Any], **lists: list[Any]) -> dict[str, list[Any]]:
+    """Return a node's `ui`. ComfyUI takes apart any value that is not a list."""
+    return {"text": [text], "report": [report], **lists}
+
+
+def history_of(report: Report, **lists: list[Any]) -> dict[str, list[Any]]:
+    return history(str(report), report.to_json(), **lists)
+
+
+def checkpoint_and_report(checkpoint: Checkpoint, report: Report) -> io.NodeOutput:
+    """Return the outputs of a node that turns one checkpoint into another."""
+    return io.NodeOutput(CheckpointLink(checkpoint), str(report), ui=history_of(report))
+
+
+def report_outputs() -> list[io.Output]:
+    return [
+        io.String.Output("text", tooltip="The report, for people."),
+        io.String.Output("json", tooltip="The report as JSON."),
+    ]
+
+
+def reported(report: Report, after: Sequence[Any], before: Sequence[Any] = ()) -> io.NodeOutput:
+    """Fill `report_outputs` between other values. The node's chart is drawn from the same JSON."""
+    text, content = str(report), report.to_json()
+    return io.NodeOutput(*before, text, json.dumps(content), *after, ui=history(text, content))

@@ -1,0 +1,1 @@
+"""The nodes that cut out photos, and the routes behind their buttons."""

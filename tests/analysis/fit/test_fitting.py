@@ -1,0 +1,174 @@
+"""The expected figures are worked out here from the published sizes of the models."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from weightsmith import WeightsmithError, fit_model
+from weightsmith.analysis.fit import hardware
+from weightsmith.cli.main import main
+from weightsmith.tests.analysis.models import sparse_model
+from weightsmith.tests.hub_server import serve_hub
+from weightsmith.tests.support import shared
+
+GIB = 1 << 30
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+
+    def build(name):
+        published = json.loads(shared(f"inspect/models/{name}/expected.json").read_text())
+        return (
+            folder / name if (folder / name).exists() else sparse_model(name, folder / name)
+        ), published
+
+    return build
+
+
+def fit(path, **options):
+    report = fit_model(path, **{"ram": "1T", "cache": False, **options}).to_json()
+    terms = {term["name"]: term["bytes"] for term in report["terms"]}
+    return (
+        report,
+        terms,
+        {option.get("format", option["kind"]): option for option in report["options"]},
+    )
+
+
+def test_a_dense_model_fits_to_the_byte(models):
+    path, published = models("llama-3.1-8b")
+    needed = published["total_bytes"] + published["kv_cache"]["bytes_at_32768_tokens"]
+    just_enough = -(-needed * 100 // 95)
+    report, terms, options = fit(path, vram=just_enough)
+    assert (report["fits"], options) == (True, {})
+    assert terms == {
+        "weights": published["total_bytes"],
+        "KV cache": 4 * GIB,
+        "reserve": just_enough - needed,
+    }
+    assert [term["exact"] for term in report["terms"]] == [True, True, False]
+    report, _, options = fit(path, vram=just_enough - 1)
+    assert (report["fits"], options["context"]["context"], options["gpus"]["gpus"]) == (
+        False,
+        32767,
+        2,
+    )
+    assert fit(path, vram=just_enough - 1, kv_dtype="fp8")[1]["KV cache"] == 2 * GIB
+
+
+def test_experts_that_stay_on_one_gpu(models):
+    path, published = models("qwen3-30b-a3b")
+    _, _, options = fit(path, vram="24 GB")
+    room = (
+        24 * GIB * 95 // 100
+        - published["rest_bytes"]
+        - published["kv_cache"]["bytes_at_32768_tokens"]
+    )
+    assert room // published["one_expert_all_layers_bytes"] == 40
+    assert (
+        "--kt-num-gpu-experts 40 --tensor-parallel-size 1" in options["experts_per_layer"]["flags"]
+    )
+    assert (
+        options["experts_per_layer"]["ram_bytes"] == 88 * published["one_expert_all_layers_bytes"]
+    )
+    assert room // (published["routed_expert_bytes"] // 48) == 15
+    assert "--n-cpu-moe 33 --ctx-size 32768" in options["expert_layers"]["flags"]
+    assert "context" not in options
+    assert not fit(path, vram="24G", ram="32G")[2]["experts_per_layer"]["fits"]
+
+
+def test_a_latent_cache_is_not_split_and_dense_layers_count_for_llama_cpp(models):
+    path, published = models("deepseek-v3-fp8")
+    report, terms, options = fit(path, vram="80G", gpus=6)
+    assert report["tensor_parallel"] == 4
+    assert terms["KV cache"] == published["kv_cache"]["bytes_at_32768_tokens"]
+    room = 4 * (76 * GIB - terms["KV cache"]) - published["rest_bytes"]
+    assert (
+        options["experts_per_layer"]["gpu_experts"]
+        == room // published["one_expert_all_layers_bytes"]
+    )
+    layers = room // (published["routed_expert_bytes"] // 58)
+    assert f"--n-cpu-moe {61 - layers} " in options["expert_layers"]["flags"]
+
+
+def test_what_is_unknown_is_not_zero(models):
+    report, terms, options = fit(models("hidream-i1")[0], vram="24G")
+    assert terms["KV cache"] is None
+    assert "activations" in report["notes"][0]
+    assert options["experts_per_layer"]["flags"] == ""
+
+
+@pytest.fixture
+def small_model(tmp_path):
+    shapes = {"embed_tokens": (50, 192), "layers.0.up_proj": (320, 192), "layers.0.odd": (40, 100)}
+    weights = {
+        f"model.{name}.weight": torch.randn(shape).bfloat16() for name, shape in shapes.items()
+    }
+    (tmp_path / "small").mkdir()
+    save_file(weights, tmp_path / "small/model.safetensors")
+    (tmp_path / "small/config.json").write_text('{"model_type": "llama"}')
+    return tmp_path / "small"
+
+
+@pytest.mark.parametrize(
+    ("golden", "count"), [(None, 3), ("fp8_block", 1), ("ct_int8_group_sym", 1)]
+)
+def test_predicted_sizes_are_what_quantize_writes(small_model, tmp_path, golden, count):
+    source = shared(f"quant/golden/{golden}") if golden else small_model
+    formats = [
+        option for option in fit(source, vram="4K")[0]["options"] if option["kind"] == "format"
+    ]
+    assert len(formats) >= count
+    for option in formats:
+        out = tmp_path / f"{option['format']}.safetensors"
+        assert main(["quantize", str(source), str(out), "--format", option["format"]]) == 0
+        assert option["predicted_bytes"] == sum(value.nbytes for value in load_file(out).values())
+
+
+def test_the_defaults_are_this_machines(small_model, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(hardware, "NVIDIA_QUERY", (sys.executable, "-c", "print('8000\\n7000')"))
+    report = fit(small_model, ram=None)[0]
+    assert (report["gpus"], report["vram_bytes"]) == (2, 7000 << 20)
+    assert report["ram_bytes"] > 0
+    assert "fits in 1.00 MiB of RAM" in str(fit_model(small_model, vram=0, ram="1M", cache=False))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"vram": "lots"}, "not a size"),
+        ({"vram": "24"}, "lacks its unit"),
+        ({"gpus": -1}, "-1 GPUs"),
+        ({"context": 0}, "0 tokens"),
+    ],
+)
+def test_refuses(small_model, options, cause):
+    with pytest.raises(WeightsmithError, match=cause):
+        fit(small_model, **{"vram": "1G", **options})
+
+
+def test_the_command_on_the_hub_reads_only_headers_and_imports_no_torch(models, tmp_path):
+    path, _ = models("llama-3.1-8b")
+    script = "import sys, weightsmith.cli.main as m; sys.exit(m.main() or 'torch' in sys.modules)"
+    with serve_hub(path) as hub:
+        command = [
+            sys.executable,
+            "-c",
+            script,
+            "fit",
+            hub.address,
+            "--vram",
+            "12288M",
+            "--ram",
+            "1T",
+        ]
+        printed = subprocess.check_output([*command, "--json", "--no-cache"], cwd=tmp_path)
+    assert hub.bytes_sent < 1 << 20
+    assert json.loads(printed)["options"] == fit(path, vram="12G")[0]["options"]
