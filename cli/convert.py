@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> SaveReport:
     name = arguments.destination.name.lower()
     if is_weights_name(name) and not name.endswith((".safetensors", ".sft")):
-        raise OutputError(arguments.destination, "only safetensors is written. End the name so.")
+        raise OutputError(arguments.destination, "only safetensors is written.", "End the name so.")
     checkpoint = open_checkpoint(arguments.source, section=arguments.section)
     with progress_bar(arguments.destination.name) as progress:
         return save_checkpoint(

@@ -11,10 +11,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from .. import __version__
-from ..core.errors import PartlyDoneError, WeightsmithError
+from ..core.errors import PartlyDoneError, WeightsmithError, as_flag
+from ..core.report import Report
 
 COMMANDS = (
     "matte",
@@ -65,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except WeightsmithError as error:
         if isinstance(error, PartlyDoneError):
             _show(error.report, arguments.json)
-        print(f"weightsmith: {error}", file=sys.stderr)
+        print(f"weightsmith: {error.message(partial(_flag, arguments))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("weightsmith: interrupted.", file=sys.stderr)
@@ -75,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _show(report: Any, as_json: bool) -> None:
+def _show(report: Report, as_json: bool) -> None:
     try:
         print(json.dumps(report.to_json(), indent=2) if as_json else report, flush=True)
     except OSError as error:
@@ -83,3 +84,9 @@ def _show(report: Any, as_json: bool) -> None:
             raise
         # `| head` has had enough; Python would try again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _flag(arguments: argparse.Namespace, option: str) -> str | None:
+    """Spell an option, if this command has it."""
+    flag = as_flag(option)
+    return flag if flag[2:].replace("-", "_") in arguments else None

@@ -105,9 +105,9 @@ def run(arguments: Namespace) -> MatteReport:
     from ..matting.pipeline import Matter
 
     if arguments.model is None and (arguments.config or arguments.tokenizer):
-        raise MattingError("--config and --tokenizer are for SDMatte. Give --model too.")
+        raise MattingError("--config and --tokenizer are for SDMatte.", "Give --model too.")
     if arguments.invert and not (arguments.mask or arguments.trimap):
-        raise MattingError("--invert turns a mask or a trimap over. Give one too.")
+        raise MattingError("--invert turns a mask or a trimap over.", "Give one too.")
     if (arguments.mask or arguments.trimap) and (
         arguments.box or arguments.points or arguments.not_points
     ):

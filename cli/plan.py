@@ -114,7 +114,9 @@ def _accelerator(arguments: Namespace) -> Accelerator | None:
     }
     given = {key for key, value in figures.items() if value is not None}
     if arguments.profile and given - {"memory_gb_per_s"}:
-        raise PlanError("A profile has its own times and links. Leave out TFLOPS and link speeds.")
+        raise PlanError(
+            "A profile has its own times and links.", "Leave out TFLOPS and link speeds."
+        )
     if arguments.accelerator is None and not given:
         return None
     return describe_accelerator(arguments.accelerator, **figures)
@@ -129,7 +131,9 @@ def _choices(arguments: Namespace) -> Choices:
         if any((choices.tp, choices.ep, choices.pp, arguments.stage_layers)):
             arguments.usage_error("--layout takes the place of --tp, --ep, --pp and --stage-layers")
         if (layout := read_layout(arguments.layout).layout) is None:
-            raise FileError(arguments.layout, "it has no parallel layout. Give one with tp_size.")
+            raise FileError(
+                arguments.layout, "it has no parallel layout.", "Give one with tp_size."
+            )
         choices = replace(choices, tp=layout.tp_size, ep=layout.ep_size)
         return replace(choices, pp=layout.pp_size, stage_layers=layout.llm_pp_layers)
     if arguments.stage_layers == EVEN:
@@ -140,7 +144,7 @@ def _choices(arguments: Namespace) -> Choices:
 def _check_layout_output(arguments: Namespace) -> None:
     path = arguments.save_layout
     if path.suffix.lower() not in LAYOUT_SUFFIXES:  # JSON is YAML too
-        raise OutputError(path, "a layout file is JSON. End the name in .json.")
+        raise OutputError(path, "a layout file is JSON.", "End the name in .json.")
     folders = [Path(folder) for folder in (arguments.model, arguments.profile) if folder]
     patterns = "config.json", "*.index.json", "model_info*.json", "VERSION*.json"
     inputs = [file for folder in folders for pattern in patterns for file in folder.glob(pattern)]

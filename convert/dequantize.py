@@ -69,7 +69,7 @@ def dequantize(
     Decoded weights are `dtype`; "auto" is the model's own. Other tensors are untouched. `config`, a
     JSON file or its content, overrides the quantization config. `ignore` names layers to leave as
     they are, exactly or as "re:" and an expression. `max_memory` bounds the bytes used on `device`.
-    Raises SchemeError at once for a scheme that is not served, or a missing part.
+    Raises SchemeError at once for a scheme that is not supported, or a missing part.
     """
     config_files = () if config is None or isinstance(config, Mapping) else (Path(config),)
     user = config if isinstance(config, Mapping) else read_object(Path(config)) if config else {}
@@ -128,17 +128,17 @@ class _Decoded(LazyTensor):
                 del parts["group_index"]
             elif low < 0 or high >= groups:
                 raise self._error(
-                    f"has groups {low} to {high} and scales for {groups}. Download it again."
+                    f"has groups {low} to {high} and scales for {groups}.", "Download it again."
                 )
         return parts
 
     def _checked(self, values: Tensor) -> Tensor:
         if values.dtype == torch.float16 and any(end.isinf() for end in values.aminmax()):
-            raise self._error("has values beyond float16's range. Use bfloat16 or float32.")
+            raise self._error("has values beyond float16's range.", "Use bfloat16 or float32.")
         return values
 
-    def _error(self, problem: str) -> SchemeError:
-        return SchemeError(self.source.path, f"{quoted(self.weight.name)} {problem}")
+    def _error(self, problem: str, advice: str) -> SchemeError:
+        return SchemeError(self.source.path, f"{quoted(self.weight.name)} {problem}", advice)
 
 
 def _notes(found: Quantization) -> tuple[str, ...]:

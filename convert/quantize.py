@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..core.errors import SchemeError, WeightsmithError
+from ..core.errors import Option, SchemeError, WeightsmithError
 from ..core.progress import Progress, no_progress
 from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..core.text import counted, format_bytes, printable, quoted
@@ -84,13 +84,13 @@ def quantize(
     """
     if format not in FORMATS:
         raise WeightsmithError(
-            f"The format {format!r} is unknown. Choose from {', '.join(FORMATS)}."
+            f"The format {format!r} is unknown.", f"Choose from {', '.join(FORMATS)}."
         )
     writer = FORMATS[format]
     if group_size is not None and not (writer.group_sizes and 0 < group_size <= MAX_GROUP_SIZE):
         allowed = f"one from 1 to {MAX_GROUP_SIZE:,}" if writer.group_sizes else "none"
         raise WeightsmithError(
-            f"{format} cannot have a group size of {group_size}. Give {allowed}."
+            f"{format} cannot have a group size of {group_size}.", f"Give {allowed}."
         )
     plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
     plain = with_transformers_names(plain)
@@ -174,8 +174,9 @@ class Quantizer:
         if not math.isfinite(norm):
             raise SchemeError(
                 self._source.path,
-                f"{quoted(name)} holds infinity or NaN, so it has no scale. "
-                "Repair the checkpoint, or keep the layer as it is with --ignore.",
+                f"{quoted(name)} holds infinity or NaN, so it has no scale.",
+                "Repair the checkpoint.",
+                Option("ignore", "Or keep the layer as it is with {}."),
             )
         self.errors[name] = math.sqrt(sum(m.squared_error for m in matrices) / (norm or 1))
         return {

@@ -12,10 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
-from .errors import OutputError
+from .errors import Option, OutputError
 from .text import format_bytes, quoted
 
-REPLACE_ADVICE = "Choose another name, or replace it with --force (in Python, overwrite=True)."
+REPLACE = Option("overwrite", "Or replace it with {}.")
 ON_WINDOWS = sys.platform == "win32"
 MAX_WINDOWS_PATH = 247  # of a folder, and 12 more of a file, unless long paths are turned on
 RENAME_PAUSES_SECONDS = (0.05, 0.15, 0.3, 0.5, 1.0, 1.0, 2.0)
@@ -38,7 +38,7 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         cause = f"cannot write this ({str(error.strerror or error).rstrip('.')})"
-        raise OutputError(path, f"{cause}. {_advice(error)}") from error
+        raise OutputError(path, f"{cause}.", f"{_advice(error)}") from error
 
 
 def _advice(error: OSError) -> str:
@@ -58,7 +58,9 @@ def check_name(path: Path) -> None:
         return
     for part in path.parts[bool(path.anchor) :]:
         if found := _NOT_ON_WINDOWS.search(part):
-            raise OutputError(path, f"Windows allows no {quoted(found[0])} in a name. Rename it.")
+            raise OutputError(
+                path, f"Windows allows no {quoted(found[0])} in a name.", "Rename it."
+            )
 
 
 def check_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -69,11 +71,13 @@ def check_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) ->
             return
         is_input = any(source.exists() and path.samefile(source) for source in inputs)
     if is_input:
-        raise OutputError(path, "this is also an input, and inputs are never changed. Rename it.")
+        raise OutputError(
+            path, "this is also an input, and inputs are never changed.", "Rename it."
+        )
     if not path.is_file():
-        raise OutputError(path, "this is a folder or a device. Give the name of a file.")
+        raise OutputError(path, "this is a folder or a device.", "Give the name of a file.")
     if not overwrite:
-        raise OutputError(path, f"the file exists. {REPLACE_ADVICE}")
+        raise OutputError(path, "the file exists.", "Choose another name.", REPLACE)
 
 
 def check_free_space(path: Path, needed_bytes: int, on: Path) -> None:
@@ -83,7 +87,8 @@ def check_free_space(path: Path, needed_bytes: int, on: Path) -> None:
         raise OutputError(
             path,
             f"this needs {format_bytes(needed_bytes)} and the disk has {format_bytes(free_bytes)} "
-            "free. Make room, or write to another disk.",
+            "free.",
+            "Make room, or write to another disk.",
         )
 
 

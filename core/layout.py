@@ -36,11 +36,14 @@ class Layout:
         for key, least in _LEAST_SIZES.items():
             object.__setattr__(self, key, whole_number(key, getattr(self, key), least))
         if self.llm_pp_layers == ():
-            raise LayoutError("llm_pp_layers is empty. List the layers of each stage, as [14, 14].")
+            raise LayoutError(
+                "llm_pp_layers is empty.", "List the layers of each stage, as [14, 14]."
+            )
         if self.rank_count * self.vpp_size > MAX_RANKS:
             raise LayoutError(
                 f"this layout has {self.rank_count * self.vpp_size:,} parts and the limit is "
-                f"{MAX_RANKS:,}. Check its sizes."
+                f"{MAX_RANKS:,}.",
+                "Check its sizes.",
             )
 
     @classmethod
@@ -99,8 +102,8 @@ def whole_number(key: str, value: object, least: int) -> int:
     if type(value) is not int or not least <= value <= MAX_RANKS:
         shown = repr(value) if isinstance(value, (str, int, float)) else type(value).__name__
         raise LayoutError(
-            f"{key} takes whole numbers from {least} to {MAX_RANKS:,}, not {printable(shown)}. "
-            "Correct it."
+            f"{key} takes whole numbers from {least} to {MAX_RANKS:,}, not {printable(shown)}.",
+            "Correct it.",
         )
     return value
 
@@ -110,17 +113,18 @@ def _stages(key: str, value: object) -> Stages | None:
         return None
     if not isinstance(value, (list, tuple)):
         raise LayoutError(
-            f"{key} is not a list. Give the layers of each stage, as [14, 14], or a list of such "
-            "lists for virtual stages."
+            f"{key} is not a list.",
+            "Give the layers of each stage, as [14, 14], or a list of such lists for virtual "
+            "stages.",
         )
     is_nested = all(isinstance(row, (list, tuple)) for row in value)
     rows: Sequence[Sequence[object]] = value if is_nested else [value]
     lengths = sorted({len(row) for row in rows})
     if len(lengths) > 1:
         raise LayoutError(
-            f"the rows of {key} differ in length ({lengths[0]} and {lengths[-1]}). Give every "
-            "virtual stage one number for each pipeline rank, 0 where it has no layers."
+            f"the rows of {key} differ in length ({lengths[0]} and {lengths[-1]}).",
+            "Give every virtual stage one number for each pipeline rank, 0 where it has no layers.",
         )
     if sum(map(len, rows)) > MAX_RANKS:
-        raise LayoutError(f"{key} has more than {MAX_RANKS:,} stages. Check it.")
+        raise LayoutError(f"{key} has more than {MAX_RANKS:,} stages.", "Check it.")
     return tuple(tuple(whole_number(key, count, 0) for count in row) for row in rows if row)

@@ -16,6 +16,6 @@ def parse_size(text: str) -> int:
     """Read 500M, 2 GB or 1.5GiB. All are powers of 1024, as a card's "24 GB" is."""
     match = _SIZE.fullmatch(text.strip())
     if match is None:
-        raise WeightsmithError(f"{quoted(text)} is not a size. Write it like 500M or 2GB.")
+        raise WeightsmithError(f"{quoted(text)} is not a size.", "Write it like 500M or 2GB.")
     number, prefix = match.groups(default="")
     return round(float(number) * (1 << 10 * " kmgt".index(prefix.lower() or " ")))

@@ -20,8 +20,8 @@ def resolve_device(device: torch.device | str) -> torch.device:
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:  # each back end has its own
         raise DeviceError(
-            f"The device '{device}' cannot be used here ({str(error).partition('. ')[0][:120]}). "
-            "Choose auto, cpu, cuda:N or mps."
+            f"The device '{device}' cannot be used here ({str(error).partition('. ')[0][:120]}).",
+            "Choose auto, cpu, cuda:N or mps.",
         ) from error
     return torch.device(device)
 
@@ -50,4 +50,4 @@ def enough_memory(advice: str) -> Iterator[None]:
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        raise DeviceError(f"There is not enough memory for this. {advice}") from error
+        raise DeviceError("There is not enough memory for this.", advice) from error

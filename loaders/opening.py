@@ -49,7 +49,7 @@ def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None)
                     "This is only one shard of a model. Open its folder for all of them."
                 )
     if not checkpoint:
-        raise CheckpointError(path, "it holds no tensors. Check that it is the model's file.")
+        raise CheckpointError(path, "it holds no tensors.", "Check that it is the model's file.")
     return without_wrapper_prefixes(checkpoint)
 
 

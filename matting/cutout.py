@@ -81,8 +81,8 @@ class Cutout:
         check_cutout_paths(path, alpha_path, overwrite=overwrite, opaque=background is not None)
         format = OPAQUE_FORMATS[path.suffix.lower()]
         if format in MAX_SIDES and max(self.alpha.shape) > MAX_SIDES[format]:
-            problem = f"this format holds sides of {MAX_SIDES[format]:,} at most. Write a PNG."
-            raise OutputError(path, problem)
+            problem = f"this format holds sides of {MAX_SIDES[format]:,} at most."
+            raise OutputError(path, problem, "Write a PNG.")
         planes = (self.foreground, self.alpha) if background is None else (self.over(background),)
         with ExitStack() as files:  # if either fails, neither appears
             _to_image(planes, np.uint8).save(
@@ -106,7 +106,7 @@ def check_cutout_paths(
 ) -> None:
     """Refuse names that `Cutout.save` would, so that a caller can ask before the work."""
     if alpha is not None and os.path.realpath(path) == os.path.realpath(alpha):
-        raise OutputError(path, "the cut-out and the alpha cannot share a file. Rename one.")
+        raise OutputError(path, "the cut-out and the alpha cannot share a file.", "Rename one.")
     for output, formats in (
         (path, OPAQUE_FORMATS if opaque else CUTOUT_FORMATS),
         (alpha, ALPHA_FORMATS),
@@ -116,7 +116,9 @@ def check_cutout_paths(
         check_output(output, overwrite=overwrite, inputs=inputs)
         if output.suffix.lower() not in formats:
             cause = "is not written" if formats is OPAQUE_FORMATS else "cannot hold the alpha"
-            raise OutputError(output, f"this format {cause}. End the name in {', '.join(formats)}.")
+            raise OutputError(
+                output, f"this format {cause}.", f"End the name in {', '.join(formats)}."
+            )
 
 
 def _to_image(planes: tuple[Tensor, ...], dtype: type[np.uint8 | np.uint16]) -> Image.Image:

@@ -98,7 +98,9 @@ def download_weights(
             sha256 = _check_arrived(part, expected)
         except CheckpointError as error:
             part.unlink()
-            raise FileError(address, f"what arrived was discarded: {error.problem}") from error
+            raise FileError(
+                address, f"what arrived was discarded: {error.problem}", error.advice
+            ) from error
         patiently(part.replace, path)
     return DownloadReport(path, file_bytes, resumed_bytes, sha256, expected is not None)
 
@@ -108,7 +110,7 @@ def _released_file(name: str) -> str:
         if name.casefold() in (file.casefold(), Path(file).stem.casefold()):
             return file
     raise MattingError(
-        f"{quoted(name)} is not a released model. Choose from {', '.join(RELEASED)}."
+        f"{quoted(name)} is not a released model.", f"Choose from {', '.join(RELEASED)}."
     )
 
 
@@ -120,7 +122,7 @@ def _check_arrived(part: Path, expected: str | None) -> str:
             digest.update(data)
     if expected not in (None, sha256 := digest.hexdigest()):
         raise CheckpointError(
-            part, f"its SHA-256 is {sha256}, not {expected}. Try again, and check HF_ENDPOINT."
+            part, f"its SHA-256 is {sha256}, not {expected}.", "Try again, and check HF_ENDPOINT."
         )
     open_checkpoint(part)
     return sha256

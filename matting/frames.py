@@ -30,10 +30,10 @@ def pair(**batches: Any) -> list[dict[str, Any]]:
     given = {name: batch for name, batch in batches.items() if batch is not None}
     for name, batch in given.items():
         if isinstance(batch, (str, bytes)) or not hasattr(batch, "__len__"):
-            raise MattingError(f"The {name} batch is a {type(batch).__name__}. Give a list.")
+            raise MattingError(f"The {name} batch is a {type(batch).__name__}.", "Give a list.")
     sizes = {name: len(batch) for name, batch in given.items()}
     count = max(sizes.values())
     if not set(sizes.values()) <= {1, count}:
         found = ", ".join(f"{size} for {name}" for name, size in sizes.items())
-        raise MattingError(f"The batch sizes differ: {found}. Give equally many, or one.")
+        raise MattingError(f"The batch sizes differ: {found}.", "Give equally many, or one.")
     return [{name: given[name][i % size] for name, size in sizes.items()} for i in range(count)]

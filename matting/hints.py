@@ -93,7 +93,7 @@ def check_hint(
         if invert:
             fitted, faint = (1 - fitted, faint) if faint else _without_haze(1 - fitted)
         if faint and not in_batch:
-            raise MattingError(f"{faint} Make it white.")
+            raise MattingError(faint, "Make it white.")
         return Hint(mask=fitted, notes=(*notes, f"{faint} It counts as black.") if faint else notes)
     if trimap is not None:
         fitted, notes = fit_plane(trimap, "trimap", height, width, invert)
@@ -104,7 +104,7 @@ def check_hint(
         not_points=() if not_points is None else _check_points(not_points, height, width),
     )
     if points is not None and not hint.is_given:
-        raise MattingError("There are 0 points. Give at least one.")
+        raise MattingError("There are 0 points.", "Give at least one.")
     return hint
 
 
@@ -121,7 +121,7 @@ def fit_plane(
         advice = f"Give the {what} of this image."
         if math.isclose(rows / columns, width / height, rel_tol=ASPECT_TOLERANCE):
             advice = f"A photo is turned upright by its EXIF tag, so turn the {what} likewise."
-        raise MattingError(f"{sizes}, which is another shape. {advice}")
+        raise MattingError(f"{sizes}, which is another shape.", advice)
     resize = resize_nearest if what == "trimap" else resize_bilinear  # blending would add grey
     return resize(plane, height, width), (f"{sizes}, so the {what} was resized.",)
 
@@ -136,24 +136,28 @@ def _without_haze(mask: Tensor) -> tuple[Tensor, str]:
 def _clip_box(box: Sequence[float], height: int, width: int) -> Box:
     text = ",".join(f"{float(value):g}" for value in box)
     if len(box) != 4 or not all(map(math.isfinite, box)) or box[0] >= box[2] or box[1] >= box[3]:
-        raise MattingError(f"The box {text} is empty or not X0,Y0,X1,Y1. Give the top left first.")
+        raise MattingError(
+            f"The box {text} is empty or not X0,Y0,X1,Y1.", "Give the top left first."
+        )
     x0, y0, x1, y1 = map(float, box)
     if x1 - x0 < 1 and y1 - y0 < 1:
-        raise MattingError(f"The box {text} is less than a pixel. Give pixels, not fractions.")
+        raise MattingError(f"The box {text} is less than a pixel.", "Give pixels, not fractions.")
     if x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
-        raise MattingError(f"The box {text} is outside the {width}x{height} image. Move it inside.")
+        raise MattingError(
+            f"The box {text} is outside the {width}x{height} image.", "Move it inside."
+        )
     return max(x0, 0), max(y0, 0), min(x1, width), min(y1, height)
 
 
 def _check_points(points: Sequence[Sequence[float]], height: int, width: int) -> tuple[Point, ...]:
     if not all(isinstance(point, Sized) for point in points):
-        raise MattingError("The points are bare numbers. Give a list of (x, y) pairs.")
+        raise MattingError("The points are bare numbers.", "Give a list of (x, y) pairs.")
     for point in points:
         if len(point) != 2 or not (0 <= point[0] < width and 0 <= point[1] < height):
             text = ",".join(f"{float(value):g}" for value in point)
             raise MattingError(
-                f"The point {text} is not inside the {width}x{height} image. Give X,Y in pixels."
+                f"The point {text} is not inside the {width}x{height} image.", "Give X,Y in pixels."
             )
     if len(points) and all(0 < max(point) < 1 for point in points) and max(height, width) > 1:
-        raise MattingError("The points all lie in the first pixel. Give pixels, not fractions.")
+        raise MattingError("The points all lie in the first pixel.", "Give pixels, not fractions.")
     return tuple((float(x), float(y)) for x, y in points)

@@ -74,7 +74,9 @@ MAX_SEED = 2**32 - 1
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> str:
     if value not in choices:
-        raise MattingError(f"The {what} {value!r} is unknown. Choose from {', '.join(choices)}.")
+        raise MattingError(
+            f"The {what} {value!r} is unknown.", f"Choose from {', '.join(choices)}."
+        )
     return value
 
 
@@ -97,12 +99,13 @@ class Settings:
         check_choice("prompt", self.prompt, PROMPT_KINDS)
         if self.size % SIZE_STEP or not MIN_SIZE <= self.size <= MAX_SIZE:
             raise MattingError(
-                f"The size {self.size} cannot be used. Give a multiple of {SIZE_STEP} from "
-                f"{MIN_SIZE} to {MAX_SIZE}; the released models work best at {DEFAULT_SIZE}."
+                f"The size {self.size} cannot be used.",
+                f"Give a multiple of {SIZE_STEP} from {MIN_SIZE} to {MAX_SIZE}; the released "
+                f"models work best at {DEFAULT_SIZE}.",
             )
         if self.candidate < 0:
-            raise MattingError(f"There is no candidate {self.candidate}. Give 0, 1 or 2.")
+            raise MattingError(f"There is no candidate {self.candidate}.", "Give 0, 1 or 2.")
         if not 0 <= self.seed <= MAX_SEED:
             raise MattingError(
-                f"The seed {self.seed} is out of range. Give one from 0 to {MAX_SEED}."
+                f"The seed {self.seed} is out of range.", f"Give one from 0 to {MAX_SEED}."
             )

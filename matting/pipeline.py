@@ -147,9 +147,11 @@ class Matter:
 
     def __post_init__(self) -> None:
         if isinstance(self.model, (str, os.PathLike)):
-            raise MattingError("The model is a path. Give what load_sdmatte returns for it.")
+            raise MattingError("The model is a path.", "Give what load_sdmatte returns for it.")
         if isinstance(self.selector, (str, os.PathLike)):
-            raise MattingError("The segmenter is a path. Give what load_segmenter returns for it.")
+            raise MattingError(
+                "The segmenter is a path.", "Give what load_segmenter returns for it."
+            )
 
     def cut_out(self, frames: Iterable[Frame], count: int, progress: Progress) -> Iterator[Cutout]:
         """Yield the cut-outs of `count` frames in order, reading no further ahead than a chunk."""
@@ -169,7 +171,7 @@ class Matter:
             except MattingError as error:
                 if count == 1:
                     raise
-                raise MattingError(f"Image {index + 1}: {error}") from error
+                raise MattingError(f"Image {index + 1}: {error.problem}", error.advice) from error
             yield task
 
     def _prepare(self, frame: Frame, in_batch: bool, progress: Progress) -> _Task:

@@ -14,6 +14,7 @@ from .checkpoints.training import PlanTraining
 from .compat.first_version import OLDER_STAND_INS
 from .compat.replacements import register_replacements
 from .compat.stand_ins import STAND_INS
+from .host.errors import explaining_errors
 from .host.folders import register_matting_folders
 from .matting.compositing import Composite, Trimap
 from .matting.loaders import LoadMattingModel, LoadSegmenter
@@ -31,7 +32,7 @@ class WeightsmithExtension(ComfyExtension):
         await register_replacements()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [
+        nodes = [
             LoadSegmenter,
             LoadMattingModel,
             Matte,
@@ -54,3 +55,4 @@ class WeightsmithExtension(ComfyExtension):
             *STAND_INS,
             *OLDER_STAND_INS,
         ]
+        return [explaining_errors(node) for node in nodes]

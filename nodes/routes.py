@@ -9,6 +9,7 @@ from aiohttp import web
 from server import PromptServer
 
 from ..core.errors import WeightsmithError
+from .host.errors import explain
 from .matting.downloads import cancel_download, list_downloads, start_download
 from .matting.live_mask import live_mask
 
@@ -33,7 +34,7 @@ def _explaining(handler: Handler) -> Handler:
         try:
             return await handler(request)
         except WeightsmithError as error:
-            return web.json_response({"error": str(error)}, status=400)
+            return web.json_response({"error": explain(error)}, status=400)
 
     return handle
 

@@ -103,7 +103,9 @@ def fit_model(
     this machine has free. The context is by default 32,768 tokens, or the model's longest if less.
     """
     if kv_dtype not in KV_DTYPES:
-        raise WeightsmithError(f"The KV dtype {kv_dtype!r} is unknown. Use {', '.join(KV_DTYPES)}.")
+        raise WeightsmithError(
+            f"The KV dtype {kv_dtype!r} is unknown.", f"Use {', '.join(KV_DTYPES)}."
+        )
     vram, ram = (_memory(size) for size in (vram, ram))
     hardware = describe_hardware(vram, gpus, ram)
     model, opened = inspect_and_open(
@@ -134,7 +136,9 @@ def fit_model(
 def _memory(size: int | str | None) -> int | None:
     nbytes = parse_size(size) if isinstance(size, str) else size
     if nbytes and 0 < nbytes < MIN_MEMORY_BYTES:
-        raise WeightsmithError(f"A memory of {nbytes:,} bytes lacks its unit. Write it like 24G.")
+        raise WeightsmithError(
+            f"A memory of {nbytes:,} bytes lacks its unit.", "Write it like 24G."
+        )
     return nbytes
 
 
@@ -146,7 +150,7 @@ def _quantized_sizes(source: Path | Checkpoint, notes: list[str]) -> dict[str, i
     try:
         return fit_options.quantized_sizes(checkpoint)
     except SchemeError as error:
-        notes.append(f"No other format is offered, because {error.problem.partition('. ')[0]}.")
+        notes.append(f"No other format is offered, because {error.problem}")
         return {}
 
 

@@ -6,7 +6,7 @@ import os
 import subprocess
 from dataclasses import dataclass
 
-from ...core.errors import WeightsmithError
+from ...core.errors import Option, WeightsmithError
 
 MAX_GPUS = 1 << 16
 NVIDIA_QUERY = ("nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits")
@@ -24,9 +24,9 @@ class Hardware:
 def describe_hardware(vram: int | None, gpus: int | None, ram: int | None) -> Hardware:
     """Fill in what was not given. A VRAM given alone is that of one GPU; 0 is none."""
     if gpus is not None and not 0 <= gpus <= MAX_GPUS:
-        raise WeightsmithError(f"There cannot be {gpus:,} GPUs. Give 0 to {MAX_GPUS:,}.")
+        raise WeightsmithError(f"There cannot be {gpus:,} GPUs.", f"Give 0 to {MAX_GPUS:,}.")
     if min(vram or 0, ram or 0) < 0:
-        raise WeightsmithError("A memory size is negative. Give bytes, or a size such as 24G.")
+        raise WeightsmithError("A memory size is negative.", "Give bytes, or a size such as 24G.")
     if ram is None:
         import psutil
 
@@ -37,7 +37,9 @@ def describe_hardware(vram: int | None, gpus: int | None, ram: int | None) -> Ha
         return Hardware(gpus or 1, vram, ram)
     free = _free_on_each_gpu()
     if gpus and not free:
-        raise WeightsmithError("This machine has no GPU to take the VRAM from. Give --vram too.")
+        raise WeightsmithError(
+            "This machine has no GPU to take the VRAM from.", option=Option("vram", "Give {} too.")
+        )
     return Hardware(gpus or len(free), min(free, default=0), ram)
 
 

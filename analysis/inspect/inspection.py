@@ -47,7 +47,7 @@ def inspect_and_open(
 ) -> tuple[ModelReport, Path | Checkpoint]:
     """Also return the checkpoint, or its path where the cache spared opening it."""
     if not 0 < context <= MAX_CONTEXT:
-        raise WeightsmithError(f"The context is {context:,} tokens. Give 1 to {MAX_CONTEXT:,}.")
+        raise WeightsmithError(f"The context is {context:,} tokens.", f"Give 1 to {MAX_CONTEXT:,}.")
     model = source if isinstance(source, Checkpoint) else Path(source)
     fingerprint = _fingerprint(model, section) if cache else None
     report = load_report(fingerprint) if fingerprint else None

@@ -31,7 +31,7 @@ class Accelerator:
         for key, value in vars(self).items():
             if key != "name" and not 1e-3 <= value <= 1e9:
                 raise WeightsmithError(
-                    f"An accelerator's {key} cannot be {value:g}. Give a number above 0."
+                    f"An accelerator's {key} cannot be {value:g}.", "Give a number above 0."
                 )
 
 
@@ -61,8 +61,8 @@ def describe_accelerator(name: str | None = None, **figures: float | None) -> Ac
     matches = (known for known in ACCELERATORS.values() if wanted in _spellings(known))
     if (named := next(matches, None)) is None:
         raise WeightsmithError(
-            f"{quoted(name or '')} is not a known accelerator. Name one of "
-            f"{', '.join(ACCELERATORS)}, or give its figures in place of a name."
+            f"{quoted(name or '')} is not a known accelerator.",
+            f"Name one of {', '.join(ACCELERATORS)}, or give its figures in place of a name.",
         )
     given = {key: value for key, value in figures.items() if value is not None}
     if not given:

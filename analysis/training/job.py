@@ -39,13 +39,13 @@ TINKER_FP16_MASTER = 2  # the ZeRO paper's count, which keeps no 32-bit gradient
 
 def check_count(name: str, value: int | None, most: int, least: int = 1) -> None:
     if value is not None and (type(value) is not int or not least <= value <= most):
-        raise PlanError(f"The {name} cannot be {value}. Give {least} to {most:,}.")
+        raise PlanError(f"The {name} cannot be {value}.", f"Give {least} to {most:,}.")
 
 
 def check_option(name: str, value: object, options: tuple[object, ...]) -> None:
     if value is not None and value not in options:
         listed = ", ".join(map(str, options))
-        raise PlanError(f"The {name} cannot be {quoted(str(value))}. Give one of {listed}.")
+        raise PlanError(f"The {name} cannot be {quoted(str(value))}.", f"Give one of {listed}.")
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Job:
         for name, value in multipliers.items():
             if value is not None and not 0 <= value <= MAX_MULTIPLIER:
                 raise PlanError(
-                    f"The {name} multiplier cannot be {value}. Give 0 to {MAX_MULTIPLIER}."
+                    f"The {name} multiplier cannot be {value}.", f"Give 0 to {MAX_MULTIPLIER}."
                 )
 
     def sizes(self, master: float | None, optimizer: float | None) -> Precision:
@@ -122,8 +122,8 @@ class Choices:
         for name, size in (("pp", len(rows[0])), ("vpp", len(rows))):
             if getattr(self, name) not in (None, size):
                 raise PlanError(
-                    f"The layers per stage mean {name.upper()} {size}, not {getattr(self, name)}. "
-                    "Leave one of the two out."
+                    f"The layers per stage mean {name.upper()} {size}, not {getattr(self, name)}.",
+                    "Leave one of the two out.",
                 )
             object.__setattr__(self, name, size)
 

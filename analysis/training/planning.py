@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import CheckpointError, PlanError
+from ...core.errors import CheckpointError, Option, PlanError
 from ...core.progress import Progress, no_progress
 from ...core.sizes import MIB, parse_size
 from ...loaders.checkpoint import Checkpoint
@@ -63,13 +63,14 @@ def plan_training(
     """
     check_count("number of layouts to list", top, MAX_TOP)
     if model is None and profile is None:
-        raise PlanError("There is nothing to plan. Give a model, its config.json or a profile.")
+        raise PlanError("There is nothing to plan.", "Give a model, its config.json or a profile.")
     if profile is None and tinker_compatible:
-        raise PlanError("Tinker works from measured blocks. Give a profile too.")
+        raise PlanError("Tinker works from measured blocks.", "Give a profile too.")
     if profile is not None and (lora_rank or not flash_attention):
         raise PlanError(
             "A profile holds for the training that was measured, so LoRA and attention cannot be "
-            "chosen. Plan from the model alone."
+            "chosen.",
+            "Plan from the model alone.",
         )
     device = (
         accelerator if isinstance(accelerator, Accelerator) else describe_accelerator(accelerator)
@@ -138,7 +139,7 @@ def read_shape(model: str | os.PathLike[str] | Checkpoint) -> ModelShape:
         if layer.experts and not 0 < layer.experts_per_token <= layer.experts:
             raise CheckpointError(
                 path,
-                "no config says how many experts a token uses. "
+                "no config says how many experts a token uses.",
                 f"Set num_experts_per_tok in it, from 1 to {layer.experts:,}.",
             )
     return shape
@@ -149,7 +150,12 @@ def _lone_config(path: Path) -> Path | None:
         if not path.is_dir():
             return path if path.suffix.lower() == ".json" and not INDEX.search(path.name) else None
         if (path / BLOCKS_FILE).is_file():
-            raise CheckpointError(path, "this is a profile, not a model. Give it as --profile.")
+            raise CheckpointError(
+                path,
+                "this is a profile, not a model.",
+                "Give the model.",
+                Option("profile", "Or give this as {}."),
+            )
         has_weights = any(is_weights_name(file.name) for file in path.iterdir())
         return None if has_weights or not (path / "config.json").is_file() else path / "config.json"
 
@@ -160,7 +166,10 @@ def _layers(given: int | None, shape: ModelShape | None, profile: Profile | None
     if shape:
         return len(shape.layers)
     if profile is None or profile.layers is None:
-        raise PlanError("The profile does not say how many layers the model has. Give --layers.")
+        raise PlanError(
+            "The profile does not say how many layers the model has.",
+            option=Option("layers", "Give {}."),
+        )
     return profile.layers
 
 
@@ -168,8 +177,8 @@ def _seq_length(given: int | None, shape: ModelShape | None, profile: Profile | 
     if profile and profile.seq_length:
         if given not in (None, profile.seq_length):
             raise PlanError(
-                f"{profile.path} was measured at {profile.seq_length:,} tokens, not {given:,}. "
-                "Plan for that length, or profile again."
+                f"{profile.path} was measured at {profile.seq_length:,} tokens, not {given:,}.",
+                "Plan for that length, or profile again.",
             )
         return profile.seq_length
     if given is not None:
@@ -187,6 +196,6 @@ def _limit_mib(limit: int | str) -> float:
     """Tinker's limits are bare numbers of MiB, and no device has less than a million bytes."""
     size = parse_size(limit) if isinstance(limit, str) else limit
     if size <= 0:
-        raise PlanError(f"The memory limit cannot be {size}. Give a size such as 80G or 57000M.")
+        raise PlanError(f"The memory limit cannot be {size}.", "Give a size such as 80G or 57000M.")
     is_bare = isinstance(limit, str) and limit.strip()[-1].isdigit() and size < MIB
     return float(limit) if is_bare else size / MIB

@@ -8,17 +8,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from ...core.errors import OutputError
 from ...core.files import atomic_write, check_output
+from ...core.report import Report
 
 CHARTS = Path(__file__).parents[2] / "web" / "charts"
 PAGE_SUFFIXES = (".html", ".htm")
-
-
-class Report(Protocol):
-    def to_json(self) -> Mapping[str, object]: ...
 
 
 R = TypeVar("R", bound=Report)
@@ -65,7 +62,9 @@ def render_page(chart: str, report: Mapping[str, object]) -> str:
 def _check_page(path: Path, *, overwrite: bool) -> None:
     """A slip such as `--html model/config.json --force` must not cost a model its file."""
     if path.suffix.lower() not in PAGE_SUFFIXES:
-        raise OutputError(path, "a browser would not open this as a page. End the name in .html.")
+        raise OutputError(
+            path, "a browser would not open this as a page.", "End the name in .html."
+        )
     check_output(path, overwrite=overwrite)
 
 

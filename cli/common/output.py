@@ -8,24 +8,17 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from ...convert.writers.folder import DEFAULT_SHARD_BYTES, save_folder
 from ...convert.writers.ranks import Ranks
 from ...convert.writers.safetensors import SaveReport, save_checkpoint
 from ...core.collector import without_cycle_collection
 from ...core.errors import OutputError
+from ...core.report import Report
 from ...core.sizes import DEFAULT_MEMORY_BYTES
 from ...loaders.checkpoint import Checkpoint
 from .bar import progress_bar
 from .sizes import size
-
-
-class Report(Protocol):
-    @property
-    def notes(self) -> tuple[str, ...]: ...
-
-    def to_json(self) -> dict[str, object]: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class Conversion:
 
     def to_json(self) -> dict[str, object]:
         work, saved = self.work.to_json(), self.saved.to_json()
-        return {**work, **saved, "notes": [*self.work.notes, *self.saved.notes]}
+        return {**work, **saved, "notes": [*work["notes"], *self.saved.notes]}
 
 
 def add_conversion_arguments(parser: ArgumentParser, ignored_layers: str) -> None:
@@ -97,7 +90,9 @@ def save(
 ) -> SaveReport:
     path, force = arguments.destination, arguments.force
     if is_one_file(arguments) and ranks.count > 1:
-        raise OutputError(path, "ranks share a job by shards. Write a folder, or run one process.")
+        raise OutputError(
+            path, "ranks share a job by shards.", "Write a folder, or run one process."
+        )
     with progress_bar(path.name) as progress:
         if is_one_file(arguments):
             return save_checkpoint(checkpoint, path, overwrite=force, progress=progress)

@@ -63,7 +63,7 @@ def merge_lora(
     """Return a view of `base` in which each adapted weight is merged when it is read.
 
     `lora` is a PEFT folder, or its checkpoint. Weights keep their dtype; a quantized base is
-    decoded to `dtype`. Raises at once for an adapter that is not served or does not fit.
+    decoded to `dtype`. Raises at once for an adapter that is not supported or does not fit.
     """
     adapter = read_adapter(lora) if isinstance(lora, Checkpoint) else open_adapter(lora)
     _refuse_unmergeable(adapter)
@@ -181,21 +181,25 @@ class _Merge:
     def _mismatch(self, problem: str) -> WeightsMismatchError:
         trained_on = self.adapter.config.get("base_model_name_or_path")
         return WeightsMismatchError(
-            f"{self.adapter.checkpoint.path} does not fit {self.base.path}: {problem}. Give the "
-            f"model that it was trained on{f', {quoted(str(trained_on))}' if trained_on else ''}."
+            f"it does not fit {self.base.path}: {problem}.",
+            "Give the model that it was trained "
+            f"on{f', {quoted(str(trained_on))}' if trained_on else ''}.",
+            path=self.adapter.checkpoint.path,
         )
 
 
 def _refuse_unmergeable(adapter: Adapter) -> None:
     for key, kind in UNMERGEABLE.items():
         if adapter.config.get(key):
-            raise adapter.error(f"this is {kind} ({key}). Merging it is not served; use PEFT.")
+            raise adapter.error(
+                f"this is {kind} ({key}). Merging it is not supported.", "Use PEFT."
+            )
     start = str(adapter.config.get("init_lora_weights"))
     if start.lower().startswith(CHANGES_THE_BASE):
         raise adapter.error(
-            f"it was trained on a base that {quoted(start)} had changed. Save it again with PEFT's "
-            "path_initial_model_for_weight_conversion, or give that changed base and set "
-            f"init_lora_weights to true in {CONFIG_FILE}."
+            f"it was trained on a base that {quoted(start)} had changed.",
+            "Save it again with PEFT's path_initial_model_for_weight_conversion, or give that "
+            f"changed base and set init_lora_weights to true in {CONFIG_FILE}.",
         )
     for module in adapter.layers:
         adapter.scale(module)

@@ -52,8 +52,8 @@ def with_rows(embedding: LazyTensor, adapter: Adapter, module: str) -> LazyTenso
     _check_length(adapter, name, len(rows) * math.prod(width))
     if beyond := [row for row in rows if not 0 <= row < tokens]:
         raise adapter.error(
-            f"it trains token {beyond[0]:,}, and the base has {tokens:,}. "
-            "Resize the base as it was for training."
+            f"it trains token {beyond[0]:,}, and the base has {tokens:,}.",
+            "Resize the base as it was for training.",
         )
 
     def update(values: Tensor) -> None:
@@ -77,7 +77,7 @@ def _changed(
 ) -> LazyTensor:
     if not tensor.info.dtype.is_float:
         raise adapter.error(
-            f"the base has {tensor.info.dtype} for {quoted(name)}. Give its original weights."
+            f"the base has {tensor.info.dtype} for {quoted(name)}.", "Give its original weights."
         )
 
     def compute() -> Tensor:
@@ -92,8 +92,8 @@ def _finite(values: Tensor, adapter: Adapter, name: str) -> Tensor:
     if not all(end.isfinite() for end in values.aminmax()):
         dtype = str(values.dtype).removeprefix("torch.")
         raise adapter.error(
-            f"merging gives {quoted(name)} values that are NaN or beyond {dtype}. "
-            "Its training probably diverged; take an earlier save."
+            f"merging gives {quoted(name)} values that are NaN or beyond {dtype}.",
+            "Its training probably diverged; take an earlier save.",
         )
     return values
 
@@ -101,6 +101,6 @@ def _finite(values: Tensor, adapter: Adapter, name: str) -> Tensor:
 def _check_length(adapter: Adapter, name: str | None, wanted: int) -> None:
     if name and (found := adapter.checkpoint.info(name).numel) != wanted:
         raise adapter.error(
-            f"{quoted(name)} has {found:,} values, not {wanted:,}. Check that the adapter is "
-            "whole and belongs to this base."
+            f"{quoted(name)} has {found:,} values, not {wanted:,}.",
+            "Check that the adapter is whole and belongs to this base.",
         )

@@ -155,8 +155,11 @@ def _ends(
     if destination is None and named:
         destination = os.path.expanduser(named)  # noqa: PTH111
     if source is None or destination is None:
-        raise LayoutError(f"Give both SRC and DST, or a layout file with {' and '.join(keys)}.")
+        raise LayoutError(
+            "There is no source or no destination.",
+            f"Give both SRC and DST, or a layout file with {' and '.join(keys)}.",
+        )
     path = Path(destination)
     if is_weights_name(path.name):
-        raise OutputError(path, "resharding writes a folder. Give a name without this suffix.")
+        raise OutputError(path, "resharding writes a folder.", "Give a name without this suffix.")
     return source if isinstance(source, Checkpoint) else Path(source), path

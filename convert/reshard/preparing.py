@@ -63,8 +63,8 @@ def _model(source: Checkpoint, recipe: Recipe) -> Prepared:
         return job
     if absent := [tower.title for tower in model.towers if tower not in job.weights.towers]:
         raise model.error(
-            f"it lacks {' and '.join(absent)}. Check that all of its files are there; for a "
-            "vision tower alone, set save_vit_only."
+            f"it lacks {' and '.join(absent)}.",
+            "Check that all of its files are there; for a vision tower alone, set save_vit_only.",
         )
     if "vit" in model.sizes and not _projector(job.weights):
         job = replace(job, source=job.source.noting("Warning: the model has no projector."))
@@ -130,7 +130,7 @@ def _projector(weights: Weights) -> set[object]:
 def _vision_only(job: Prepared) -> Prepared:
     slots = {slot: parts for slot, parts in job.weights.slots.items() if slot.tower.key == "vit"}
     if not slots:
-        raise job.weights.model.error("it has no vision tower to save. Remove save_vit_only.")
+        raise job.weights.model.error("it has no vision tower to save.", "Remove save_vit_only.")
     source = job.source.noting("Only the vision tower and projector were saved.")
     return Prepared(source, replace(job.weights, slots=slots, untrained={}), job.origin)
 
@@ -155,7 +155,7 @@ def _adapter(source: Checkpoint, recipe: Recipe, layout: Layout) -> Prepared:
     if model.is_guessed:
         weights = _with_layers_counted(weights, is_in_all=_adapts_every_layer(adapter.config))
         checkpoint = checkpoint.noting(
-            f"Took the base for a {model.kind}. Give its config with --config, and the layout is "
+            f"Took the base for a {model.kind}. With the base's config, the layout is "
             "also checked against its heads and layers."
         )
     renamed = {key: name for key, name in stored.items() if key != name}

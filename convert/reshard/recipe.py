@@ -90,7 +90,7 @@ def read_layout(
     path = Path(path)
     if not os.path.isfile(path):  # noqa: PTH113
         raise LayoutError(
-            f"{path}: there is no such file. Give a layout file or {', '.join(FORMATS)}."
+            "there is no such file.", f"Give a layout file or {', '.join(FORMATS)}.", path=path
         )
     source = SourceFile.at(path)
     if source.size > MAX_JSON_BYTES:
@@ -114,7 +114,9 @@ def parse_layout(text: str, locate: Locate = Path, layout: Settings | None = Non
     if (name := text.strip().lower()) not in FORMATS:
         return recipe_of(_parse(text), locate, layout)
     if layout:
-        raise LayoutError(f"{name} has no parallel layout, but one was given too. Remove either.")
+        raise LayoutError(
+            f"{name} has no parallel layout, but one was given too.", "Remove either."
+        )
     return Recipe(name)
 
 
@@ -150,7 +152,7 @@ def _check_places(top: dict[str, Any], groups: dict[str, dict[str, Any]]) -> Non
     if strays:
         key, place = strays[0]
         home = f"under {layout_group}" if key in KEYS else "to the top level"
-        raise LayoutError(f"{key} has no effect {place}. Move it {home}.")
+        raise LayoutError(f"{key} has no effect {place}.", f"Move it {home}.")
 
 
 def _direction(
@@ -167,15 +169,15 @@ def _direction(
 
 def _layout(settings: dict[str, Any]) -> Layout:
     if all(settings.get(key) is None for key in KEYS):
-        raise LayoutError(f"it sets none of {', '.join(KEYS)}. Check that it is a layout.")
+        raise LayoutError(f"it sets none of {', '.join(KEYS)}.", "Check that it is a layout.")
     # On a command line, and so in some files, a list is text.
     lists = {key: _parse(settings[key]) for key in STAGE_KEYS if type(settings.get(key)) is str}
     layout = Layout.from_mapping({**settings, **lists})
     for key, size in (("pp_size", layout.pp_size), ("vpp_size", layout.vpp_size)):
         if _count(key, settings.get(key)) not in (0, size):
             raise LayoutError(
-                f"{key} is {settings[key]}, but llm_pp_layers makes it {size}. List the layers of "
-                "each stage there, as [14, 14]."
+                f"{key} is {settings[key]}, but llm_pp_layers makes it {size}.",
+                "List the layers of each stage there, as [14, 14].",
             )
     return layout
 
@@ -194,7 +196,7 @@ def _parse(text: str) -> Any:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         where = f" in line {mark.line + 1}" if mark else ""
         raise LayoutError(
-            f"this is neither JSON nor YAML ({printable(str(problem))}{where}). Correct it."
+            f"this is neither JSON nor YAML ({printable(str(problem))}{where}).", "Correct it."
         ) from error
 
 
@@ -211,7 +213,9 @@ def _unwrapped(settings: object) -> dict[str, Any]:
 def _mapping(value: object, what: str) -> dict[str, Any]:
     """Return a group of settings, in which `a.b: 1` means the same as `a: {b: 1}`."""
     if not isinstance(value, Mapping | None):
-        raise LayoutError(f"{what} is not a group of settings, such as 'tp_size: 2'. Correct it.")
+        raise LayoutError(
+            f"{what} is not a group of settings, such as 'tp_size: 2'.", "Correct it."
+        )
     nested: dict[str, Any] = {}
     for key, item in (value or {}).items():
         first, dot, rest = str(key).lstrip("-").partition(".")
@@ -230,14 +234,14 @@ def _unused(keys: list[str]) -> Iterator[str]:
         plain = key[:100].lower().replace("-", "_")
         meant = _MISTAKEN.get(plain) or next(iter(get_close_matches(plain, _KNOWN, 1, 0.85)), None)
         if meant in absent:
-            raise LayoutError(f"there is no setting {quoted(key)}. Use {meant}.")
+            raise LayoutError(f"there is no setting {quoted(key)}.", f"Use {meant}.")
         yield key
 
 
 def _switch(key: str, value: object) -> bool:
     word = str(value).lower() if isinstance(value, str | int | None) else ""
     if word not in ("true", "1", "false", "0", "none"):
-        raise LayoutError(f"{key} is neither true nor false. Correct it.")
+        raise LayoutError(f"{key} is neither true nor false.", "Correct it.")
     return word in ("true", "1")
 
 
@@ -247,7 +251,9 @@ def _count(key: str, value: object) -> int:
 
 def _text(key: str, value: object) -> str:
     if not isinstance(value, str | None):
-        raise LayoutError(f"{key} is not a name. Put it in single quotes.")
+        raise LayoutError(f"{key} is not a name.", "Put it in single quotes.")
     if value and re.search(r"[\0-\x1f]", value):  # in double quotes, C:\new has a line break
-        raise LayoutError(f"{key} is not a name: {quoted(value)}. Write paths with / for each \\.")
+        raise LayoutError(
+            f"{key} is not a name: {quoted(value)}.", "Write paths with / for each \\."
+        )
     return value or ""

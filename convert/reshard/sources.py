@@ -15,7 +15,14 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import INDEX, holds_weights, with_config
 from ...loaders.containers.training_folders import MANIFEST, TrainingFolder
 from ...loaders.megatron.folder import Hints, has_megatron_names, open_training_folder
-from ...loaders.megatron.model import OVERRIDES, TIED, Model, with_decoder_of, with_overrides
+from ...loaders.megatron.model import (
+    GIVE_CONFIG,
+    OVERRIDES,
+    TIED,
+    Model,
+    with_decoder_of,
+    with_overrides,
+)
 from ...loaders.megatron.names import NEWEST, Naming
 from ...loaders.megatron.origin import UNFUSED, Origin
 from ...loaders.megatron.weights import Weights
@@ -62,17 +69,19 @@ def open_source(
 def plain(checkpoint: Checkpoint) -> Checkpoint:
     """Refuse tensors that are still fused, and codes and scales, which cannot be cut or fused."""
     if not checkpoint:
-        raise CheckpointError(checkpoint.path, "it holds no weights. Check the path.")
+        raise CheckpointError(checkpoint.path, "it holds no weights.", "Check the path.")
     if has_megatron_names(checkpoint):
         raise CheckpointError(
             checkpoint.path,
             "it has Megatron's names, and merging those takes every rank's files and the model's "
-            "config.json. Give the run's whole folder, and --config if that has no config.",
+            "config.json.",
+            "Give the run's whole folder, with config.json in it.",
+            GIVE_CONFIG,
         )
     if name := next((name for name in checkpoint if looks_quantized(checkpoint, name)), None):
         raise CheckpointError(
             checkpoint.path,
-            f"it is quantized ({quoted(name)}), and training needs plain weights. "
+            f"it is quantized ({quoted(name)}), and training needs plain weights.",
             "Dequantize it first.",
         )
     return with_transformers_names(checkpoint)
@@ -105,7 +114,7 @@ def _warning_of_a_bare_adapter(source: Checkpoint) -> Checkpoint:
         return source
     return source.noting(
         f"Warning: there is no {peft.CONFIG_FILE}, which PEFT and merge-lora need for the LoRA's "
-        "strength. Give it with --config."
+        "strength. Put it beside the weights."
     )
 
 
@@ -145,5 +154,7 @@ def _config_at(path: Path) -> Checkpoint:
             return replace(empty, config=read_object(path), files=(path,))
     found = with_config(empty, path)
     if not found.config and not _is_peft_folder(path):
-        raise LayoutError(f"{path}: there is no config.json here. Give the model's own folder.")
+        raise LayoutError(
+            "there is no config.json here.", "Give the model's own folder.", path=path
+        )
     return found

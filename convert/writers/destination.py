@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...core.errors import OutputError
 from ...core.files import (
-    REPLACE_ADVICE,
+    REPLACE,
     check_free_space,
     check_name,
     parents_of,
@@ -32,10 +32,10 @@ _OWN_WEIGHTS = re.compile(r"(pytorch_|diffusion_pytorch_|adapter_)?model\b")
 def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite: bool) -> None:
     """Refuse a destination whose loss would be more than one model. `target` is its real path."""
     if source.format == "diffusers pipeline":
-        raise OutputError(path, "a pipeline is not one model. Convert each component's folder.")
+        raise OutputError(path, "a pipeline is not one model.", "Convert each component's folder.")
     if is_weights_name(path.name):
         raise OutputError(
-            path, "only safetensors is written. Name a .safetensors file or a folder."
+            path, "only safetensors is written.", "Name a .safetensors file or a folder."
         )
     check_name(path)
     with writing(path):
@@ -45,19 +45,21 @@ def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite
         places = [p for f in inputs for p in (f.resolve(), f.parent.resolve() / f.name)]
         if any(place.is_relative_to(target) for place in places):
             raise OutputError(
-                path, "this is also an input, and inputs are never changed. Rename it."
+                path, "this is also an input, and inputs are never changed.", "Rename it."
             )
         if not target.is_dir():
-            raise OutputError(path, "this is a file or a device. Give the name of a folder.")
+            raise OutputError(path, "this is a file or a device.", "Give the name of a folder.")
         if Path.cwd().is_relative_to(target):
-            raise OutputError(path, "the working directory cannot be replaced. Name a new folder.")
+            raise OutputError(
+                path, "the working directory cannot be replaced.", "Name a new folder."
+            )
         entries = list(target.iterdir())
         if entries and not _is_one_model(entries, source):
             raise OutputError(
-                path, "this holds more than a model, and is never replaced. Rename it."
+                path, "this holds more than a model, and is never replaced.", "Rename it."
             )
     if entries and not overwrite:
-        raise OutputError(path, f"the folder exists. {REPLACE_ADVICE}")
+        raise OutputError(path, "the folder exists.", "Choose another name.", REPLACE)
 
 
 @contextmanager
@@ -77,7 +79,7 @@ def staged_folder(
             check_destination(path, target, source, overwrite=overwrite)  # hours may have passed
             take_name(hidden / "new", target)
         except OutputError as error:
-            raise OutputError(path, error.problem) from error
+            raise OutputError(path, error.problem, error.advice, error.option) from error
         finally:
             shutil.rmtree(hidden, ignore_errors=True)
 

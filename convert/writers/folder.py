@@ -106,7 +106,7 @@ class _Job:
                     shutil.rmtree(self.hidden, ignore_errors=True)
                 elif isinstance(error, OutputError):
                     kept = f"The same command carries on from the shards in {self.hidden}."
-                    raise OutputError(self.path, f"{error.problem} {kept}") from error
+                    raise OutputError(self.path, error.problem, f"{error.advice} {kept}") from error
                 raise
 
     def prepare(self) -> None:
@@ -121,8 +121,8 @@ class _Job:
 
     def write(self, names: list[str], progress: Progress) -> None:
         if not self.hidden.is_dir():
-            problem = "not every rank sees the same source and destination. Use a shared disk."
-            raise OutputError(self.path, problem)
+            problem = "not every rank sees the same source and destination."
+            raise OutputError(self.path, problem, "Use a shared disk.")
         total, done = sum(self.shards[name].nbytes for name in names) or 1, 0
         for name in names:
             before, shard = set(self.findings), self.shards[name]
@@ -134,7 +134,7 @@ class _Job:
 
     def finish(self) -> None:
         if self.unfinished():
-            raise OutputError(self.path, "another run is writing here too. Let only one run.")
+            raise OutputError(self.path, "another run is writing here too.", "Let only one run.")
         for name in self.shards:
             self.findings.update(read_object(self._receipt(name)))
         with writing(self.path):

@@ -108,12 +108,11 @@ def _header(checkpoint: Checkpoint, offsets: Mapping[str, int]) -> bytes:
         info = checkpoint.info(name)
         if info.dtype.code is None or name == METADATA_KEY:
             is_blocks = info.dtype.block_values > 1
-            advice = (
-                "Use `weightsmith dequantize`." if is_blocks else "Cast or rename it at its source."
-            )
+            advice = "Dequantize it first." if is_blocks else "Cast or rename it at its source."
             raise CheckpointError(
                 checkpoint.path,
-                f"safetensors cannot hold tensor {quoted(name)} ({info.dtype}). {advice}",
+                f"safetensors cannot hold tensor {quoted(name)} ({info.dtype}).",
+                advice,
             )
         shape = [*info.shape[:-1], *(n * info.dtype.values_per_element for n in info.shape[-1:])]
         span = [offset, offset + info.nbytes]
@@ -124,6 +123,7 @@ def _header(checkpoint: Checkpoint, offsets: Mapping[str, int]) -> bytes:
         raise CheckpointError(
             checkpoint.path,
             f"its names and metadata take {len(text):,} bytes, and safetensors allows "
-            f"{MAX_JSON_BYTES:,}. Convert its parts one by one.",
+            f"{MAX_JSON_BYTES:,}.",
+            "Convert its parts one by one.",
         )
     return len(text).to_bytes(LENGTH_BYTES, "little") + text

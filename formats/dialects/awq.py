@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ...core.scheme import WHOLE, Scheme
 from ...loaders.checkpoint import Checkpoint
-from .layer import FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, not_served
+from .layer import FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, unsupported
 from .settings import Settings
 
 DIALECT = "AWQ"
@@ -21,7 +21,7 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
     version = str(settings.get("version", "format", "checkpoint_format", default="gemm")).lower()
     bits = settings.get("bits", "w_bit", default=4)
     if version not in ("gemm", "gemv") or bits != 4:
-        raise not_served(checkpoint, f"{bits}-bit {DIALECT} '{version}'")
+        raise unsupported(checkpoint, f"{bits}-bit {DIALECT} '{version}'")
     size = settings.get("group_size", "q_group_size")
     for module in modules_with(checkpoint, "qweight", "qzeros"):
         layer = Layer.of_module(checkpoint, DIALECT, module)

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from ...core.scheme import WHOLE, Scheme
 from ...loaders.checkpoint import Checkpoint
-from .layer import BYTES, FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, not_served
+from .layer import BYTES, FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, unsupported
 from .settings import Settings
 
 DIALECT = "bitsandbytes"
@@ -37,7 +37,7 @@ def _four_bits(layer: Layer, marker: str) -> QuantizedWeight:
     shape = layer.sizes(state.get("shape"), "shape")
     size, count = layer.size(state.get("blocksize"), "blocksize"), math.prod(shape)
     if size % 2 or size > MAX_BLOCK:
-        raise not_served(layer.checkpoint, f"{DIALECT} blocks of {size}", layer.name)
+        raise unsupported(layer.checkpoint, f"{DIALECT} blocks of {size}", layer.name)
     stored_bytes = layer.take("codes", leaf, (*BYTES, *FLOATS)).nbytes
     if stored_bytes != ceil_div(count, 2):
         raise layer.error(f"its {stored_bytes:,} bytes are not {list(shape)} in 4 bits")
@@ -61,7 +61,7 @@ def _four_bits(layer: Layer, marker: str) -> QuantizedWeight:
 
 def _eight_bits(layer: Layer) -> QuantizedWeight:
     if layer.has("weight_format") and any(layer.read_bytes("weight_format")):
-        raise not_served(layer.checkpoint, f"{DIALECT} int8 in a GPU's tile order", layer.name)
+        raise unsupported(layer.checkpoint, f"{DIALECT} int8 in a GPU's tile order", layer.name)
     shape = layer.take_codes("weight", ("int8",), stacked=False)
     layer.take_scales("SCB", shape, (1, WHOLE))
     scheme = Scheme("signed", 8, group=(1, WHOLE), multiplier=1 / 127)

@@ -28,7 +28,7 @@ from .layer import (
     ceil_div,
     fp8_scheme,
     modules_with,
-    not_served,
+    unsupported,
     widened,
 )
 from .settings import Settings
@@ -60,7 +60,7 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         if settings.method == "modelopt" and format == "fp8":  # its exporter writes markers too
             continue
         if format not in FORMATS:
-            raise not_served(checkpoint, f"ComfyUI's format '{format}'", layer.name)
+            raise unsupported(checkpoint, f"ComfyUI's format '{format}'", layer.name)
         layout = FORMATS[format](layer, {**(nested if isinstance(nested, dict) else {}), **options})
         yield layer.found(*layout, MARKER)
 
@@ -101,7 +101,7 @@ def _nvfp4(layer: Layer, options: Options) -> Layout:
     """FP4 [N, K/2], high nibble first; swizzled E4M3 scales per 16; one factor."""
     if "modelopt" in layer.checkpoint.metadata.get("quantization_config", ""):
         what = "ModelOpt's NVFP4 under ComfyUI's marker, in an order that the file does not state"
-        raise not_served(layer.checkpoint, what, layer.name)
+        raise unsupported(layer.checkpoint, what, layer.name)
     shape = widened(layer.take_codes("weight", ("uint8",)), 2)
     layer.take("scales", "weight_scale", E4M3_BYTES, [_swizzled(shape, 16)])
     layer.take_factor("factor", "weight_scale_2", shape)
@@ -158,7 +158,7 @@ def _awq(layer: Layer, options: Options) -> Layout:
 
 def _through_int8(layer: Layer, options: Options, shape: Shape, scheme: Scheme) -> Layout:
     if layer.has("weight_correction"):
-        raise not_served(layer.checkpoint, "comfy-kitchen's weight_correction", layer.name)
+        raise unsupported(layer.checkpoint, "comfy-kitchen's weight_correction", layer.name)
     group = 1, layer.size(options.get("group_size", 16), "group_size")
     layer.take_scales("weight_s_rel", shape, group, (*E4M3_BYTES, *FLOATS))
     layer.take("row_scales", "weight_s_channel", FLOATS, [shape[:-1], (*shape[:-1], 1)])

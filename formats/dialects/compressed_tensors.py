@@ -30,7 +30,7 @@ from .layer import (
     fp8_scheme,
     grid_shapes,
     modules_with,
-    not_served,
+    unsupported,
     widened,
 )
 from .settings import Settings, matches
@@ -60,7 +60,7 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         group = _group_for(layer, module, groups)
         format = group.get("format") or settings.get("format", default="mixed-precision")
         if format not in FORMATS:
-            raise not_served(checkpoint, f"{DIALECT} '{format}'", layer.name)
+            raise unsupported(checkpoint, f"{DIALECT} '{format}'", layer.name)
         arguments = {key: _lowered(value) for key, value in group["weights"].items()}
         yield _weight(layer, arguments, format, str(settings.get("version", default="")))
 
@@ -73,9 +73,9 @@ def _groups(checkpoint: Checkpoint, settings: Settings) -> list[Group]:
     """Return the groups that quantize weights, or refuse the config."""
     sparsity = settings.get("sparsity_config", default={})
     if isinstance(sparsity, dict) and sparsity.get("format", "dense") != "dense":
-        raise not_served(checkpoint, f"{DIALECT} sparsity '{sparsity['format']}'")
+        raise unsupported(checkpoint, f"{DIALECT} sparsity '{sparsity['format']}'")
     if settings.get("transform_config"):
-        raise not_served(checkpoint, f"{DIALECT} rotations (transform_config)")
+        raise unsupported(checkpoint, f"{DIALECT} rotations (transform_config)")
     listed = settings.get("config_groups", default={})
     groups: list[Group] = [
         group
@@ -83,7 +83,7 @@ def _groups(checkpoint: Checkpoint, settings: Settings) -> list[Group]:
         if isinstance(group, dict) and isinstance(group.get("weights"), dict)
     ]
     if any(group["weights"].get("dynamic") for group in groups):
-        raise not_served(checkpoint, f"{DIALECT} dynamic weight quantization")
+        raise unsupported(checkpoint, f"{DIALECT} dynamic weight quantization")
     return groups
 
 
@@ -121,11 +121,11 @@ def _weight(layer: Layer, arguments: Group, format: str, version: str) -> Quanti
     elif kind == "float" and bits == 4:
         shape, scheme = widened(layer.take_codes("weight_packed", ("uint8",)), 2), Scheme("e2m1", 4)
     else:
-        raise not_served(layer.checkpoint, f"{DIALECT} {bits}-bit '{kind}'", layer.name)
+        raise unsupported(layer.checkpoint, f"{DIALECT} {bits}-bit '{kind}'", layer.name)
 
     if arguments.get("strategy") == "tensor_group":
         if scheme.number != "e2m1":  # versions disagree on whether the global scale applies
-            raise not_served(layer.checkpoint, f"{DIALECT} tensor_group outside FP4", layer.name)
+            raise unsupported(layer.checkpoint, f"{DIALECT} tensor_group outside FP4", layer.name)
         layer.take_factor("divisor", "weight_global_scale", shape)
     scheme = _take_scales(layer, shape, replace(scheme, group=group), format)
     if layer.has("weight_zero_point") or arguments.get("symmetric") is False:
@@ -152,7 +152,7 @@ def _grouping(layer: Layer, arguments: Group) -> tuple[int, int]:
             rows, columns = layer.sizes(block, "block_structure", 2)
             return rows, columns
         case strategy:
-            raise not_served(layer.checkpoint, f"{DIALECT} strategy '{strategy}'", layer.name)
+            raise unsupported(layer.checkpoint, f"{DIALECT} strategy '{strategy}'", layer.name)
 
 
 def _integers(layer: Layer, bits: int, version: str) -> tuple[Shape, Scheme]:

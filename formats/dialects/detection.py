@@ -21,7 +21,7 @@ from . import (
     leftovers,
     modelopt,
 )
-from .layer import QuantizedWeight, not_served
+from .layer import QuantizedWeight, unsupported
 from .settings import Settings, as_patterns, select, settings_of, users_settings
 
 Dialect = Callable[[Checkpoint, Settings], Iterator[QuantizedWeight]]
@@ -69,7 +69,7 @@ def detect(
     user, ignore = users_settings(config or {}), as_patterns(ignore)
     settings = settings_of(checkpoint).overridden_by(user)
     if settings.method not in BY_METHOD:
-        raise not_served(checkpoint, f"'{settings.method}'")
+        raise unsupported(checkpoint, f"'{settings.method}'")
     left_alone, unused = select(checkpoint, (*ignore, *user.ignored))
     rest = checkpoint.without(left_alone)
     leftovers.refuse_foreign(rest)
@@ -82,8 +82,8 @@ def detect(
     leftovers.refuse_unexplained(rest, settings)
     for weight in weights:
         if weight.name in rest:
-            problem = f"it holds {quoted(weight.name)} both plain and quantized. Remove one."
-            raise SchemeError(checkpoint.path, problem)
+            problem = f"it holds {quoted(weight.name)} both plain and quantized."
+            raise SchemeError(checkpoint.path, problem, "Remove one.")
 
     left_quantized = [
         n for n in checkpoint if n in left_alone and leftovers.looks_quantized(checkpoint, n)

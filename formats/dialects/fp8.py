@@ -24,7 +24,7 @@ from .layer import (
     QuantizedWeight,
     fp8_scheme,
     fp8_tensors,
-    not_served,
+    unsupported,
     widened,
 )
 from .settings import Settings
@@ -37,7 +37,7 @@ DEFAULT_BLOCK = (128, 128)
 
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     if settings.get("weight_scale_semantics"):  # the same names, but the scales are divisors
-        raise not_served(checkpoint, "GPTQModel's FP8")
+        raise unsupported(checkpoint, "GPTQModel's FP8")
     packed = [name for name in checkpoint if checkpoint.info(name).dtype.name in FP4_PAIRS]
     for name in (*fp8_tensors(checkpoint), *packed):
         layer = Layer.of_weight(checkpoint, DIALECT, name)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...core.ggml import BLOCK_TYPES
 from ...core.scheme import Scheme
 from ...loaders.checkpoint import Checkpoint
-from .layer import QuantizedWeight, not_served
+from .layer import QuantizedWeight, unsupported
 from .settings import Settings
 
 DIALECT = "GGUF"
@@ -20,6 +20,6 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         if info.dtype.block_values == 1:
             continue
         if info.dtype.name not in BLOCK_TYPES:
-            raise not_served(checkpoint, f"{DIALECT} {info.dtype}", name)
+            raise unsupported(checkpoint, f"{DIALECT} {info.dtype}", name)
         scheme = Scheme.of_blocks(info.dtype.name)
         yield QuantizedWeight(name, info.shape, DIALECT, scheme, {"codes": name})

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 
 from ...core.scheme import WHOLE, Scheme
 from ...loaders.checkpoint import Checkpoint
-from .layer import FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, not_served
+from .layer import FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, unsupported
 from .settings import Settings, matches
 
 DIALECT = "GPTQ"
@@ -32,7 +32,7 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
     if settings.get("is_marlin_format"):
         format = "marlin"
     if format not in ("gptq", "gptq_v2"):
-        raise not_served(checkpoint, f"{DIALECT} repacked as '{format}'")
+        raise unsupported(checkpoint, f"{DIALECT} repacked as '{format}'")
     for module in modules_with(checkpoint, "qweight", "qzeros"):
         layer = Layer.of_module(checkpoint, DIALECT, module)
         yield _weight(layer, _with_overrides(settings, module), is_first_format=format == "gptq")
@@ -50,7 +50,7 @@ def _with_overrides(settings: Settings, module: str) -> Settings:
 def _weight(layer: Layer, settings: Settings, *, is_first_format: bool) -> QuantizedWeight:
     bits = layer.size(settings.get("bits", "w_bit", "wbits"), "bits")
     if bits not in (2, 3, 4, 8):
-        raise not_served(layer.checkpoint, f"{bits}-bit {DIALECT}", layer.name)
+        raise unsupported(layer.checkpoint, f"{bits}-bit {DIALECT}", layer.name)
     size = settings.get("group_size", "q_group_size", default=-1)
     group_size = WHOLE if size == -1 else layer.size(size, "group_size")
 

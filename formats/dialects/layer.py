@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.errors import SchemeError
+from ...core.errors import Option, SchemeError
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape, TensorInfo
 from ...core.text import printable, quoted
@@ -14,7 +14,7 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.reading.json_files import parse_object
 from ...loaders.reading.source import reading
 
-SERVED = (
+SUPPORTED = (
     "compressed-tensors (int1 to int8, FP8, NVFP4, MXFP4, MXFP8), fine-grained FP8, ComfyUI's "
     "formats, GPTQ, AWQ (gemm, gemv), bitsandbytes (NF4, FP4, int8), gpt-oss MXFP4, ModelOpt (FP8, "
     "NVFP4) and GGUF (Q4_0 to Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS, MXFP4)"
@@ -145,24 +145,25 @@ class Layer:
 
     def found(self, shape: Shape, scheme: Scheme, *helpers: str) -> QuantizedWeight:
         if self.has("pre_quant_scale"):
-            raise not_served(self.checkpoint, "pre_quant_scale (AWQ smoothing)", self.name)
+            raise unsupported(self.checkpoint, "pre_quant_scale (AWQ smoothing)", self.name)
         present = [self.stem + name for name in (*helpers, *ACTIVATION_TENSORS) if self.has(name)]
         return QuantizedWeight(self.name, shape, self.dialect, scheme, self.parts, tuple(present))
 
     def error(self, problem: str) -> SchemeError:
         return SchemeError(
             self.checkpoint.path,
-            f"cannot decode {quoted(self.name)} as {self.dialect}: {problem}. Check that every "
-            "shard is there and that the config is this model's, or leave it alone with --ignore.",
+            f"cannot decode {quoted(self.name)} as {self.dialect}: {problem}.",
+            "Check that every shard is there and that the config is this model's.",
+            Option("ignore", "Or leave the layer alone with {}."),
         )
 
 
-def not_served(checkpoint: Checkpoint, what: str, weight: str = "") -> SchemeError:
+def unsupported(checkpoint: Checkpoint, what: str, weight: str = "") -> SchemeError:
     subject = quoted(weight) if weight else "it"
     return SchemeError(
         checkpoint.path,
-        f"{subject} is quantized with {printable(what)}, which is not served. Use a release of the "
-        f"model in one of these: {SERVED}.",
+        f"{subject} is quantized with {printable(what)}, which is not supported.",
+        f"Use a release of the model in one of these: {SUPPORTED}.",
     )
 
 

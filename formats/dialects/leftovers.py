@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
-from ...core.errors import SchemeError
+from ...core.errors import Option, SchemeError
 from ...core.text import quoted
 from ...loaders.checkpoint import Checkpoint
 from .comfy import LEGACY_MARKER
-from .layer import FP8, SERVED, Layer, QuantizedWeight, fp8_scheme, fp8_tensors, not_served
+from .layer import FP8, SUPPORTED, Layer, QuantizedWeight, fp8_scheme, fp8_tensors, unsupported
 from .settings import Settings, matches
 
 PLAIN_FP8 = "plain fp8"
@@ -53,7 +53,7 @@ def refuse_foreign(checkpoint: Checkpoint) -> None:
     for name in checkpoint:
         if name.endswith(endings):
             writer = next(w for leaf, w in FOREIGN_TENSORS.items() if name.endswith(f".{leaf}"))
-            raise not_served(checkpoint, writer, name)
+            raise unsupported(checkpoint, writer, name)
 
 
 def plain_casts(rest: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
@@ -92,12 +92,11 @@ def stray_helpers(
 
 def _unexplained(checkpoint: Checkpoint, name: str, settings: Settings) -> SchemeError:
     if settings.method:
-        cause = f"its scale or its weight is missing, or it is not {quoted(settings.method)}. "
-        cause += "Check that every shard is there"
+        cause = f"its scale or its weight is missing, or it is not {quoted(settings.method)}"
+        advice, option = "Check that every shard is there.", None
     else:
-        cause = "its scale is missing, or no config or marker says how. Open the model's folder, "
-        cause += "or give its quantization config with --config"
-    return SchemeError(
-        checkpoint.path,
-        f"{quoted(name)} is part of a quantized layer, but {cause}. Served: {SERVED}.",
-    )
+        cause = "its scale is missing, or no config or marker says how"
+        advice = "Open the model's folder."
+        option = Option("config", "For a single file, give its quantization config with {}.")
+    problem = f"{quoted(name)} is part of a quantized layer, but {cause}."
+    return SchemeError(checkpoint.path, problem, f"Supported: {SUPPORTED}. {advice}", option)

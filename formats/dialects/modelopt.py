@@ -16,7 +16,7 @@ from dataclasses import replace
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape
 from ...loaders.checkpoint import Checkpoint
-from .layer import E4M3_BYTES, FP8, Layer, QuantizedWeight, fp8_scheme, not_served, widened
+from .layer import E4M3_BYTES, FP8, Layer, QuantizedWeight, fp8_scheme, unsupported, widened
 from .settings import Settings
 
 DIALECT = "ModelOpt"
@@ -25,7 +25,7 @@ DIALECT = "ModelOpt"
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     algorithm = str(settings.get("quant_algo", default="")).upper()
     if algorithm not in ("FP8", "NVFP4", ""):  # with none, only the KV cache is quantized
-        raise not_served(checkpoint, f"{DIALECT} {algorithm}")
+        raise unsupported(checkpoint, f"{DIALECT} {algorithm}")
     for name in checkpoint:
         layer = Layer.of_weight(checkpoint, DIALECT, name)
         # Fused experts have a name of their own, and put it in front of their scales' names.

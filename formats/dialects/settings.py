@@ -133,7 +133,7 @@ def matches(pattern: str, name: str) -> bool:
         return re.match(pattern.removeprefix("re:"), name) is not None
     except (re.error, RecursionError, OverflowError) as error:
         raise WeightsmithError(
-            f"{quoted(pattern)} is not a regular expression ({error}). Correct it."
+            f"{quoted(pattern)} is not a regular expression ({error}).", "Correct it."
         ) from error
 
 

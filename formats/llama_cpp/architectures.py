@@ -138,8 +138,8 @@ ARCHITECTURES = {
     "t5encoder": _t5_encoder(T5_MLP),
 }
 GATED = {"t5": _t5_whole(T5_GATED_MLP), "t5encoder": _t5_encoder(T5_GATED_MLP)}
-SERVED = (
-    f"The architectures that are served are {', '.join(ARCHITECTURES)}. "
+SUPPORTED = (
+    f"The architectures that are supported are {', '.join(ARCHITECTURES)}. "
     "Write one safetensors file, which keeps the names, or use the model's safetensors release."
 )
 
@@ -147,6 +147,6 @@ SERVED = (
 def architecture_of(model: Model) -> Architecture:
     """Return a model's table, or refuse the model."""
     if model.architecture not in ARCHITECTURES:
-        raise model.error(f"has llama.cpp's tensor names, and no table for them. {SERVED}")
+        raise model.error("has llama.cpp's tensor names, and no table for them.", SUPPORTED)
     is_gated = model.architecture in GATED and "enc.blk.0.ffn_gate.weight" in model.checkpoint
     return (GATED if is_gated else ARCHITECTURES)[model.architecture]

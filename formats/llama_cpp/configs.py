@@ -153,5 +153,5 @@ def _special_tokens(model: Model, vocab_size: int) -> Config:
 
 def _shape(model: Model, name: str, rank: int) -> Shape:
     if name not in model.checkpoint or len(model.checkpoint.info(name).shape) != rank:
-        raise model.error(f"has no {name} of {rank} dimensions. {CONVERT_AGAIN}")
+        raise model.error(f"has no {name} of {rank} dimensions.", CONVERT_AGAIN)
     return model.checkpoint.info(name).shape

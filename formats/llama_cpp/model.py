@@ -31,9 +31,9 @@ class Model:
     checkpoint: Checkpoint
     architecture: str
 
-    def error(self, problem: str) -> SchemeError:
+    def error(self, problem: str, advice: str) -> SchemeError:
         return SchemeError(
-            self.checkpoint.path, f"this {quoted(self.architecture)} model {problem}"
+            self.checkpoint.path, f"this {quoted(self.architecture)} model {problem}", advice
         )
 
     def keys_under(self, prefix: str) -> list[str]:
@@ -53,19 +53,20 @@ class Model:
     def number(self, key: str, default: float | None = None) -> float:
         return _as_written(self._positive(key, default, (int, float), "number"))
 
-    def expect(self, key: str, served: Any) -> None:
+    def expect(self, key: str, supported: Any) -> None:
         """Refuse a setting for which the model's class in transformers has no place."""
-        if self.value(key, served) != served:
+        if self.value(key, supported) != supported:
             raise self.error(
                 f"has {self._setting(key)}, and its config can only express "
-                f"{json.dumps(served)}. {USE_THE_ORIGINAL}"
+                f"{json.dumps(supported)}.",
+                USE_THE_ORIGINAL,
             )
 
     def _positive(self, key: str, default: Any, types: tuple[type, ...], kind: str) -> Any:
         value = self.value(key, default)
         if type(value) not in types or not 0 < value < MAX_SETTING:
             raise self.error(
-                f"has {self._setting(key)}, where a positive {kind} is needed. {CONVERT_AGAIN}"
+                f"has {self._setting(key)}, where a positive {kind} is needed.", CONVERT_AGAIN
             )
         return value
 

@@ -49,8 +49,9 @@ def rope_config(model: Model, head_dim: int) -> dict[str, Any]:
     if ROPE_FACTORS in model.checkpoint:
         if scaling:
             raise model.error(
-                f"scales its positions both by {ROPE_FACTORS} and by keys, which a config "
-                f"cannot express. {USE_THE_ORIGINAL}"
+                f"scales its positions both by {ROPE_FACTORS} and by keys, which a config cannot "
+                "express.",
+                USE_THE_ORIGINAL,
             )
         scaling = _scaling_from_divisors(model, theta, head_dim)
     return {"rope_theta": theta, "rope_scaling": scaling}
@@ -58,7 +59,7 @@ def rope_config(model: Model, head_dim: int) -> dict[str, Any]:
 
 def _scaling_from_keys(model: Model) -> dict[str, Any] | None:
     if unknown := [key for key in model.keys_under("rope.scaling.") if key not in SCALING_KEYS]:
-        raise model.error(f"has the unknown settings {examples(unknown)}. {USE_THE_ORIGINAL}")
+        raise model.error(f"has the unknown settings {examples(unknown)}.", USE_THE_ORIGINAL)
     for key, neutral in NEUTRAL_SETTINGS.items():
         model.expect(key, neutral)
     kind = model.value("rope.scaling.type", "linear")
@@ -70,8 +71,8 @@ def _scaling_from_keys(model: Model) -> dict[str, Any] | None:
     if kind == "yarn":
         return _yarn(model, factor)
     raise model.error(
-        f"has rope scaling of type {quoted(str(kind))}; linear, yarn and llama3 are served. "
-        f"{USE_THE_ORIGINAL}"
+        f"has rope scaling of type {quoted(str(kind))}; linear, yarn and llama3 are supported.",
+        USE_THE_ORIGINAL,
     )
 
 
@@ -94,8 +95,9 @@ def _scaling_from_divisors(model: Model, theta: float, head_dim: int) -> dict[st
     info = model.checkpoint.info(ROPE_FACTORS)
     if info.shape != (head_dim / 2,) or not info.dtype.is_float:
         raise model.error(
-            f"has {ROPE_FACTORS} as {info.dtype} {list(info.shape)}, but needs "
-            f"{head_dim // 2} floats. {CONVERT_AGAIN}"
+            f"has {ROPE_FACTORS} as {info.dtype} {list(info.shape)}, but needs {head_dim // 2} "
+            "floats.",
+            CONVERT_AGAIN,
         )
     tensor = model.checkpoint[ROPE_FACTORS]
     divisors, tolerance = tensor.tolist(), max(TOLERANCE, torch.finfo(tensor.dtype).eps)
@@ -109,8 +111,8 @@ def _scaling_from_divisors(model: Model, theta: float, head_dim: int) -> dict[st
             if all(abs(a / b - 1) <= tolerance for a, b in zip(ours, divisors, strict=True)):
                 return _llama3(factor, low, high)
     raise model.error(
-        f"has a {ROPE_FACTORS} that is not Llama 3's scaling, and a config cannot hold any other. "
-        f"{USE_THE_ORIGINAL}"
+        f"has a {ROPE_FACTORS} that is not Llama 3's scaling, and a config cannot hold any other.",
+        USE_THE_ORIGINAL,
     )
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from ...core.text import counted, examples, printable, quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived, LazyTensor
-from .architectures import ONE_ROW, SERVED, Architecture, architecture_of
+from .architectures import ONE_ROW, SUPPORTED, Architecture, architecture_of
 from .configs import Config
 from .model import CONVERT_AGAIN, EMBEDDING, ROPE_FACTORS, Model
 
@@ -31,7 +31,7 @@ def with_transformers_names(checkpoint: Checkpoint) -> Checkpoint:
     """Return a text model from llama.cpp as transformers has it, and any other as it is.
 
     The checkpoint must be dequantized and still have its GGUF metadata. The result is lazy and has
-    a config. Raises SchemeError for an architecture, a tensor or a setting that is not served.
+    a config. Raises SchemeError for an architecture, a tensor or a setting that is not supported.
     """
     if not _has_llama_cpp_names(checkpoint):
         return checkpoint
@@ -74,7 +74,8 @@ def _check_known(model: Model, architecture: Architecture) -> None:
     if unknown:
         raise model.error(
             f"has {counted(len(unknown), 'tensor')} that its table does not know: "
-            f"{examples(unknown)}. {SERVED}"
+            f"{examples(unknown)}.",
+            SUPPORTED,
         )
 
 
@@ -85,12 +86,12 @@ def _check_complete(model: Model, architecture: Architecture, config: Config) ->
     for pattern in architecture.required:
         for layer in range(layers[pattern[:3]] if "{layer}" in pattern else 1):
             if (name := pattern.format(layer=layer)) not in model.checkpoint:
-                raise model.error(f"lacks the tensor {quoted(name)}. {CONVERT_AGAIN}")
+                raise model.error(f"lacks the tensor {quoted(name)}.", CONVERT_AGAIN)
     for name in model.checkpoint:
         if (match := LAYER.fullmatch(name)) and int(match["layer"]) >= layers[name[:3]]:
             raise model.error(
-                f"has {counted(layers[name[:3]], 'layer')}, but also the tensor {quoted(name)}. "
-                f"{CONVERT_AGAIN}"
+                f"has {counted(layers[name[:3]], 'layer')}, but also the tensor {quoted(name)}.",
+                CONVERT_AGAIN,
             )
 
 
@@ -117,8 +118,9 @@ def _check_rows(model: Model, name: str, rows: int) -> None:
     info = model.checkpoint.info(name)
     if info.shape[:1] != (rows,) or not info.numel:
         raise model.error(
-            f"has {quoted(name)} of shape {list(info.shape)}, but its settings call for "
-            f"{rows:,} in the first dimension. {CONVERT_AGAIN}"
+            f"has {quoted(name)} of shape {list(info.shape)}, but its settings call for {rows:,} "
+            "in the first dimension.",
+            CONVERT_AGAIN,
         )
 
 

@@ -94,8 +94,8 @@ class Vocabulary:
             if others:
                 found = examples([f"{size:,} in {name}" for name, size in sizes.items()])
                 raise adapter.error(
-                    f"it resizes only a part of the vocabulary ({found}). "
-                    "Save it with the embedding and the head in modules_to_save."
+                    f"it resizes only a part of the vocabulary ({found}).",
+                    "Save it with the embedding and the head in modules_to_save.",
                 )
             config = _with_setting(config, "vocab_size", size)
             notes.append(f"The vocabulary now has {counted(size, 'token')}.")
@@ -105,7 +105,8 @@ class Vocabulary:
             if config.get("is_encoder_decoder") or len(self.embeddings) > 1:
                 raise adapter.error(
                     f"it trains one of {examples(self.names)} alone, and this model cannot hold "
-                    "them apart. Use the adapter unmerged."
+                    "them apart.",
+                    "Use the adapter unmerged.",
                 )
             config = _with_setting(config, "tie_word_embeddings", False)
             notes.append("The output head is no longer tied: the adapter has its own for each.")

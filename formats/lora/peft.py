@@ -87,15 +87,15 @@ class Adapter:
         """Return what a module's B·A is multiplied by."""
         if not self.config:
             raise self.error(
-                f"there is no {CONFIG_FILE} beside it, so its strength is unknown. "
-                f"Put that file in the same folder. {_USE_COMFYUI}"
+                f"there is no {CONFIG_FILE} beside it, so its strength is unknown.",
+                f"Put that file in the same folder. {_USE_COMFYUI}",
             )
         rank = self.checkpoint.info(self.layers[module].a).shape[0]
         configured = self._setting(module, "rank_pattern", "r", DEFAULT_RANK)
         if configured != rank:
             raise self.error(
-                f"{quoted(module)} has rank {rank}, but {CONFIG_FILE} says {configured}. "
-                "Use the config that was saved with these weights."
+                f"{quoted(module)} has rank {rank}, but {CONFIG_FILE} says {configured}.",
+                "Use the config that was saved with these weights.",
             )
         alpha = self._setting(module, "alpha_pattern", "lora_alpha", DEFAULT_ALPHA)
         return alpha / (math.sqrt(rank) if self.config.get("use_rslora") else rank)
@@ -114,8 +114,8 @@ class Adapter:
         modules = self.config.get("modules_to_save")
         return isinstance(modules, list) and any(f"{module}." in name for module in modules)
 
-    def error(self, problem: str) -> CheckpointError:
-        return CheckpointError(self.checkpoint.path, problem)
+    def error(self, problem: str, advice: str) -> CheckpointError:
+        return CheckpointError(self.checkpoint.path, problem, advice)
 
     def _setting(self, module: str, patterns_key: str, key: str, default: int) -> float:
         try:
@@ -129,7 +129,7 @@ class Adapter:
         return value
 
     def _bad_config(self, what: str) -> CheckpointError:
-        return self.error(f"its {CONFIG_FILE} has no valid {what}. Save the adapter again.")
+        return self.error(f"its {CONFIG_FILE} has no valid {what}.", "Save the adapter again.")
 
 
 def is_adapter(checkpoint: Checkpoint) -> bool:
@@ -162,7 +162,7 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
         if table.setdefault(key, name) != name:
             raise CheckpointError(
                 checkpoint.path,
-                f"it holds both {quoted(table[key])} and {quoted(name)}. "
+                f"it holds both {quoted(table[key])} and {quoted(name)}.",
                 "Save one adapter with save_pretrained.",
             )
     tokens = {module: roles.pop("tokens") for module, roles in parts.items() if "tokens" in roles}
@@ -170,7 +170,7 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
     if not layers:
         raise CheckpointError(
             checkpoint.path,
-            "it has no lora_A and lora_B tensors, so it is not a LoRA. "
+            "it has no lora_A and lora_B tensors, so it is not a LoRA.",
             "Give the folder that PEFT's save_pretrained wrote.",
         )
     return Adapter(checkpoint, config, layers, tokens, replacements, tuple(frozen))
@@ -185,12 +185,13 @@ def _with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, 
     if (kind := str(config.get("peft_type", "LORA"))).upper() != "LORA":
         raise CheckpointError(
             checkpoint.path,
-            f"this is a {printable(kind)} adapter, and only LoRA is served. Use PEFT for it.",
+            f"this is a {printable(kind)} adapter, and only LoRA is supported.",
+            "Use PEFT for it.",
         )
     if config.get("target_parameters"):
         raise CheckpointError(
             checkpoint.path,
-            "it has target_parameters (a LoRA on fused experts), which is not served. "
+            "it has target_parameters (a LoRA on fused experts), which is not supported.",
             "Use PEFT for it.",
         )
     checkpoint = with_config(checkpoint, folder)  # for the tokenizer beside it
@@ -206,12 +207,14 @@ def _meaning(checkpoint: Checkpoint, stored: str) -> tuple[str, str]:
     if _OTHER_TRAINERS.search(name):
         raise CheckpointError(
             checkpoint.path,
-            f"{quoted(stored)} is kohya's or LyCORIS's kind of name, not PEFT's. {_USE_COMFYUI}",
+            f"{quoted(stored)} is kohya's or LyCORIS's kind of name, not PEFT's.",
+            _USE_COMFYUI,
         )
     if ".lora_" in name:
         raise CheckpointError(
             checkpoint.path,
-            f"{quoted(stored)} belongs to a variant of LoRA that is not served. Use PEFT for it.",
+            f"{quoted(stored)} belongs to a variant of LoRA that is not supported.",
+            "Use PEFT for it.",
         )
     return name, ""
 
@@ -220,19 +223,21 @@ def _layer(checkpoint: Checkpoint, module: str, roles: dict[str, str]) -> LoraLa
     if absent := [role for role in "ab" if role not in roles]:
         raise CheckpointError(
             checkpoint.path,
-            f"{quoted(module)} has no lora_{absent[0].upper()}. Download the adapter again.",
+            f"{quoted(module)} has no lora_{absent[0].upper()}.",
+            "Download the adapter again.",
         )
     a, b = (checkpoint.info(roles[role]).shape for role in "ab")
     if min(len(a), len(b)) < 2 or 0 in a + b:
         raise CheckpointError(
             checkpoint.path,
-            f"{quoted(module)} has a lora_A of shape {list(a)} and a lora_B of {list(b)}. "
+            f"{quoted(module)} has a lora_A of shape {list(a)} and a lora_B of {list(b)}.",
             "Under DeepSpeed ZeRO-3 or FSDP, gather the weights before saving them.",
         )
     if math.prod(b[1:]) != a[0]:
         raise CheckpointError(
             checkpoint.path,
             f"{quoted(module)} has a lora_A of shape {list(a)} and a lora_B of {list(b)}, whose "
-            "ranks differ. Grouped convolutions, which are saved so, are not served.",
+            "ranks differ.",
+            "Grouped convolutions, which are saved so, are not supported.",
         )
     return LoraLayer(**roles)

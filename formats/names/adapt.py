@@ -137,7 +137,8 @@ def _mismatch(
         f"{len(names):,} {kind} ({examples(names)})" for kind, names in faults.items() if names
     ]
     return WeightsMismatchError(
-        f"{checkpoint.path}: its {counted(len(checkpoint), 'tensor')} do not fit the model's "
-        f"{wanted_count:,}: {'; '.join(found)}. "
-        "Check that the file is whole and belongs to this model and config."
+        f"its {counted(len(checkpoint), 'tensor')} do not fit the model's {wanted_count:,}: "
+        f"{'; '.join(found)}.",
+        "Check that the file is whole and belongs to this model and config.",
+        path=checkpoint.path,
     )

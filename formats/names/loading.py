@@ -58,8 +58,10 @@ def _refuse_codes(checkpoint: Checkpoint, targets: dict[str, Tensor]) -> None:
     floats = (name for name in checkpoint if targets[name].is_floating_point())
     if codes := [name for name in floats if not checkpoint.info(name).dtype.is_float]:
         raise WeightsMismatchError(
-            f"{checkpoint.path}: the model needs floats for {examples(codes)}, and the file has "
-            f"{checkpoint.info(codes[0]).dtype}. If it is quantized, dequantize it first."
+            f"the model needs floats for {examples(codes)}, and the file has "
+            f"{checkpoint.info(codes[0]).dtype}.",
+            "If it is quantized, dequantize it first.",
+            path=checkpoint.path,
         )
 
 
@@ -88,8 +90,10 @@ def _read_tied(checkpoint: Checkpoint, names: list[str]) -> Tensor:
     for name in names[1:]:
         if not torch.equal(checkpoint[name], value):
             raise WeightsMismatchError(
-                f"{checkpoint.path}: {quoted(names[0])} and {quoted(name)} differ, but the model "
-                "ties them to one tensor. Build the model with untied weights."
+                f"{quoted(names[0])} and {quoted(name)} differ, but the model ties them to one "
+                "tensor.",
+                "Build the model with untied weights.",
+                path=checkpoint.path,
             )
     return value
 

@@ -26,13 +26,14 @@ def transformers_layout(checkpoint: Checkpoint) -> nn.Module:
         case _:
             raise CheckpointError(
                 checkpoint.path,
-                "nothing says which model this is. Open its folder with config.json, or give a "
-                "reference checkpoint whose names it should take.",
+                "nothing says which model this is.",
+                "Open its folder with config.json, or give a reference checkpoint whose names it "
+                "should take.",
             )
     if transformers.PreTrainedModel not in getattr(model_class, "__mro__", ()):
         raise CheckpointError(
             checkpoint.path,
-            f"transformers {transformers.__version__} has no model {quoted(name)}. "
+            f"transformers {transformers.__version__} has no model {quoted(name)}.",
             "Give a reference checkpoint whose names it should take.",
         )
     try:
@@ -41,7 +42,7 @@ def transformers_layout(checkpoint: Checkpoint) -> nn.Module:
     except Exception as error:  # a bad config can fail anywhere in transformers
         raise CheckpointError(
             checkpoint.path,
-            f"transformers cannot build {name} from its config ({printable(str(error))}). "
+            f"transformers cannot build {name} from its config ({printable(str(error))}).",
             "Check config.json.",
         ) from error
     return model

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from ...core.errors import SchemeError
+from ...core.errors import Option, SchemeError
 from ...core.scheme import Scheme
 from ...core.tensor_info import Shape, TensorInfo
 from ...core.text import examples, quoted
@@ -61,7 +61,8 @@ def choose_layers(
     if unused + more:
         raise SchemeError(
             checkpoint.path,
-            f"no layer is named by {examples(unused + more)}. Give a name such as "
+            f"no layer is named by {examples(unused + more)}.",
+            "Give a name such as "
             f"{quoted(_module_of(next(reversed(matrices), 'lm_head.weight')))}, or re:PATTERN.",
         )
     sensitive = _sensitive(checkpoint, matrices)
@@ -85,7 +86,9 @@ def choose_layers(
         reasons = examples(dict.fromkeys(kept.values()), limit=8) or "no linear layers"
         raise SchemeError(
             checkpoint.path,
-            f"there is nothing to quantize ({reasons}). Try --include or --group-size.",
+            f"there is nothing to quantize ({reasons}).",
+            "Try another format or group size.",
+            Option("include", "Or name layers with {}."),
         )
     risky = [name for name in quantized if sensitive.get(name) in _NOT_LINEAR]
     if risky and format.method:

@@ -44,7 +44,7 @@ def output_dtype(checkpoint: Checkpoint, found: Quantization, wanted: str) -> st
     """For "auto", go by the config, or else by the matrices that were left unquantized."""
     if wanted not in OUTPUT_DTYPES:
         raise WeightsmithError(
-            f"The dtype {wanted!r} is unknown. Choose from {', '.join(OUTPUT_DTYPES)}."
+            f"The dtype {wanted!r} is unknown.", f"Choose from {', '.join(OUTPUT_DTYPES)}."
         )
     if wanted != "auto":
         return wanted

@@ -55,7 +55,7 @@ def open_dcp(folder: Path, section: str | None = None) -> Checkpoint:
     path = folder / DCP_METADATA
     if not path.is_file():
         raise CheckpointError(
-            folder, f"its {DCP_METADATA} is missing. That is a hidden file: copy it too."
+            folder, f"its {DCP_METADATA} is missing.", "That is a hidden file: copy it too."
         )
     with SourceFile.at(path).map() as data:
         saved = unpickle(data)
@@ -138,7 +138,7 @@ class _Chunks:
         if not isinstance(file, str) or leaves_folder(file):
             raise MalformedError("a chunk of it has no file in this folder")
         if place.get("transform_descriptors"):
-            raise RefusedError("it is compressed or encrypted. Save it without extensions.")
+            raise RefusedError("it is compressed or encrypted.", "Save it without extensions.")
         if file not in self.files:
             self.files[file] = SourceFile.at(self.folder / file)
         source = self.files[file]
@@ -165,8 +165,8 @@ class _Chunk(View):
         with reading(source.path):
             if read_range(self.archive, 0, 2) != b"PK":
                 raise RefusedError(
-                    "its chunks are not torch.save archives. Copy it again, or save it in DCP's "
-                    "default format."
+                    "its chunks are not torch.save archives.",
+                    "Copy it again, or save it in DCP's default format.",
                 )
             stream = ByteStream(self.archive.size, partial(read_range, self.archive))
             records = list_records(source, io.BufferedReader(stream))
@@ -198,7 +198,7 @@ def _info(entry: dict[str, Any]) -> TensorInfo:
         case Placeholder(state=(Global(name=name), *_) | {"dtype": Global(name=name)}):
             if name in DTYPES:
                 return TensorInfo(DTYPES[name], as_shape(_size(entry.get("size"))))
-    raise RefusedError("its dtype is not served. Cast it and save it again.")
+    raise RefusedError("its dtype is not supported.", "Cast it and save it again.")
 
 
 def _size(value: object) -> Shape:

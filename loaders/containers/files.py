@@ -27,7 +27,7 @@ def open_file(path: Path, section: str | None = None) -> Checkpoint:
 
             return (open_zip if container == "zip" else open_pickle)(source, section)
         if container == "json":
-            raise RefusedError("this is JSON, not weights. Download the file again.")
+            raise RefusedError("this is JSON, not weights.", "Download the file again.")
         refuse_section(section)
         if container == "gguf":
             from .gguf.file import open_gguf
@@ -40,6 +40,6 @@ def refuse_section(section: str | None) -> None:
     """Refuse to look for a section in a file that is not a pickle."""
     if section:
         raise RefusedError(
-            f"a safetensors or GGUF file has no sections, so none named {quoted(section)}. "
-            "Leave the section out."
+            f"a safetensors or GGUF file has no sections, so none named {quoted(section)}.",
+            "Leave the section out.",
         )

@@ -54,7 +54,7 @@ def _open_model(folder: Path, section: str | None) -> Checkpoint:
     if not candidates:
         raise CheckpointError(
             folder,
-            f"this folder holds no weights ({', '.join(WEIGHT_SUFFIXES)}). "
+            f"this folder holds no weights ({', '.join(WEIGHT_SUFFIXES)}).",
             "Give the folder that has them, or the file itself.",
         )
     ranks = {name: _rank(name, file) for name, file in candidates.items()}
@@ -62,7 +62,9 @@ def _open_model(folder: Path, section: str | None) -> Checkpoint:
     tied = [name for name, rank in ranks.items() if rank == best]
     if len(tied) > 1:
         raise CheckpointError(
-            folder, f"this folder holds several checkpoints: {examples(tied, 5)}. Open one of them."
+            folder,
+            f"this folder holds several checkpoints: {examples(tied, 5)}.",
+            "Open one of them.",
         )
     path = candidates.pop(tied[0])
     if INDEX.search(path.name):
@@ -115,8 +117,8 @@ def _open_pipeline(folder: Path, section: str | None) -> Checkpoint:
     if absent:
         raise CheckpointError(
             folder,
-            f"the weights of {examples(absent)} are missing. Download them, or open the folder of "
-            "one component.",
+            f"the weights of {examples(absent)} are missing.",
+            "Download them, or open the folder of one component.",
         )
     return Checkpoint(
         folder,

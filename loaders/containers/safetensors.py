@@ -125,8 +125,8 @@ def _parse_info(code: object, sizes: object) -> TensorInfo:
     dtype = DTYPES_BY_CODE.get(code)
     if dtype is None:
         raise RefusedError(
-            f"its dtype {quoted(code)} is not one of "
-            f"{', '.join(DTYPES_BY_CODE)}. Use another release of the model."
+            f"its dtype {quoted(code)} is not one of {', '.join(DTYPES_BY_CODE)}.",
+            "Use another release of the model.",
         )
     shape = as_shape(sizes)
     if dtype.values_per_element > 1:

@@ -34,7 +34,7 @@ def open_index(index: Path, section: str | None) -> Checkpoint:
         raise CheckpointError(
             index,
             f"{counted(len(absent), 'tensor')} that it lists are missing from their shards: "
-            f"{examples(absent)} (the first from {quoted(next(iter(absent.values())))}). "
+            f"{examples(absent)} (the first from {quoted(next(iter(absent.values())))}).",
             "Download the index and the shards again, from the same revision.",
         ) from None
     return _join(index, shards, listed, index_files=(index,))
@@ -54,10 +54,11 @@ def _weight_map(index: Path) -> tuple[list[str], list[str]]:
                 raise CheckpointError(
                     index,
                     f"this is JSON ({examples(content) or 'empty'}) but not an index of shards, "
-                    "which has a weight_map. Open the weights file or the model's folder.",
+                    "which has a weight_map.",
+                    "Open the weights file or the model's folder.",
                 )
     if not all(isinstance(place, str) for place in rest.values()):
-        raise CheckpointError(index, "its weight_map is corrupt. Download it again.")
+        raise CheckpointError(index, "its weight_map is corrupt.", "Download it again.")
     return [*names, *rest], [*places, *rest.values()]
 
 
@@ -94,7 +95,7 @@ def _shard_path(index: Path, name: str) -> Path:
     if leaves_folder(name) or not name.isprintable():
         raise CheckpointError(
             index,
-            f"it names a shard outside its own folder, {quoted(name)}. "
+            f"it names a shard outside its own folder, {quoted(name)}.",
             "Put the shards beside the index and list them by file name.",
         )
     return index.parent.joinpath(*PureWindowsPath(name).parts)
@@ -111,7 +112,7 @@ def _check_present(owner: Path, paths: Sequence[Path]) -> None:
     if missing:
         raise CheckpointError(
             owner,
-            f"{len(missing):,} of {counted(len(paths), 'shard')} missing: {examples(missing)}. "
+            f"{len(missing):,} of {counted(len(paths), 'shard')} missing: {examples(missing)}.",
             "Download them into the same folder.",
         )
 
@@ -129,8 +130,9 @@ def _join(
             if name in unlisted:
                 raise CheckpointError(
                     shard.path,
-                    f"tensor {quoted(name)} is in another shard too, so these files are not "
-                    "parts of one model. Download them again, from the same revision.",
+                    f"tensor {quoted(name)} is in another shard too, so these files are not parts "
+                    "of one model.",
+                    "Download them again, from the same revision.",
                 )
             if name not in listed:
                 unlisted[name] = row

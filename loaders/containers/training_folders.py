@@ -70,7 +70,7 @@ def find_training_folder(path: Path) -> TrainingFolder | None:
             return TrainingFolder(path, _tracked(path / TRACKER, iterations))
     if len(iterations) > 1:
         names = examples([folder.name for folder in iterations])
-        raise CheckpointError(path, f"no {TRACKER} chooses among {names}. Open one of them.")
+        raise CheckpointError(path, f"no {TRACKER} chooses among {names}.", "Open one of them.")
     return TrainingFolder(path, iterations[0]) if iterations else None
 
 
@@ -81,5 +81,5 @@ def _tracked(tracker: Path, iterations: list[Path]) -> Path:
     if folder not in iterations or not (text.isdecimal() or text == RELEASE):
         names = examples([folder.name for folder in iterations])
         advice = f"Open one of {names}." if names else "Copy the whole folder again."
-        raise CheckpointError(tracker, f"it names {quoted(text)}, which is not here. {advice}")
+        raise CheckpointError(tracker, f"it names {quoted(text)}, which is not here.", advice)
     return folder

@@ -42,7 +42,7 @@ def parse_address(text: str) -> Address:
     if not match or not text.isprintable() or (match["inner"] and not is_plain(match["inner"])):
         raise CheckpointError(
             printable(text),
-            "this does not name a model on the hub. "
+            "this does not name a model on the hub.",
             "Write hf://OWNER/NAME, then @REVISION and /FOLDER or /FILE if you need them.",
         )
     return Address(match["repository"], match["revision"], match["inner"] or "")

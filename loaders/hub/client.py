@@ -137,8 +137,8 @@ class HubClient:
         except (OSError, HTTPException) as error:
             raise RefusedError(
                 f"the connection to {self._host} failed "
-                f"({printable(str(getattr(error, 'reason', error)))}). "
-                "Check the network, the proxy and HF_ENDPOINT."
+                f"({printable(str(getattr(error, 'reason', error)))}).",
+                "Check the network, the proxy and HF_ENDPOINT.",
             ) from error
 
     def _follow(self, url: str, headers: dict[str, str]) -> HTTPResponse:
@@ -155,41 +155,41 @@ class HubClient:
             response.close()
             url = _redirected(url, response.headers.get("Location", ""))
         raise AnswerError(
-            f"{self._host} redirects more than {MAX_REDIRECTS} times. Check HF_ENDPOINT."
+            f"{self._host} redirects more than {MAX_REDIRECTS} times.", "Check HF_ENDPOINT."
         )
 
     def _check(self, response: HTTPResponse) -> None:
         status, code = response.status, response.headers["X-Error-Code"]
         if code == "GatedRepo":
             raise AnswerError(
-                f"this model is gated. Accept its terms at {self._endpoint}/{self.repository}, "
-                f"and {_SIGN_IN}."
+                "this model is gated.",
+                f"Accept its terms at {self._endpoint}/{self.repository}, and {_SIGN_IN}.",
             )
         if code == "RevisionNotFound":
             raise AnswerError(
-                f"the repository has no revision {quoted(self.revision)}. "
-                "Give a branch, a tag or a commit after the @."
+                f"the repository has no revision {quoted(self.revision)}.",
+                "Give a branch, a tag or a commit after the @.",
             )
         if code == "RepoNotFound" or status == 401:
             raise AnswerError(
-                f"{self._host} has no such repository, or it is private. "
-                f"Check the name; if it is private, {_SIGN_IN}."
+                f"{self._host} has no such repository, or it is private.",
+                f"Check the name; if it is private, {_SIGN_IN}.",
             )
         if status == 403:
             raise AnswerError(
-                f"{self._host} refuses access (HTTP 403). "
-                f"If the model is gated or private, {_SIGN_IN}."
+                f"{self._host} refuses access (HTTP 403).",
+                f"If the model is gated or private, {_SIGN_IN}.",
             )
         if status == 404:
-            raise AbsentError(f"{self._host} has no such file. Check the name and the revision.")
+            raise AbsentError(f"{self._host} has no such file.", "Check the name and the revision.")
         if status in _TRANSIENT:
-            raise _BusyError(f"{self._host} is busy or down (HTTP {status}). Try again later.")
+            raise _BusyError(f"{self._host} is busy or down (HTTP {status}).", "Try again later.")
         if status not in (200, 206, 416):
-            raise AnswerError(f"{self._host} answers with HTTP {status}. Check HF_ENDPOINT.")
+            raise AnswerError(f"{self._host} answers with HTTP {status}.", "Check HF_ENDPOINT.")
         if status != 416 and response.headers.get_content_type() == "text/html":
             raise AnswerError(
-                f"{self._host} answers with a web page (HTML) in place of the file. "
-                "Check HF_ENDPOINT, and whether the network wants you to sign in."
+                f"{self._host} answers with a web page (HTML) in place of the file.",
+                "Check HF_ENDPOINT, and whether the network wants you to sign in.",
             )
 
 
@@ -210,8 +210,8 @@ def _read_part(response: HTTPResponse, start: int, count: int, may_skip: bool) -
         return Part(_read_exactly(response, min(count, max(0, file_bytes - start))), file_bytes)
     if response.length is None or (start and not may_skip):
         raise AnswerError(
-            "the server ignores range requests, so this cannot be read without the whole file. "
-            "Download the model, or set HF_ENDPOINT to another server."
+            "the server ignores range requests, so this cannot be read without the whole file.",
+            "Download the model, or set HF_ENDPOINT to another server.",
         )
     file_bytes = response.length
     return Part(_read_exactly(response, min(start + count, file_bytes))[start:], file_bytes)
@@ -236,7 +236,7 @@ def _check_range(response: HTTPResponse, start: int) -> int:
     """Return the size of the whole file."""
     sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
     if sent is None or int(sent[1]) != start:
-        raise AnswerError("the server sends another range than was asked. Check HF_ENDPOINT.")
+        raise AnswerError("the server sends another range than was asked.", "Check HF_ENDPOINT.")
     return int(sent[2])
 
 
@@ -256,7 +256,7 @@ def _redirected(url: str, location: str) -> str:
     safe_schemes = "https", urlsplit(url).scheme
     if not is_web_address(target) or urlsplit(target).scheme not in safe_schemes:
         raise AnswerError(
-            "the server redirects to an address that is not HTTPS. Check HF_ENDPOINT."
+            "the server redirects to an address that is not HTTPS.", "Check HF_ENDPOINT."
         )
     return target
 

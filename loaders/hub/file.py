@@ -48,7 +48,7 @@ class HubFile(SourceFile):
     def fetch(self, start: int, count: int, *, may_skip: bool = False) -> bytes:
         part = self.client.read_part(self.name, start, count, may_skip=may_skip)
         if part.file_bytes != self.size:
-            raise RefusedError("the file has changed since it was opened. Open it again.")
+            raise RefusedError("the file has changed since it was opened.", "Open it again.")
         return part.data
 
     def with_head(self, nbytes: int) -> HubFile:
@@ -72,13 +72,13 @@ def fetch_header(client: HubClient, name: str, path: Path) -> HubFile:
     container = identify(file.head)
     if container in ("zip", "pickle"):
         raise RefusedError(
-            "this is a PyTorch pickle, which has no header that lists its tensors. "
-            "Give a safetensors or GGUF release, or download the model and open that."
+            "this is a PyTorch pickle, which has no header that lists its tensors.",
+            "Give a safetensors or GGUF release, or download the model and open that.",
         )
     if container == "gguf":
         return _with_gguf_header(file)
     if container == "json":
-        raise RefusedError("this is JSON, not weights. Check the name and HF_ENDPOINT.")
+        raise RefusedError("this is JSON, not weights.", "Check the name and HF_ENDPOINT.")
     header_bytes = int.from_bytes(file.head[:LENGTH_BYTES], "little")
     check_json_size(header_bytes, "header")
     data_start = LENGTH_BYTES + header_bytes

@@ -68,7 +68,7 @@ def open_from_hub(text: str) -> Checkpoint:
         try:
             checkpoint = stand_ins.open()
         except CheckpointError as error:
-            problem = _LOCAL_ADVICE.sub(_HUB_ADVICE, error.problem)
+            problem = _LOCAL_ADVICE.sub(_HUB_ADVICE, error.explanation())
             raise CheckpointError(stand_ins.shown(error.path), problem) from error
     return replace(checkpoint, path=address.path, files=(), side_files=())
 
@@ -111,7 +111,7 @@ class _StandIns:
         prefix = posixpath.join(folder, "")
         names = [name for name in listing if name.startswith(prefix) and is_plain(name)]
         if not names:
-            raise RefusedError("the repository has no such file or folder. Check the name.")
+            raise RefusedError("the repository has no such file or folder.", "Check the name.")
         depth = prefix.count("/") + (prefix + PIPELINE_INDEX in names)
         names = [n for n in names if n == inner or (n.count("/") <= depth and _is_needed(n))]
         _check_count(len(names))
@@ -132,8 +132,9 @@ class _StandIns:
                 self._ask_for_model(posixpath.join(inner, name))
         elif not self._ask_for_model(inner):
             raise RefusedError(
-                "the server lists no files here, and has no weights under a standard name such "
-                "as model.safetensors. Check the name and the revision, or add /FILE."
+                "the server lists no files here, and has no weights under a standard name such as "
+                "model.safetensors.",
+                "Check the name and the revision, or add /FILE.",
             )
 
     def _ask_for_model(self, folder: str) -> bool:
@@ -184,7 +185,8 @@ class _StandIns:
         if not self._has(name):
             raise CheckpointError(
                 self._address.root / name,
-                "the server does not have this file. Check the name, the revision and HF_ENDPOINT.",
+                "the server does not have this file.",
+                "Check the name, the revision and HF_ENDPOINT.",
             )
 
     def _fetch_beside(self, neighbour: str, names: Iterable[str]) -> None:
@@ -217,8 +219,8 @@ class _StandIns:
         self._held_bytes += len(file.head)
         if self._held_bytes > MAX_HELD_BYTES:
             raise RefusedError(
-                f"its headers take more than the limit of {format_bytes(MAX_HELD_BYTES)}. "
-                "Give one of its files."
+                f"its headers take more than the limit of {format_bytes(MAX_HELD_BYTES)}.",
+                "Give one of its files.",
             )
         self._fetched[file.name] = file
         self._place(file.name)
@@ -232,8 +234,8 @@ class _StandIns:
 def _check_count(files: int) -> None:
     if files > MAX_FILES:
         raise RefusedError(
-            f"it has {files:,} files to look at and the limit is {MAX_FILES:,}. "
-            "Download the model and open that."
+            f"it has {files:,} files to look at and the limit is {MAX_FILES:,}.",
+            "Download the model and open that.",
         )
 
 

@@ -14,8 +14,8 @@ DEFAULT_ENDPOINT = "https://huggingface.co"
 def check_online() -> None:
     if _is_set("HF_HUB_OFFLINE"):
         raise RefusedError(
-            "HF_HUB_OFFLINE is set, so the hub is not asked. "
-            "Unset it, or give the path of a downloaded copy."
+            "HF_HUB_OFFLINE is set, so the hub is not asked.",
+            "Unset it, or give the path of a downloaded copy.",
         )
 
 
@@ -31,7 +31,9 @@ def is_web_address(url: str) -> bool:
 def find_endpoint() -> str:
     endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or DEFAULT_ENDPOINT
     if not is_web_address(endpoint) or not endpoint.isascii() or "@" in endpoint:
-        raise RefusedError(f"HF_ENDPOINT is not an address such as {DEFAULT_ENDPOINT}. Correct it.")
+        raise RefusedError(
+            f"HF_ENDPOINT is not an address such as {DEFAULT_ENDPOINT}.", "Correct it."
+        )
     return endpoint
 
 
@@ -42,8 +44,8 @@ def find_token() -> str:
     token = os.environ.get("HF_TOKEN", "").strip() or _saved_token()
     if not (token.isascii() and token.isprintable()):
         raise RefusedError(
-            "the Hugging Face token has characters that no token has. "
-            "Correct HF_TOKEN, or run `hf auth login`."
+            "the Hugging Face token has characters that no token has.",
+            "Correct HF_TOKEN, or run `hf auth login`.",
         )
     return token
 

@@ -1,4 +1,4 @@
-"""The families that are served. To add one, describe its towers and list it in FAMILIES."""
+"""The families that are supported. To add one, describe its towers and list it in FAMILIES."""
 
 from __future__ import annotations
 

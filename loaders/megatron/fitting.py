@@ -38,8 +38,9 @@ def fit(layout: Layout, model: Model, widths: Widths) -> Layout:
     changes = [f"{k}: {json.dumps(nearest.get(k))}" for k in ours if ours[k] != nearest.get(k)]
     advice = f" {PAD_ADVICE}" if any(VOCABULARY in problem for problem in problems) else ""
     raise LayoutError(
-        f"{model.path}: the layout does not fit this model: {'; '.join(problems)}. "
-        f"The nearest that works has {', '.join(changes)}.{advice}"
+        f"the layout does not fit this model: {'; '.join(problems)}.",
+        f"The nearest that works has {', '.join(changes)}.{advice}",
+        path=model.path,
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...core.errors import CheckpointError
+from ...core.errors import CheckpointError, Option
 from ...core.layout import Layout
 from ...core.text import counted, examples
 from ..checkpoint import Checkpoint
@@ -35,6 +35,7 @@ from .origin import UNFUSED, Origin
 from .placement import Placement
 from .rank_files import (
     EXTRA_STATE,
+    GIVE_LAYOUT,
     RankFile,
     Ranks,
     by_slot,
@@ -80,7 +81,9 @@ def open_training_folder(
         files = {"mp_rank_00": RankFile(folder.iteration, [_unstacked(stored.tensors)])}
         hints = replace(hints, layout=Layout())
     elif section:
-        raise CheckpointError(folder.root, "rank files open as one model. Leave the section out.")
+        raise CheckpointError(
+            folder.root, "rank files open as one model.", "Leave the section out."
+        )
     else:
         files = open_rank_files(folder.iteration)
         stored = _with_surroundings(_summary(folder, list(files.values())), folder, hints)
@@ -191,7 +194,11 @@ def _known(model: Model, names: Iterable[str]) -> int:
 def _adapter_model(path: Path, config: Config, layout: Layout | None, names: set[str]) -> Model:
     model = adapter_model(path, config, layout or Layout(), lambda model: _known(model, names))
     if layout is None:
-        raise model.error("a LoRA's files do not show their layout. Give it with --source-layout.")
+        raise model.error(
+            "a LoRA's files do not show their layout.",
+            f"Save the layout in this folder as {MANIFEST}.",
+            GIVE_LAYOUT,
+        )
     return model
 
 
@@ -201,8 +208,9 @@ def _check_untrained(weights: Weights, origin: Origin) -> None:
     lost = [n for n in origin.shards if is_untrained(model, n) and n not in weights.untrained]
     if lost and model.decoder in weights.towers:
         raise model.error(
-            f"it lacks {examples(lost)}, which were kept in {UNTRAINED}. Copy that file here, or "
-            "give the original model's folder with --config."
+            f"it lacks {examples(lost)}, which were kept in {UNTRAINED}.",
+            "Copy that file here.",
+            Option("config", "Or give the original model's folder with {}."),
         )
 
 
@@ -227,14 +235,15 @@ def _as_in_hugging_face(weights: Weights, *, compare: bool) -> tuple[Weights, li
     says_tied = naming.head != OWN_HEAD if is_remembered else model.says_tied
     if not heads and says_tied is False:
         raise model.error(
-            "it has no output_layer, but by the config the head is not tied to the embedding. "
-            "Set tie_word_embeddings to true there."
+            "it has no output_layer, but by the config the head is not tied to the embedding.",
+            "Set tie_word_embeddings to true there.",
         )
     if heads and not says_tied:
         return weights, notes
     differ = model.error(
-        "by the config the head is tied to the embedding, but output_layer differs from it. Set "
-        "tie_word_embeddings to false there, or keep only the embedding with --first-copy."
+        "by the config the head is tied to the embedding, but output_layer differs from it.",
+        "Set tie_word_embeddings to false there.",
+        Option("first_copy", "Or keep only the embedding with {}."),
     )
     if heads and compare:
         if heads[0].info != embedding.info:

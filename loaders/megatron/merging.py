@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...core.errors import CheckpointError
+from ...core.errors import CheckpointError, Option
 from ...core.text import quoted
 from ..tensors.lazy import LazyTensor
 from ..tensors.views import Copies, join, window
@@ -16,7 +16,7 @@ from .rules import Slot
 from .weights import Parts, shares
 
 Held = Sequence[tuple[Rank, LazyTensor]]
-COPY_ADVICE = "Check that the files are of one iteration, or take the first with --first-copy."
+FIRST_COPY = Option("first_copy", "Or take the first with {}.")
 
 
 class Merger:
@@ -40,9 +40,11 @@ class Merger:
         layers, experts = self.placement.layers(slot.tower.key, stage), self.placement.local_experts
         for number, count in ((slot.layer, len(layers)), (slot.expert, experts)):
             if number is not None and number >= count:
-                raise self._error(
+                raise CheckpointError(
+                    self.iteration,
                     f"{folder_name(self.layout, rank)} holds {quoted(slot.megatron_name)}, but "
-                    f"should have only {count} of those. Check the layout and the config."
+                    f"should have only {count} of those.",
+                    "Check the layout and the config.",
                 )
         return slot._replace(
             layer=None if slot.layer is None else layers[slot.layer],
@@ -54,12 +56,14 @@ class Merger:
         for tp in range(self.layout.tp_ranks):
             if tp not in present:
                 folder = folder_name(self.layout, first[0]._replace(tp=tp))
-                raise self._error(
-                    f"{folder} lacks its part of {quoted(slot.megatron_name)}. Copy it again."
+                raise CheckpointError(
+                    self.iteration,
+                    f"{folder} lacks its part of {quoted(slot.megatron_name)}.",
+                    "Copy it again.",
                 )
         for rank, tensor in held:
             if tensor.info != first[1].info:
-                raise self._differ(slot, first[0], rank, "in shape or dtype. Check the layout.")
+                raise self._differ(slot, first[0], rank, "in shape or dtype.", "Check the layout.")
         count = 1 if slot.axis is None else tp_of(self.layout, slot.tower.key)
         return [self._one(slot, [h for h in held if h[0].tp % count == n]) for n in range(count)]
 
@@ -67,11 +71,11 @@ class Merger:
         first, tensor = copies[0]
         if len(copies) == 1 or not self.compare:
             return tensor
-        how = f"though both should hold the same. {COPY_ADVICE}"
+        how = "though both should hold the same.", "Check that the files are of one iteration."
         return Copies(
             tensor.info,
             [copy for _, copy in copies],
-            lambda index: self._differ(slot, first, copies[index][0], how),
+            lambda index: self._differ(slot, first, copies[index][0], *how, FIRST_COPY),
         )
 
     def _parts(self, slot: Slot, slices: list[LazyTensor]) -> Parts:
@@ -83,9 +87,11 @@ class Merger:
         turns = sizes.kv_heads // len(slices) if slot.rule.by_head else 1
         unit, left = divmod(slices[0].info.shape[0], turns * sum(ratio))
         if left:
-            raise self._error(
+            raise CheckpointError(
+                self.iteration,
                 f"a rank's {slices[0].info.shape[0]} rows of {quoted(slot.megatron_name)} do not "
-                f"make {turns * sum(ratio)} equal parts. Check the heads in the config."
+                f"make {turns * sum(ratio)} equal parts.",
+                "Check the heads in the config.",
             )
         return [
             join(
@@ -99,9 +105,15 @@ class Merger:
             for part, share in enumerate(ratio)
         ]
 
-    def _differ(self, slot: Slot, first: Rank, second: Rank, how: str) -> CheckpointError:
+    def _differ(
+        self,
+        slot: Slot,
+        first: Rank,
+        second: Rank,
+        how: str,
+        advice: str,
+        option: Option | None = None,
+    ) -> CheckpointError:
         folders = " and ".join(folder_name(self.layout, rank) for rank in (first, second))
-        return self._error(f"{quoted(slot.megatron_name)} differs between {folders}, {how}")
-
-    def _error(self, problem: str) -> CheckpointError:
-        return CheckpointError(self.iteration, problem)
+        problem = f"{quoted(slot.megatron_name)} differs between {folders}, {how}"
+        return CheckpointError(self.iteration, problem, advice, option)

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import CheckpointError
+from ...core.errors import CheckpointError, Option
 from ...core.layout import MAX_RANKS
 from ...core.text import printable, quoted
 from .families import FAMILIES
@@ -29,6 +29,7 @@ HEADS = ("encoder_attention_heads", "num_heads", "num_attention_heads")
 KV_HEADS = ("num_key_value_heads",)
 EXPERTS = ("num_local_experts", "num_experts")
 TIED = "tie_word_embeddings"
+GIVE_CONFIG = Option("config", "Or give it with {}.")
 OVERRIDES: dict[str, tuple[TowerKey, tuple[str, ...]]] = {
     "num_experts": ("llm", EXPERTS),
     "num_key_value_heads": ("llm", KV_HEADS),
@@ -101,8 +102,8 @@ class Model:
         """Whether this is the base of a LoRA that came without a config."""
         return not self.sizes["llm"].heads
 
-    def error(self, problem: str) -> CheckpointError:
-        return CheckpointError(self.path, problem)
+    def error(self, problem: str, advice: str, option: Option | None = None) -> CheckpointError:
+        return CheckpointError(self.path, problem, advice, option)
 
 
 def setting(config: Config, tower: TowerKey, keys: tuple[str, ...]) -> Any:
@@ -162,8 +163,9 @@ def _kind(config: Config, path: Path) -> str:
     if not config:
         raise CheckpointError(
             path,
-            "there is no config.json, which says how many heads and layers the model has. Put the "
-            "model's config.json in this folder, or give it with --config.",
+            "there is no config.json, which says how many heads and layers the model has.",
+            "Put the model's config.json in this folder.",
+            GIVE_CONFIG,
         )
     kind = str(config.get("model_type") or "")
     if not kind:
@@ -173,7 +175,8 @@ def _kind(config: Config, path: Path) -> str:
         raise CheckpointError(
             path,
             f"Megatron's names are not known for the model_type {quoted(kind)}, only for "
-            f"{', '.join(FAMILIES)}. The layout 'dcp' takes any model.",
+            f"{', '.join(FAMILIES)}.",
+            "The layout 'dcp' takes any model.",
         )
     return kind
 
@@ -186,7 +189,7 @@ def _sizes(config: Config, tower: TowerKey, family: Family, path: Path) -> Sizes
             found = "no" if value is None else f"{printable(repr(value))} for"
             raise CheckpointError(
                 path,
-                f"the config of {TITLES[tower]} has {found} {' or '.join(reversed(keys))}. "
+                f"the config of {TITLES[tower]} has {found} {' or '.join(reversed(keys))}.",
                 "Correct config.json.",
             )
         return value
@@ -197,6 +200,7 @@ def _sizes(config: Config, tower: TowerKey, family: Family, path: Path) -> Sizes
         raise CheckpointError(
             path,
             f"the config has {heads} attention heads, which do not share {sizes.kv_heads} "
-            "key-value heads evenly. Correct num_key_value_heads.",
+            "key-value heads evenly.",
+            "Correct num_key_value_heads.",
         )
     return sizes

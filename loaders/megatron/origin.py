@@ -58,4 +58,6 @@ _TABLES = ("shards", "base_config", "stored_names")
 
 
 def _damaged(path: Path) -> CheckpointError:
-    return CheckpointError(path, "this is not as Weightsmith wrote it. Restore it, or delete it.")
+    return CheckpointError(
+        path, "this is not as Weightsmith wrote it.", "Restore it, or delete it."
+    )

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import CheckpointError, LayoutError
+from ...core.errors import CheckpointError, LayoutError, Option
 from ...core.layout import Layout, Stages
 from ...core.text import counted, examples, printable, quoted
 from ..containers.files import container_of
@@ -28,6 +28,7 @@ from .placement import Placement, folder_name, ranks, tp_key, tp_of
 from .rules import WEIGHT, Slot, TowerKey
 
 EXTRA_STATE = re.compile(r"\._extra_state\d*($|/)")  # Transformer Engine's FP8 history
+GIVE_LAYOUT = Option("source_layout", "Or give the layout that they were saved in with {}.")
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def open_rank_files(iteration: Path) -> dict[str, RankFile]:
     if len(steps) > 1:
         found = examples([f"{name} at {step}" for step, name in steps.items()])
         raise CheckpointError(
-            iteration, f"its files were saved at different iterations: {found}. Copy those of one."
+            iteration,
+            f"its files were saved at different iterations: {found}.",
+            "Copy those of one.",
         )
     return files
 
@@ -65,13 +68,17 @@ def _open(path: Path) -> RankFile:
     source = SourceFile.at(path)
     with reading(path):
         if container_of(source) != "zip":
-            raise RefusedError("this is not what torch.save has written since 1.6. Save it again.")
+            raise RefusedError(
+                "this is not what torch.save has written since 1.6.", "Save it again."
+            )
         saved, reader = load_zip(source)
         survey = Survey()
         sections = survey.members(saved.value) or {}
         keys = [f"model{n}" for n in range(len(sections)) if f"model{n}" in sections] or ["model"]
         if keys[0] not in sections:
-            raise RefusedError("it has no 'model', as Megatron's rank files do. Check the folder.")
+            raise RefusedError(
+                "it has no 'model', as Megatron's rank files do.", "Check the folder."
+            )
         chunks = []
         for key in keys:
             tensors = {}
@@ -80,8 +87,8 @@ def _open(path: Path) -> RankFile:
                     continue
                 if not is_tensor(value):
                     raise RefusedError(
-                        f"{quoted(name)} is a group of tensors, as in Megatron's legacy models. "
-                        "Convert it to megatron-core's format first."
+                        f"{quoted(name)} is a group of tensors, as in Megatron's legacy models.",
+                        "Convert it to megatron-core's format first.",
                     )
                 with about_tensor(name):
                     tensors[name] = reader.describe(value)
@@ -108,7 +115,8 @@ def by_slot(model: Model, path: Path, tensors: Mapping[str, LazyTensor]) -> Chun
         raise CheckpointError(
             path,
             f"{counted(len(unknown), 'tensor')} would be lost, because Hugging Face's {model.kind} "
-            f"has no place for: {examples(unknown)}. {advice or 'Check the config.'}",
+            f"has no place for: {examples(unknown)}.",
+            f"{advice or 'Check the config.'}",
         )
     return chunk
 
@@ -126,8 +134,9 @@ def check_files(iteration: Path, layout: Layout, files: Ranks) -> None:
     if found:
         raise CheckpointError(
             iteration,
-            f"for {layout}, this folder {' and '.join(found)}. Copy every rank's files here, or "
-            "give the layout that they were saved in with --source-layout.",
+            f"for {layout}, this folder {' and '.join(found)}.",
+            "Copy every rank's files here.",
+            GIVE_LAYOUT,
         )
 
 
@@ -170,8 +179,10 @@ def check_same(
 
     if essence(given) != essence(shown):
         raise LayoutError(
-            f"{iteration}: these files were not saved in the layout that was given, but in "
-            f"{json.dumps(shown.to_json())}. Give that one, or none."
+            "these files were not saved in the layout that was given, but in "
+            f"{json.dumps(shown.to_json())}.",
+            "Give that one, or none.",
+            path=iteration,
         )
 
 
@@ -199,7 +210,8 @@ def _tp_size(model: Model, tower: TowerKey, stages: list[Chunk]) -> int:
             if not 0 < ours <= whole or whole % ours:
                 raise model.error(
                     f"by the config, the heads of {slot.tower.title} are {whole} wide together, "
-                    f"and a rank's are {ours}. Use the config that belongs to these weights."
+                    f"and a rank's are {ours}.",
+                    "Use the config that belongs to these weights.",
                 )
             return whole // ours
     return 0

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ...core.errors import Option
 from ...core.text import counted, examples, quoted
 from ..tensors.lazy import LazyTensor
 from ..tensors.views import chunk, join, window, zeros_like
 from .experts import Tensors, with_separate_experts, with_stacked_experts
 from .families import ATTENTION_OUT, DENSE, EMBEDDING, HEAD, SPARSE
-from .model import Model, Sizes, setting
+from .model import GIVE_CONFIG, Model, Sizes, setting
 from .names import HfNames, Naming, best_spelling
 from .rules import BIAS, LORA_LEAVES, WEIGHT, Leaf, Rule, Slot, Tower, TowerKey
 
@@ -20,7 +21,7 @@ Parts = Sequence[LazyTensor]
 
 OWN_HEAD, TIED_HEAD, STORED_HEAD = "own", "tied", "tied and stored"
 BUFFERS = ("rotary_emb.inv_freq", "rotary_pos_emb.inv_freq")  # that old checkpoints saved
-GIVE_CONFIG = "Give the base model's config with --config."
+ADD_CONFIG = "Put the base model's config.json in this folder."
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,12 @@ class Weights:
             else:
                 unknown.append(name)
         if unknown:
-            advice = GIVE_CONFIG if model.is_guessed else "Check that the config is this model's."
+            advice = ADD_CONFIG if model.is_guessed else "Check that the config is this model's."
             raise model.error(
-                f"{counted(len(unknown), 'tensor')} would be lost, because Megatron's "
-                f"{model.kind} has no place for: {examples(unknown)}. {advice} "
-                "The layout 'dcp' takes any tensor."
+                f"{counted(len(unknown), 'tensor')} would be lost, because Megatron's {model.kind} "
+                f"has no place for: {examples(unknown)}.",
+                f"{advice} The layout 'dcp' takes any tensor.",
+                Option("config", "Give another config with {}."),
             )
         slots = {slot: _parts(hf, slot, parts) for slot, parts in found.items()}
         return cls(model, naming, slots, untrained)
@@ -131,14 +133,17 @@ class Weights:
         hf = HfNames.of(self.model, self.naming)
         for slot in self.slots:
             if slot.expert is not None and self.model.is_guessed:
-                raise self.model.error(f"it adapts experts, whose number is unknown. {GIVE_CONFIG}")
+                raise self.model.error(
+                    "it adapts experts, whose number is unknown.", ADD_CONFIG, GIVE_CONFIG
+                )
             sizes = self.model.sizes[slot.tower.key]
             limits = ("layer", slot.layer, sizes.layers), ("expert", slot.expert, sizes.experts)
             for noun, number, count in limits:
                 if number is not None and number >= count:
                     raise self.model.error(
                         f"it holds {quoted(hf.name(slot))}, but by the config {slot.tower.title} "
-                        f"has {counted(count, noun)}. Use the config that belongs to these weights."
+                        f"has {counted(count, noun)}.",
+                        "Use the config that belongs to these weights.",
                     )
         if self.is_adapter:
             return
@@ -172,7 +177,8 @@ class Weights:
         else:
             return
         raise self.model.error(
-            f"by the config {tower.title} {problem}. Use the config that belongs to these weights."
+            f"by the config {tower.title} {problem}.",
+            "Use the config that belongs to these weights.",
         )
 
     def _wanted(self, tower: Tower) -> Iterator[Slot]:
@@ -212,8 +218,8 @@ def shares(rule: Rule, sizes: Sizes) -> list[int]:
 
 def missing_tensors(model: Model, names: Sequence[str]) -> Exception:
     return model.error(
-        f"it lacks {counted(len(names), 'tensor')} of the model in its config: {examples(names)}. "
-        "Check that all of its files are there, and that the config belongs to them."
+        f"it lacks {counted(len(names), 'tensor')} of the model in its config: {examples(names)}.",
+        "Check that all of its files are there, and that the config belongs to them.",
     )
 
 
@@ -221,11 +227,13 @@ def _parts(hf: HfNames, slot: Slot, found: dict[int, LazyTensor]) -> Parts:
     """Put a slot's tensors in order, and check that they can be fused and cut."""
     rule, model = slot.rule, hf.model
     if any(len(tensor.info.shape) <= (slot.axis or 0) for tensor in found.values()):
-        raise model.error(f"{quoted(hf.name(slot))} has too few dimensions. Save the model again.")
+        raise model.error(
+            f"{quoted(hf.name(slot))} has too few dimensions.", "Save the model again."
+        )
     if slot.leaf == BIAS and rule.unbiased is not None and 0 in found:
         if rule.unbiased in found:
             name = hf.name(slot, rule.unbiased)
-            raise model.error(f"a {model.kind} has no {quoted(name)}. Remove that tensor.")
+            raise model.error(f"a {model.kind} has no {quoted(name)}.", "Remove that tensor.")
         found[rule.unbiased] = zeros_like(found[0], 0, found[0].info.shape[0])
     if absent := [hf.name(slot, part) for part in range(len(rule.parts)) if part not in found]:
         raise missing_tensors(model, absent)
@@ -241,7 +249,8 @@ def _parts(hf: HfNames, slot: Slot, found: dict[int, LazyTensor]) -> Parts:
         shapes = ", ".join(f"{t.info.dtype} {list(t.info.shape)}" for t in stored)
         heads = f" for {sizes.heads} heads and {groups} key-value heads" if rule.by_head else ""
         raise model.error(
-            f"{quoted(hf.name(slot))} and its fellows ({shapes}) cannot be fused into one tensor"
-            f"{heads}. Check the config, and that they have one dtype."
+            f"{quoted(hf.name(slot))} and its fellows ({shapes}) cannot be fused into one "
+            f"tensor{heads}.",
+            "Check the config, and that they have one dtype.",
         )
     return parts

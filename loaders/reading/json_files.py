@@ -19,8 +19,8 @@ RUN = "\0"  # a key that JSON can spell in only one way
 def check_json_size(size: int, what: str) -> None:
     if size > MAX_JSON_BYTES:
         raise RefusedError(
-            f"its {what} takes {size:,} bytes and the limit is {MAX_JSON_BYTES:,}. "
-            "The file is probably corrupt; download it again."
+            f"its {what} takes {size:,} bytes and the limit is {MAX_JSON_BYTES:,}.",
+            "The file is probably corrupt; download it again.",
         )
 
 

@@ -38,15 +38,15 @@ OTHER_FORMATS: tuple[tuple[bytes, str, str], ...] = (
     (rb"\x89PNG|\xff\xd8\xff|RIFF.{4}WEBP", "a picture", "Check the path."),
 )
 
-FAILED_DOWNLOADS: tuple[tuple[str, str], ...] = (
+FAILED_DOWNLOADS: tuple[tuple[str, str, str], ...] = (
     (
         r"version https://\S*(git-lfs|git-media|hawser)",
-        "this is a Git LFS pointer, not the file that it stands for. "
+        "this is a Git LFS pointer, not the file that it stands for.",
         "Run `git lfs pull`, or download the file from its web page.",
     ),
     (
         r"<(!doctype|!--|html|head|body|meta|script|title|div|\?xml)",
-        "this is a web page (HTML or XML) saved in place of the file. "
+        "this is a web page (HTML or XML) saved in place of the file.",
         "Download it again with the direct link, signed in if the site asks for that.",
     ),
 )
@@ -62,28 +62,29 @@ def identify(head: bytes) -> Container:
         return "json"
     for signature, kind, advice in OTHER_FORMATS:
         if re.match(signature, head, re.DOTALL):
-            raise RefusedError(f"this is {kind}, which Weightsmith does not open. {advice}")
+            raise RefusedError(f"this is {kind}, which Weightsmith does not open.", advice)
     if len(head) <= 8:
         raise truncated("it is too short for any header")
     if not any(head):
         raise RefusedError(
-            "the file is corrupt: it starts with zeros, as an unfinished download does. "
-            "Download it again."
+            "the file is corrupt: it starts with zeros, as an unfinished download does.",
+            "Download it again.",
         )
     raise RefusedError(
-        "this is not a safetensors file, a GGUF file or a PyTorch checkpoint: "
-        f"it starts with {head[:48]!r}. Check the path, or download it again."
+        "this is not a safetensors file, a GGUF file or a PyTorch checkpoint: it starts with "
+        f"{head[:48]!r}.",
+        "Check the path, or download it again.",
     )
 
 
 def refuse_failed_download(head: bytes) -> None:
     """Recognise what a download leaves behind when it did not get the file."""
     if not head:
-        raise RefusedError("the file is empty. Download or copy it again.")
+        raise RefusedError("the file is empty.", "Download or copy it again.")
     text = decode_text(head)
-    for pattern, problem in FAILED_DOWNLOADS:
+    for pattern, problem, advice in FAILED_DOWNLOADS:
         if re.match(pattern, text, re.IGNORECASE):
-            raise RefusedError(problem)
+            raise RefusedError(problem, advice)
 
 
 def decode_text(head: bytes) -> str:

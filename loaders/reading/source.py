@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from ...core.errors import CheckpointError
+from ...core.errors import CheckpointError, WeightsmithError
 from ...core.text import quoted
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ class MalformedError(Exception):
     """Content that breaks its format. `reading` adds the path and the next step."""
 
 
-class RefusedError(Exception):
-    """Content that is sound but not served. The message is whole but for the path."""
+class RefusedError(WeightsmithError):
+    """Content that is sound but not supported. `reading` adds the path."""
 
 
 class TruncatedError(RefusedError):
@@ -38,17 +38,19 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except MalformedError as error:
         raise CheckpointError(
-            path, f"the file is corrupt: {error}. Download or save it again."
+            path, f"the file is corrupt: {error}.", "Download or save it again."
         ) from error
     except RefusedError as error:
-        raise CheckpointError(path, str(error)) from error
+        raise CheckpointError(path, error.problem, error.advice, error.option) from error
     except FileNotFoundError as error:
         is_on_hub = path.parts[:1] == ("hf:",)
         advice = "Only inspect and fit take hf://; download it." if is_on_hub else "Check the path."
-        raise CheckpointError(path, f"there is no such file or folder. {advice}") from error
+        raise CheckpointError(path, "there is no such file or folder.", advice) from error
     except OSError as error:
         raise CheckpointError(
-            path, f"cannot read this ({error.strerror or error}). Check the path and permissions."
+            path,
+            f"cannot read this ({error.strerror or error}).",
+            "Check the path and permissions.",
         ) from error
 
 
@@ -60,12 +62,12 @@ def about_tensor(name: str) -> Iterator[None]:
     except MalformedError as error:
         raise MalformedError(f"tensor {quoted(name)}: {error}") from error
     except RefusedError as error:
-        raise RefusedError(f"tensor {quoted(name)}: {error}") from error
+        raise RefusedError(f"tensor {quoted(name)}: {error.problem}", error.advice) from error
 
 
 def truncated(detail: str) -> TruncatedError:
     """Describe a file that ends too early."""
-    return TruncatedError(f"the file is truncated: {detail}. Download or copy it again.")
+    return TruncatedError(f"the file is truncated: {detail}.", "Download or copy it again.")
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class SourceFile:
         with reading(path):
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
-                raise RefusedError("this is a folder, a pipe or a device. A file is needed here.")
+                raise RefusedError("this is a folder, a pipe or a device.", "Give a file.")
         return cls(path, status.st_size, status.st_mtime_ns)
 
     @contextmanager
@@ -92,7 +94,7 @@ class SourceFile:
         with reading(self.path), self.path.open("rb") as file:
             status = os.fstat(file.fileno())
             if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
-                raise RefusedError("the file has changed since it was opened. Open it again.")
+                raise RefusedError("the file has changed since it was opened.", "Open it again.")
             yield file
 
     @contextmanager

@@ -64,7 +64,8 @@ def check_expansion(tensors: Iterable[StoredTensor]) -> None:
     if extra_bytes > MAX_EXPANSION_BYTES:
         raise RefusedError(
             f"its tensors are expanded to {extra_bytes:,} bytes more than it stores, and the limit "
-            f"is {MAX_EXPANSION_BYTES:,}. Save them without expanding them."
+            f"is {MAX_EXPANSION_BYTES:,}.",
+            "Save them without expanding them.",
         )
 
 

@@ -46,8 +46,8 @@ def read_colour(text: str, problem: str = "is not a colour") -> Photo:
         if max(levels) <= 255 and levels[3:] in ((), (255,)):
             return Photo(torch.tensor(levels[:3]).view(1, 1, 3) / 255)
     raise MattingError(
-        f"The background {quoted(text)} {problem}. Give a name such as white, #f4f4f4 or "
-        "244,244,244, with no transparency."
+        f"The background {quoted(text)} {problem}.",
+        "Give a name such as white, #f4f4f4 or 244,244,244, with no transparency.",
     )
 
 

@@ -34,7 +34,7 @@ def composite_batch(
     `invert` is for the `alphas`, and not for a foreground's own.
     """
     if alphas is None and foregrounds.shape[-1] != 4:
-        raise MattingError("The foreground has no transparency. Connect its alpha too.")
+        raise MattingError("The foreground has no transparency.", "Connect its alpha too.")
     pairs = pair(foreground=foregrounds, alpha=alphas, background=backgrounds)
 
     def cutout_of(given: dict[str, Any]) -> Cutout:

@@ -14,17 +14,18 @@ VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
 
 def check_canvas(canvas: tuple[int, int] | None, margin: int) -> None:
     if margin < 0:
-        raise MattingError(f"The margin is {margin} pixels. Give 0 or more.")
+        raise MattingError(f"The margin is {margin} pixels.", "Give 0 or more.")
     width, height = canvas or (2 * margin + 1,) * 2
     if min(width, height) <= 2 * margin:
         raise MattingError(
             f"A canvas of {width}x{height} with a margin of {margin} leaves no room for the "
-            "subject. Make the canvas larger or the margin smaller."
+            "subject.",
+            "Make the canvas larger or the margin smaller.",
         )
     if width * height > MAX_PIXELS:
         raise MattingError(
-            f"A canvas of {width}x{height} is over the limit of {MAX_PIXELS:,} pixels. "
-            "Make it or the margin smaller."
+            f"A canvas of {width}x{height} is over the limit of {MAX_PIXELS:,} pixels.",
+            "Make it or the margin smaller.",
         )
 
 

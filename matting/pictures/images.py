@@ -98,27 +98,29 @@ def _read_file(path: Path) -> tuple[Image.Image, bool]:
     """Return a file's first frame, and whether there are more."""
     Image.init()
     formats = [name for name in FORMATS if name in Image.OPEN]
-    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels. Make it smaller."
+    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels.", "Make it smaller."
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about metadata, and about Pillow's own size limit
             with Image.open(path, formats=formats) as image:
                 if image.width * image.height > MAX_PIXELS:
-                    raise ImageError(path, too_large)
+                    raise ImageError(path, *too_large)
                 # A phone's JPEG is an MPO, whose further frames are previews and depth maps.
                 has_more = image.format != "MPO" and getattr(image, "is_animated", False)
                 image.load()
                 return image, has_more
     except Image.DecompressionBombError as error:
-        raise ImageError(path, too_large) from error
+        raise ImageError(path, *too_large) from error
     except FileNotFoundError as error:
-        raise ImageError(path, "there is no such file. Check the path.") from error
+        raise ImageError(path, "there is no such file.", "Check the path.") from error
     except UnidentifiedImageError as error:
-        raise ImageError(path, "this is not an image that can be read. Save it as PNG.") from error
+        raise ImageError(
+            path, "this is not an image that can be read.", "Save it as PNG."
+        ) from error
     except (ImageError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise all kinds
-        raise ImageError(path, f"cannot read this image ({error}). Save it again.") from error
+        raise ImageError(path, f"cannot read this image ({error}).", "Save it again.") from error
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -144,7 +146,7 @@ def _to_array(image: Image.Image) -> NDArray[Any]:
 def _to_channels(values: NDArray[Any] | Tensor, what: str) -> Tensor:
     if not isinstance(values, (np.ndarray, Tensor)):
         raise MattingError(
-            f"The {what} is a {type(values).__name__}. Give a path, a PIL image or an array."
+            f"The {what} is a {type(values).__name__}.", "Give a path, a PIL image or an array."
         )
     if isinstance(values, np.ndarray):
         values = torch.from_numpy(np.array(values, values.dtype.newbyteorder("="), order="C"))
@@ -155,7 +157,7 @@ def _to_channels(values: NDArray[Any] | Tensor, what: str) -> Tensor:
         channels = channels[0, ..., None]
     if channels.ndim != 3 or not 1 <= channels.shape[2] <= 4 or not channels.numel():
         raise MattingError(
-            f"The {what} has shape {list(values.shape)}. Give one as [H, W] or [H, W, C]."
+            f"The {what} has shape {list(values.shape)}.", "Give one as [H, W] or [H, W, C]."
         )
     if channels.dtype in (torch.uint8, torch.uint16):
         return channels.float().div_(torch.iinfo(channels.dtype).max)
@@ -163,6 +165,6 @@ def _to_channels(values: NDArray[Any] | Tensor, what: str) -> Tensor:
     low, high = channels.aminmax()
     if not (low >= -OVERSHOOT and high <= 1 + OVERSHOOT):
         raise MattingError(
-            f"The {what} has values from {low:g} to {high:g}. Give floats in 0..1, or uint8."
+            f"The {what} has values from {low:g} to {high:g}.", "Give floats in 0..1, or uint8."
         )
     return channels if low >= 0 and high <= 1 else channels.clamp(0, 1)

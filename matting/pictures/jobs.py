@@ -83,7 +83,7 @@ def plan_jobs(
         job = Job(image, cutout, alpha_file, prompt, is_done, problem)
         other = jobs.setdefault(_key(cutout), job)
         if other is not job:
-            raise OutputError(cutout, f"{other.image} and {image} both go here. Rename one.")
+            raise OutputError(cutout, f"{other.image} and {image} both go here.", "Rename one.")
     return list(jobs.values())
 
 
@@ -91,13 +91,15 @@ def _images_at(path: Path) -> list[Path]:
     if os.path.isfile(path):  # noqa: PTH113
         return [path]
     if not os.path.isdir(path):  # noqa: PTH112
-        raise ImageError(path, "there is no such file. Check the path.")
+        raise ImageError(path, "there is no such file.", "Check the path.")
     try:
         images = _images_in(path)
     except OSError as error:
-        raise ImageError(path, f"cannot list this ({error.strerror}). Check access.") from error
+        raise ImageError(path, f"cannot list this ({error.strerror}).", "Check access.") from error
     if not images:
-        raise ImageError(path, "this folder holds no images. Name the folders inside it instead.")
+        raise ImageError(
+            path, "this folder holds no images.", "Name the folders inside it instead."
+        )
     return images
 
 
@@ -134,7 +136,7 @@ def _identity(path: Path) -> object:
 def _place(destination: str, image: Path, several: bool) -> Path:
     is_folder = destination.endswith(("/", os.sep)) or os.path.isdir(destination)  # noqa: PTH112
     if several and not is_folder and Path(destination).suffix:
-        raise OutputError(destination, "several photos need a folder. End its name with '/'.")
+        raise OutputError(destination, "several photos need a folder.", "End its name with '/'.")
     return Path(destination, f"{image.stem}.png") if several or is_folder else Path(destination)
 
 

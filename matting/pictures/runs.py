@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ...core.errors import FileError, MattingError, PartlyDoneError, WeightsmithError
+from ...core.errors import MattingError, PartlyDoneError, WeightsmithError
 from ...core.progress import Progress, no_progress, nth_of
 from ...core.text import counted
 from .jobs import Job
@@ -73,7 +73,7 @@ def run_jobs(
     skipped = tuple(job for job in jobs if job.is_done)
     report = MatteReport(model, segmenter, tuple(written), skipped, tuple(failed))
     if failed and len(jobs) == 1:
-        raise MattingError(failed[0].problem)
+        raise MattingError(str(failed[0].problem))
     if failed:
         problems = "".join(f"\n  {job.problem}" for job in failed)
         raise PartlyDoneError(f"{len(failed):,} of {len(jobs):,} photos failed:{problems}", report)
@@ -81,6 +81,6 @@ def run_jobs(
 
 
 def _naming_its_files(error: WeightsmithError, job: Job) -> str:
-    if isinstance(error, FileError):
-        return str(error)
-    return f"{job.image}{f' with {job.prompt}' if job.prompt else ''}: {error}"
+    if error.path:
+        return error.message(as_flag)
+    return f"{job.image}{f' with {job.prompt}' if job.prompt else ''}: {error.message(as_flag)}"

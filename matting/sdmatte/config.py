@@ -145,7 +145,8 @@ def _read(kind: type[_Config], path: Path, fixed: Mapping[str, Any] = FIXED_OPTI
     except ValueError as error:
         raise CheckpointError(
             path,
-            f"this is not a config of SDMatte: {error}. Use the one that came with the weights.",
+            f"this is not a config of SDMatte: {error}.",
+            "Use the one that came with the weights.",
         ) from error
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from ...core.errors import WeightsMismatchError
+from ...core.errors import Option, WeightsMismatchError
 from ...core.progress import Progress, no_progress
 from ...formats.names.adapt import adapt_keys
 from ...formats.names.loading import load_weights
@@ -57,8 +57,11 @@ def load_sdmatte(
         if sizes != SDMatteConfig():
             raise
         raise WeightsMismatchError(
-            f"{error} An SDMatte of other sizes than the released one needs its configs, "
-            f"in {_config_folder(checkpoint)} or through --config."
+            error.problem,
+            f"{error.advice} An SDMatte of other sizes than the released one needs its configs, in "
+            f"{_config_folder(checkpoint)}.",
+            Option("config", "Or give them with {}."),
+            error.path,
         ) from error
 
     # The text encoder comes and goes before the rest is read, so they never share memory.

@@ -106,7 +106,7 @@ class SDMatte:
         later call.
         """
         if chunk is not None and chunk < 1:
-            raise MattingError(f"The chunk size {chunk} cannot be used. Give 1 or more.")
+            raise MattingError(f"The chunk size {chunk} cannot be used.", "Give 1 or more.")
 
         def work(some: Sequence[Shot]) -> list[Tensor]:
             return self._predict(some, transparent, caption, progress)

@@ -45,8 +45,9 @@ class OverflowGuard:
         narrow = dtype_name(part)
         if narrow == "float32":
             raise MattingError(
-                f"{self.weights.path}: the {PART_NAMES[name]} gave values that are not numbers, "
-                "even in float32. The weights are damaged: download them again."
+                f"the {PART_NAMES[name]} gave values that are not numbers, even in float32.",
+                "The weights are damaged: download them again.",
+                path=self.weights.path,
             )
         try:  # a cast alone would keep the weights rounded, and some of them perhaps infinite
             load_weights(part.float(), self.weights.under(f"{name}."))

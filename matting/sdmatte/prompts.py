@@ -37,12 +37,13 @@ def check_drawable(hint: Hint) -> None:
     if hint.not_points or (hint.box and hint.points):
         what = "points to leave out" if hint.not_points else "box and points together"
         raise MattingError(
-            f"SDMatte takes no {what}. Give one prompt, or add a segmenter, which takes them all."
+            f"SDMatte takes no {what}.",
+            "Give one prompt, or add a segmenter, which takes them all.",
         )
     if len(hint.points) > MAX_POINTS:
         raise MattingError(
-            f"There are {len(hint.points)} points. Give SDMatte from 1 to {MAX_POINTS}, "
-            "or add a segmenter."
+            f"There are {len(hint.points)} points.",
+            f"Give SDMatte from 1 to {MAX_POINTS}, or add a segmenter.",
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ...core.errors import FileError, MattingError
+from ...core.errors import FileError, MattingError, Option
 from ...formats.names.loading import load_weights
 from ...loaders.checkpoint import Checkpoint
 from .config import TextConfig
@@ -43,7 +43,9 @@ def tokenize(caption: str, vocabulary: Path | None) -> list[int]:
 def _words(caption: str, vocabulary: Path | None) -> list[int]:
     advice = "a folder with CLIP's vocab.json and merges.txt, such as ComfyUI's comfy/sd1_tokenizer"
     if vocabulary is None:
-        raise MattingError(f"A caption needs a tokenizer. Give --tokenizer {advice}.")
+        raise MattingError(
+            "A caption needs a tokenizer.", option=Option("tokenizer", f"Give {{}} {advice}.")
+        )
     from transformers import CLIPTokenizer
 
     # The files are named one by one, so that a wrong path is never taken for a name on the hub.
@@ -51,10 +53,14 @@ def _words(caption: str, vocabulary: Path | None) -> list[int]:
     try:
         tokenizer = CLIPTokenizer(*files, pad_token=PAD_TOKEN, clean_up_tokenization_spaces=False)
     except Exception as error:  # the tokenizers library raises nothing narrower
-        raise FileError(vocabulary, f"cannot read a tokenizer ({error}). Give {advice}.") from error
+        raise FileError(
+            vocabulary, f"cannot read a tokenizer ({error}).", f"Give {advice}."
+        ) from error
     if len(tokenizer) != VOCABULARY_SIZE:
         raise FileError(
-            vocabulary, f"it has {len(tokenizer):,} tokens, not {VOCABULARY_SIZE:,}. Give {advice}."
+            vocabulary,
+            f"it has {len(tokenizer):,} tokens, not {VOCABULARY_SIZE:,}.",
+            f"Give {advice}.",
         )
     caption = _IDEOGRAPH.sub(r" \g<0> ", caption.encode(errors="replace").decode())
     return list(tokenizer(caption, add_special_tokens=False, verbose=False).input_ids)

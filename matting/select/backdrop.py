@@ -29,8 +29,8 @@ SPECK = 1e-4  # of the frame
 DOUBT = 0.1  # of the outline may disagree with the edges
 
 ADVICE = "It needs a mask or a trimap, or the segmenter: download sam2.1-tiny and use that."
-NOT_PLAIN = f"The image has no transparency and no plain backdrop. {ADVICE}"
-NOT_DISTINCT = f"The subject cannot be told from its backdrop or its shadow by colour. {ADVICE}"
+NOT_PLAIN = "The image has no transparency and no plain backdrop."
+NOT_DISTINCT = "The subject cannot be told from its backdrop or its shadow by colour."
 SHADOWED = "A pale rim was kept. If that is a shadow, use the segmenter, sam2.1-tiny."
 
 
@@ -46,7 +46,7 @@ def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tupl
     subject = parts_with(~(outside | holes), shot.distance * ~shot.is_bare, shot.speck)
     solid = shot.solid(subject, outside)
     if shot.disagreement(subject, solid) > DOUBT:
-        raise MattingError(NOT_DISTINCT)
+        raise MattingError(NOT_DISTINCT, ADVICE)
 
     seen = subject & ~shot.is_bare
     trimap = np.select([solid, subject & grown(seen, 2)], [1, UNKNOWN], 0).astype(np.float32)
@@ -162,5 +162,5 @@ def _fit_backdrop(pixels: Array) -> tuple[Array, float]:
         errors = np.abs(samples - at @ weights).max(axis=1)
     tolerance = max(TOLERANCE, 3 * float(np.quantile(errors, PLAIN_SHARE)))
     if tolerance > MAX_TOLERANCE:
-        raise MattingError(NOT_PLAIN)
+        raise MattingError(NOT_PLAIN, ADVICE)
     return terms @ weights, tolerance

@@ -35,8 +35,8 @@ def load_segmenter(
     device = resolve_device(device)
     if weights is None and (weights := downloaded_segmenter()) is None:
         raise MattingError(
-            "No segmenter has been downloaded. Run `weightsmith download sam2.1-tiny`, "
-            "or give the path of one."
+            "No segmenter has been downloaded.",
+            "Run `weightsmith download sam2.1-tiny`, or give the path of one.",
         )
     checkpoint = weights if isinstance(weights, Checkpoint) else open_checkpoint(weights)
     checkpoint = for_images(checkpoint)
@@ -56,6 +56,7 @@ def _find_size(checkpoint: Checkpoint) -> Size:
         if len(widths) == sum(size.blocks) and min(widths) == size.width:
             return size
     raise WeightsMismatchError(
-        f"{checkpoint.path}: this is not SAM 2.1 in any of its sizes "
-        f"({', '.join(size.name for size in SIZES)}). Download sam2.1-tiny, and use that."
+        f"this is not SAM 2.1 in any of its sizes ({', '.join(size.name for size in SIZES)}).",
+        "Download sam2.1-tiny, and use that.",
+        path=checkpoint.path,
     )

@@ -39,8 +39,8 @@ def empty_sam(size: Size) -> nn.Module:
 
     if not hasattr(transformers, "Sam2Model"):
         raise MattingError(
-            f"The segmenter needs transformers 4.56 or later, not {transformers.__version__}: "
-            "update it with `pip install -U transformers`."
+            f"The segmenter needs transformers 4.56 or later, not {transformers.__version__}.",
+            "Update it with `pip install -U transformers`.",
         )
     widths = [size.width << stage for stage in range(STAGES)]
     backbone = transformers.Sam2HieraDetConfig(

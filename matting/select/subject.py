@@ -14,11 +14,6 @@ from .own_alpha import own_mask
 from .regions import holes_in
 from .selection import Selector
 
-NEEDS_SEGMENTER = (
-    "A box or points need the segmenter: download sam2.1-tiny and use that. "
-    "Without it, matting needs a mask or a trimap."
-)
-
 
 def find_subject(photo: Photo, hint: Hint, selector: Selector | None, settings: Settings) -> Hint:
     """Return a hint with a mask or a trimap, for a refiner."""
@@ -30,7 +25,10 @@ def find_subject(photo: Photo, hint: Hint, selector: Selector | None, settings: 
         selection = selector.select(photo.pixels, hint, settings.candidate)
         return Hint(mask=_as_prompt(selection.mask, settings.fill_holes), notes=selection.notes)
     if hint.is_given:
-        raise MattingError(NEEDS_SEGMENTER)
+        raise MattingError(
+            "A box or points need the segmenter.",
+            "Download sam2.1-tiny and use that. Without it, matting needs a mask or a trimap.",
+        )
     trimap, notes = trimap_from_backdrop(photo.pixels, settings.fill_holes)
     return Hint(trimap=trimap, notes=notes)
 

@@ -66,8 +66,8 @@ def solve_alpha(image: Tensor, trimap: Tensor, progress: Progress = no_progress)
     trimap = trimap.to(image.device, torch.float32)
     if not ((trimap == 0).any() or (trimap == 1).any()):
         raise MattingError(
-            "The trimap is grey everywhere, so nothing says what the subject is. Paint some of the "
-            "subject pure white and some of the background pure black."
+            "The trimap is grey everywhere, so nothing says what the subject is.",
+            "Paint some of the subject pure white and some of the background pure black.",
         )
     alpha = clear_haze(_solve(image.float(), trimap, progress))
     progress(1)
@@ -76,11 +76,11 @@ def solve_alpha(image: Tensor, trimap: Tensor, progress: Progress = no_progress)
 
 def _check_shapes(image: Tensor, trimap: Tensor) -> None:
     if image.ndim != 3 or image.shape[2] != 3 or not image.numel():
-        raise MattingError(f"The image has shape {list(image.shape)}. Give one as [H, W, 3].")
+        raise MattingError(f"The image has shape {list(image.shape)}.", "Give one as [H, W, 3].")
     if trimap.shape != image.shape[:2]:
         raise MattingError(
-            f"The trimap has shape {list(trimap.shape)}, but the image is {list(image.shape[:2])}. "
-            "Give a trimap of the image's size, with one channel."
+            f"The trimap has shape {list(trimap.shape)}, but the image is {list(image.shape[:2])}.",
+            "Give a trimap of the image's size, with one channel.",
         )
 
 
@@ -166,8 +166,9 @@ def _converge(
         elif count >= effort.least_steps:
             return solution
     raise MattingError(
-        f"The matting solver did not settle within {MAX_STEPS} steps. Check that the image's "
-        "values are numbers from 0 to 1, or mark more of the trimap black or white."
+        f"The matting solver did not settle within {MAX_STEPS} steps.",
+        "Check that the image's values are numbers from 0 to 1, or mark more of the trimap black "
+        "or white.",
     )
 
 

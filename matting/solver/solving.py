@@ -46,5 +46,6 @@ def check_both_known(trimap: Tensor) -> None:
     if (darkest > 0 or brightest < 1) and ((trimap > 0) & (trimap < 1)).any():
         raise MattingError(
             f"The trimap runs from {darkest * 255:.4g} to {brightest * 255:.4g}, and any grey is "
-            "unknown. Paint some background pure black (0) and some subject pure white (255)."
+            "unknown.",
+            "Paint some background pure black (0) and some subject pure white (255).",
         )

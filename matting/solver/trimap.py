@@ -27,14 +27,14 @@ def trimap_from_mask(
     is chosen place by place from the image's `pixels` [H, W, 3], or else from the mask's size.
     """
     if mask.ndim != 2 or not mask.numel():
-        raise MattingError(f"The mask has shape {list(mask.shape)}. Give one as [H, W].")
+        raise MattingError(f"The mask has shape {list(mask.shape)}.", "Give one as [H, W].")
     if pixels is not None and pixels.shape != (*mask.shape, 3):
         raise MattingError(
-            f"The image has shape {list(pixels.shape)}, but the mask is {list(mask.shape)}. "
-            "Give an image of the mask's size, as [H, W, 3]."
+            f"The image has shape {list(pixels.shape)}, but the mask is {list(mask.shape)}.",
+            "Give an image of the mask's size, as [H, W, 3].",
         )
     if band is not None and band < 0:
-        raise MattingError(f"The unknown band is {band} pixels wide. Give 0 or more.")
+        raise MattingError(f"The unknown band is {band} pixels wide.", "Give 0 or more.")
     subject = mask >= 0.5
     if band is not None:
         return fixed_band(subject, min(band, max(mask.shape)))

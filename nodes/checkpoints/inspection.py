@@ -217,5 +217,5 @@ def _reclaimable_vram(gpus: int) -> int:
             m.on_device_bytes for m in snapshot.models if m.device == own.device
         )
     if gpus > 1:
-        raise WeightsmithError("ComfyUI has no GPU to take the VRAM from. Give vram too.")
+        raise WeightsmithError("ComfyUI has no GPU to take the VRAM from.", "Give vram too.")
     return 0

@@ -105,5 +105,5 @@ class ToClip(io.ComfyNode):
 
 def _chosen(options: dict[str, Any], name: str) -> Any:
     if name not in options:
-        raise WeightsmithError(f"{quoted(name)} is not an option. Use {', '.join(options)}.")
+        raise WeightsmithError(f"{quoted(name)} is not an option.", f"Use {', '.join(options)}.")
     return options[name]

@@ -70,7 +70,9 @@ class Dequantize(io.ComfyNode):
 
         config_path = find_weights(checkpoint_roots(), config.strip())
         if config.strip() and config_path is None:
-            raise WeightsmithError(f"{quoted(config)} is not in ComfyUI's model or input folders.")
+            raise WeightsmithError(
+                f"{quoted(config)} is not in ComfyUI's model or input folders.", "Put it there."
+            )
         plain, report = dequantize(
             checkpoint.value,
             dtype=dtype,

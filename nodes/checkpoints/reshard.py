@@ -102,7 +102,7 @@ def _find(name: str) -> Path | None:
 def _locate(name: str) -> Path:
     if (path := _find(name)) is None:
         raise LayoutError(
-            f"{quoted(name)} is not in ComfyUI's model or input folders. Put it there, and name "
-            "it from there."
+            f"{quoted(name)} is not in ComfyUI's model or input folders.",
+            "Put it there, and name it from there.",
         )
     return path

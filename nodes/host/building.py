@@ -32,7 +32,7 @@ def loadable(checkpoint: Checkpoint) -> Checkpoint:
     known = getattr(getattr(comfy, "quant_ops", None), "QUANT_ALGOS", ())
     if unknown := sorted(_formats_in(checkpoint).difference(known)):
         raise SchemeError(
-            checkpoint.path, f"this ComfyUI cannot load {examples(unknown)}. {USE_DEQUANTIZE}"
+            checkpoint.path, f"this ComfyUI cannot load {examples(unknown)}.", USE_DEQUANTIZE
         )
     return checkpoint
 
@@ -53,9 +53,10 @@ def build_model(
         )
     if model is None:
         raise WeightsMismatchError(
-            f"{checkpoint.path}: ComfyUI knows no diffusion model with these "
-            f"{counted(len(weights), 'tensor')} ({examples(weights)}). "
-            "Check that this is not a text encoder, VAE or LoRA, or update ComfyUI."
+            f"ComfyUI knows no diffusion model with these {counted(len(weights), 'tensor')} "
+            f"({examples(weights)}).",
+            "Check that this is not a text encoder, VAE or LoRA, or update ComfyUI.",
+            path=checkpoint.path,
         )
     inspector.check_fused(weights)
     inspector.note_unused(state)  # ComfyUI takes out the tensors that it has a name for

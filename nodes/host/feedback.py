@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import comfy.model_management
 import comfy.utils
 from comfy_api.latest import io
 
 from ...core.progress import Progress
+from ...core.report import Report
 from ...loaders.checkpoint import Checkpoint
 from ..checkpoints.links import CheckpointLink
 
 BAR_STEPS = 1_000
-
-
-class Report(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
 
 
 def node_progress() -> Progress:

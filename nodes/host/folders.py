@@ -94,7 +94,7 @@ def numbered_output(prefix: str, suffix: str) -> Path:
     output = folder_paths.get_output_directory()
     if leaves_folder(prefix) or not prefix.strip("./\\ "):
         raise FileError(
-            output, f"the prefix {quoted(prefix)} is not a name inside this folder. Change it."
+            output, f"the prefix {quoted(prefix)} is not a name inside this folder.", "Change it."
         )
     check_name(Path(f"{prefix}_"))  # before ComfyUI makes its folders
     with writing(Path(output, prefix)):

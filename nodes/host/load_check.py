@@ -134,8 +134,9 @@ class Inspector:
         ]
         if empty:
             raise WeightsMismatchError(
-                f"{self._source}: this type also needs {examples(empty)}, which is not among "
-                "these. Connect its checkpoint, or choose another type."
+                f"this type also needs {examples(empty)}, which is not among these.",
+                "Connect its checkpoint, or choose another type.",
+                path=self._source,
             )
 
     def check_scales(self, given: Collection[str]) -> None:
@@ -149,8 +150,10 @@ class Inspector:
         ]
         if dropped:
             raise WeightsMismatchError(
-                f"{self._source}: ComfyUI would ignore {counted(len(dropped), 'scale')} "
-                f"({examples(dropped)}) of this model's quantized weights. {USE_DEQUANTIZE}"
+                f"ComfyUI would ignore {counted(len(dropped), 'scale')} ({examples(dropped)}) of "
+                "this model's quantized weights.",
+                USE_DEQUANTIZE,
+                path=self._source,
             )
 
     def _watch(self, parent: nn.Module, name: str, module: nn.Module | None) -> None:
@@ -193,7 +196,9 @@ class Inspector:
 
     def _misfit(self, problem: str) -> WeightsMismatchError:
         return WeightsMismatchError(
-            f"{self._source}: {problem}. Check that each file is whole and of the right model."
+            f"{problem}.",
+            "Check that each file is whole and of the right model.",
+            path=self._source,
         )
 
 

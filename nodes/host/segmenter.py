@@ -73,8 +73,8 @@ class RemovalSelector:
     def select(self, pixels: Tensor, hint: Hint, candidate: int = 0) -> Selection:
         if hint.points or hint.not_points or candidate:
             raise MattingError(
-                "A background removal model takes a box, but no points and no candidate. "
-                "Take those away, or connect Load Segmenter in its place."
+                "A background removal model takes a box, but no points and no candidate.",
+                "Take those away, or connect Load Segmenter in its place.",
             )
         height, width, _ = pixels.shape
         x0, y0, x1, y1 = hint.box or (0, 0, width, height)

@@ -76,8 +76,9 @@ def _with_vocabulary(encoder: Checkpoint, clip_type: str) -> Checkpoint:
     if model is None:
         raise CheckpointError(
             encoder.path,
-            f"this {kind} has no vocabulary. Use a file with a {VOCABULARY} tensor, "
-            f"or open a model folder that also holds {' or '.join(VOCABULARY_FILES)}.",
+            f"this {kind} has no vocabulary.",
+            f"Use a file with a {VOCABULARY} tensor, or open a model folder that also holds "
+            f"{' or '.join(VOCABULARY_FILES)}.",
         )
     data = torch.tensor(bytearray(model), dtype=torch.uint8)
     vocabulary = Derived(TensorInfo(DTYPES["uint8"], (len(data),)), data.clone)
@@ -90,17 +91,18 @@ def _check_type(clip_type: str, encoders: Sequence[Checkpoint]) -> None:
     if kinds == [None]:
         (encoder,) = encoders
         raise WeightsMismatchError(
-            f"{encoder.path}: ComfyUI knows no text encoder with these "
-            f"{counted(len(encoder), 'tensor')} ({examples(encoder)}). "
-            "Check that this is not a diffusion model, VAE or LoRA, or update ComfyUI."
+            f"ComfyUI knows no text encoder with these {counted(len(encoder), 'tensor')} "
+            f"({examples(encoder)}).",
+            "Check that this is not a diffusion model, VAE or LoRA, or update ComfyUI.",
+            path=encoder.path,
         )
     if needed := _unmet_need(clip_type, [kind or "an unknown model" for kind in kinds]):
         given = ", ".join(
             f"{e.path} ({k or 'unknown'})" for e, k in zip(encoders, kinds, strict=True)
         )
         raise WeightsMismatchError(
-            f"The type {quoted(clip_type)} needs {needed}, but was given {given}. "
-            "Connect the encoders that it needs, or choose another type."
+            f"The type {quoted(clip_type)} needs {needed}, but was given {given}.",
+            "Connect the encoders that it needs, or choose another type.",
         )
 
 

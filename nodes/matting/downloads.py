@@ -73,7 +73,7 @@ async def cancel_download(request: web.Request) -> web.Response:
 def _released_file(request: web.Request) -> str:
     if (file := request.match_info["file"]) not in KINDS:
         raise WeightsmithError(
-            f"{quoted(file)} cannot be downloaded. Choose from {', '.join(KINDS)}."
+            f"{quoted(file)} cannot be downloaded.", f"Choose from {', '.join(KINDS)}."
         )
     return file
 

@@ -109,7 +109,9 @@ def _find_photo(question: Question) -> Photo:
     folder = folder_paths.get_directory_by_type(question.type)
     name = Path(question.subfolder, question.filename).as_posix()
     if folder is None or leaves_folder(name) or not os.path.isfile(path := Path(folder, name)):  # noqa: PTH113
-        raise MattingError(f"The image {quoted(name)} is not in ComfyUI's folders. Load it again.")
+        raise MattingError(
+            f"The image {quoted(name)} is not in ComfyUI's folders.", "Load it again."
+        )
     return kept_photo(name, question.type, fingerprint(path))
 
 
@@ -123,5 +125,7 @@ def kept_photo(name: str, folder_type: str, _fingerprint: str) -> Photo:
         try:
             images = comfy_nodes.LoadImage().load_image(f"{name} [{folder_type}]")[0]
         except Exception as error:  # each of its decoders has errors of its own
-            raise MattingError(f"Load Image cannot read {quoted(name)}. Choose another.") from error
+            raise MattingError(
+                f"Load Image cannot read {quoted(name)}.", "Choose another."
+            ) from error
     return load_photo(images[0])

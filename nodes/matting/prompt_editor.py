@@ -95,7 +95,7 @@ def _bounding_box(text: str) -> dict[str, float] | None:
     except ValueError:
         pass
     raise MattingError(
-        f"The box {printable(text)} is not X0,Y0,X1,Y1 with the top left first. Draw it again."
+        f"The box {printable(text)} is not X0,Y0,X1,Y1 with the top left first.", "Draw it again."
     )
 
 

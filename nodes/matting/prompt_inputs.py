@@ -78,8 +78,9 @@ def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
     is_stand_in_size = masks.shape[-2:] == BLANK_MASK_SHAPE != image_shape
     if is_stand_in_size and (not masks.any() or (masks == 1).all()):  # or after Invert Mask
         raise MattingError(
-            "This photo has no mask yet: Load Image gave its blank 64x64. Right-click Load Image, "
-            "open the mask editor, and paint over the subject. Or use Load Image (as Mask)."
+            "This photo has no mask yet: Load Image gave its blank 64x64.",
+            "Right-click Load Image, open the mask editor, and paint over the subject. Or use Load "
+            "Image (as Mask).",
         )
     return masks.reshape(-1, *masks.shape[-2:], 1)
 
@@ -105,7 +106,7 @@ def _boxes(value: Any) -> list[tuple[float, ...]]:
         return [_enclosing([g] if isinstance(g, dict) else g) if g else () for g in groups]
     except (KeyError, TypeError, ValueError) as error:
         raise MattingError(
-            f"The box input is {printable(str(value))}. Give boxes with x, y, width and height."
+            f"The box input is {printable(str(value))}.", "Give boxes with x, y, width and height."
         ) from error
 
 
@@ -136,6 +137,7 @@ def _labelled(text: str | None, name: str) -> list[tuple[Point, bool]]:
         ]
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise MattingError(
-            f'The {name} input is {printable(str(text))}. Give JSON like [{{"x": 10, "y": 20}}]. '
-            'A "label" may be 1 to keep a point, or 0 to leave it out.'
+            f"The {name} input is {printable(str(text))}.",
+            'Give JSON like [{"x": 10, "y": 20}]. '
+            'A "label" may be 1 to keep a point, or 0 to leave it out.',
         ) from error

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ....core.errors import PlanError
+from ....core.errors import Option, PlanError
 from ....core.layout import MAX_RANKS, Stages
 from ..job import Choices, Job, Strategy
 from ..workload.blocks import Workload
@@ -58,13 +58,14 @@ def fixed_split(strategy: Strategy, job: Job, choices: Choices) -> Stages | None
 def _check_choices(workload: Workload, job: Job, choices: Choices) -> None:
     if choices.stage_layers and (stated := sum(map(sum, choices.stage_layers))) != job.layers:
         raise PlanError(
-            f"The stages hold {stated:,} layers and the model has {job.layers:,}. Correct them."
+            f"The stages hold {stated:,} layers and the model has {job.layers:,}.", "Correct them."
         )
     if workload.is_measured and choices.recompute == "selective":
-        raise PlanError("A profile does not time attention on its own. Recompute none or full.")
+        raise PlanError("A profile does not time attention on its own.", "Recompute none or full.")
     if job.tinker_compatible and ((choices.vpp or 1) > 1 or (choices.zero or 0) > 1):
         raise PlanError(
-            "Tinker has no virtual stages and no ZeRO 2 or 3. Leave out --tinker-compatible."
+            "Tinker has no virtual stages and no ZeRO 2 or 3.",
+            option=Option("tinker_compatible", "Leave out {}."),
         )
 
 

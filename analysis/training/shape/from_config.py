@@ -23,7 +23,7 @@ ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function", "ac
 GATED_ACTIVATIONS = ("silu", "swish", "glu")
 GATED_FAMILIES = ("gemma", "chatglm", "qwen", "llama", "bitnet")  # whatever their activation
 # Keys of layers that are built in another way. Their checkpoints can be planned.
-UNSERVED_KEYS = ("hybrid_override_pattern", "mamba_d_state", "state_size", "linear_key_head_dim")
+UNSUPPORTED_KEYS = ("hybrid_override_pattern", "mamba_d_state", "state_size", "linear_key_head_dim")
 TIED_FAMILIES = ("gpt2", "gpt_bigcode", "opt", "bloom", "falcon", "gemma", "cohere", "starcoder2")
 
 # Those whose parameters the tests count in transformers' own models.
@@ -44,7 +44,9 @@ def shape_from_config(facts: Facts, path: Path) -> ModelShape:
             key = next(
                 key for key in SPELLINGS.get(fact, (fact,)) if facts.values.get(key) is value
             )
-            raise CheckpointError(path, f"{key} is not a whole number of a usual size. Correct it.")
+            raise CheckpointError(
+                path, f"{key} is not a whole number of a usual size.", "Correct it."
+            )
     stated = {
         "num_hidden_layers": facts.layers,
         "hidden_size": facts.count("hidden_size") or facts.count("n_embed"),
@@ -53,13 +55,17 @@ def shape_from_config(facts: Facts, path: Path) -> ModelShape:
     }
     if missing := [key for key, value in stated.items() if not value]:
         raise CheckpointError(
-            path, f"the config lacks {', '.join(missing)}. Add that, or give the model's weights."
+            path,
+            f"the config lacks {', '.join(missing)}.",
+            "Add that, or give the model's weights.",
         )
     layers, hidden, _, vocabulary = (value or 0 for value in stated.values())
     reaches = _reaches(facts, layers)
-    if 0 in reaches or any(facts.get(key) is not None for key in UNSERVED_KEYS):
+    if 0 in reaches or any(facts.get(key) is not None for key in UNSUPPORTED_KEYS):
         raise CheckpointError(
-            path, "a config does not give the sizes of recurrent layers. Give the model's weights."
+            path,
+            "a config does not give the sizes of recurrent layers.",
+            "Give the model's weights.",
         )
     notes = ["The sizes come from the config alone, without biases."]
     if _family(facts) not in CHECKED_FAMILIES:

@@ -24,7 +24,7 @@ def shape_from_weights(checkpoint: Checkpoint) -> ModelShape:
     entries, _ = count_parameters(checkpoint, take_inventory(checkpoint))
     if unknown := next((entry for entry in entries if entry.params is None), None):
         problem = f"the size of {quoted(unknown.name)} is hidden by its packing."
-        raise CheckpointError(path, f"{problem} Give the model's config.json instead.")
+        raise CheckpointError(path, problem, "Give the model's config.json instead.")
     stack = main_stack(entries)
     facts = facts_of(checkpoint)
     anatomy = dissect(entries, stack, facts.layers if facts.is_decoder else None)
@@ -37,7 +37,8 @@ def shape_from_weights(checkpoint: Checkpoint) -> ModelShape:
         raise CheckpointError(
             path,
             f"the config states {counted(facts.layers, 'layer')}, but there are weights for "
-            f"{len(anatomy.layers):,}. Give the whole model, or its config.json alone.",
+            f"{len(anatomy.layers):,}.",
+            "Give the whole model, or its config.json alone.",
         )
     vocabulary, hidden = max(tables)
     cache = describe_cache(anatomy, facts)

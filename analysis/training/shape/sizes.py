@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....core.errors import CheckpointError
+from ....core.errors import CheckpointError, Option
 from ...model.facts import Facts
 
 TOWER_KEYS = ("vision_config", "audio_config")
@@ -105,6 +105,7 @@ def head_sizes(facts: Facts, hidden: int) -> tuple[int | None, int | None, int]:
 def not_a_language_model(path: Path, cause: str) -> CheckpointError:
     return CheckpointError(
         path,
-        f"{cause}. Training is estimated for decoder-only language models; "
-        "plan any other from measured blocks, with --profile.",
+        f"{cause}.",
+        "Training is estimated for decoder-only language models.",
+        Option("profile", "Plan any other from measured blocks, with {}."),
     )

@@ -56,11 +56,13 @@ class Estimated:
     def shardings(self, choices: Choices) -> Sequence[Sharding]:
         job, experts = self._job, self._shape.experts
         if (choices.ep or 1) > 1 and not experts:
-            raise PlanError(f"EP {choices.ep} needs experts, and the model is dense. Leave it out.")
+            raise PlanError(
+                f"EP {choices.ep} needs experts, and the model is dense.", "Leave it out."
+            )
         if experts % (choices.ep or 1):
             raise PlanError(
-                f"EP {choices.ep} does not divide the model's {experts} experts. "
-                f"Use {' or '.join(map(str, divisors(experts)))}."
+                f"EP {choices.ep} does not divide the model's {experts} experts.",
+                f"Use {' or '.join(map(str, divisors(experts)))}.",
             )
         return [
             Sharding(tp, sp, ep, mbs)
@@ -83,8 +85,8 @@ class Estimated:
         if choices.tp and choices.tp not in valid:
             name, size = next(item for item in sizes.items() if item[1] % choices.tp)
             raise PlanError(
-                f"TP {choices.tp} does not divide the model's {size:,} {name}. "
-                f"Use {' or '.join(map(str, valid))}."
+                f"TP {choices.tp} does not divide the model's {size:,} {name}.",
+                f"Use {' or '.join(map(str, valid))}.",
             )
         splits = [
             (tp, tp > 1 and job.seq_length % tp == 0 if choices.sp is None else choices.sp)

@@ -38,8 +38,9 @@ class Measured:
         ]
         if not agreeing:
             raise PlanError(
-                f"{self._profile.path} has no rows for {_name(fixed)}. Profile that, or choose "
-                f"from {examples([_name(sharding) for sharding in measured], 12)}."
+                f"{self._profile.path} has no rows for {_name(fixed)}.",
+                "Profile that, or choose from "
+                f"{examples([_name(sharding) for sharding in measured], 12)}.",
             )
         return agreeing
 

@@ -83,7 +83,7 @@ def _read_json(folder: Path, pattern: str) -> dict[str, Any]:
     paths = sorted(folder.glob(pattern))
     if len(paths) > 1:
         names = examples([path.name for path in paths])
-        raise ProfileError(folder, f"this holds several profiles' files: {names}. Keep one.")
+        raise ProfileError(folder, f"this holds several profiles' files: {names}.", "Keep one.")
     return read_object(paths[0]) if paths else {}
 
 
@@ -109,14 +109,16 @@ def _read_blocks(sheet: Sheet) -> tuple[dict[Sharding, Blocks], list[str]]:
         # The profiler appends, so a block's last measurement stands.
         found.setdefault(sharding, {})[name] = _block(sheet, row, columns, name)
     if not found:
-        raise ProfileError(sheet.path, "it has no rows below its header. Profile the model again.")
+        raise ProfileError(
+            sheet.path, "it has no rows below its header.", "Profile the model again."
+        )
     names = _block_names(sheet, found)
     blocks, failed = {}, []
     for sharding, own in found.items():
         if missing := [name for name in names if name not in own]:
             raise ProfileError(
                 sheet.path,
-                f"{quoted(configs[sharding])} has no row for {examples(missing)}. "
+                f"{quoted(configs[sharding])} has no row for {examples(missing)}.",
                 "Add it, or remove that configuration's other rows.",
             )
         embedding, layer, norm, head = (own[name] for name in names)
@@ -124,11 +126,13 @@ def _read_blocks(sheet: Sheet) -> tuple[dict[Sharding, Blocks], list[str]]:
             failed.append(configs[sharding])
         elif layer.forward_us + layer.backward_us == 0:
             problem = f"the {printable(layer.name)} of {quoted(configs[sharding])} takes no time."
-            raise ProfileError(sheet.path, f"{problem} Profile it again.")
+            raise ProfileError(sheet.path, problem, "Profile it again.")
         else:
             blocks[sharding] = Blocks(embedding, (layer,), norm, head)
     if not blocks:
-        raise ProfileError(sheet.path, "every configuration failed in the profiler. Run it again.")
+        raise ProfileError(
+            sheet.path, "every configuration failed in the profiler.", "Run it again."
+        )
     notes = [f"Left out, as the profiler failed on them: {examples(failed)}."] if failed else []
     if any(block.master_multiplier is not None for own in found.values() for block in own.values()):
         notes.append("Columns 11 and 12 are read as the master and optimizer multipliers.")
@@ -148,10 +152,10 @@ def _find_columns(sheet: Sheet) -> Sequence[int]:
     elif len(headings) >= len(COLUMNS) and all(headings[: len(COLUMNS)]) and not is_shifted:
         columns = list(range(len(COLUMNS)))
     elif len(missing) < len(COLUMNS):
-        raise ProfileError(sheet.path, f"it has no column {examples(missing, 10)}. Add it.")
+        raise ProfileError(sheet.path, f"it has no column {examples(missing, 10)}.", "Add it.")
     else:
         raise ProfileError(
-            sheet.path, f"it has {len(headings)} columns. It needs these: {', '.join(COLUMNS)}."
+            sheet.path, f"it has {len(headings)} columns.", f"It needs these: {', '.join(COLUMNS)}."
         )
     for column, name in enumerate(MULTIPLIER_COLUMNS, len(COLUMNS)):
         if column in columns or (column < len(headings) and name not in headings[column]):
@@ -167,8 +171,8 @@ def _block_names(sheet: Sheet, found: Mapping[Sharding, Mapping[str, Block]]) ->
     if len(names) != len(BLOCK_NAMES):
         raise ProfileError(
             sheet.path,
-            f"its blocks are {examples(names, 6)}. It needs four, in this order: "
-            f"{', '.join(BLOCK_NAMES)}.",
+            f"its blocks are {examples(names, 6)}.",
+            f"It needs four, in this order: {', '.join(BLOCK_NAMES)}.",
         )
     return list(dict.fromkeys([*max(found.values(), key=len), *names]))
 
@@ -179,7 +183,7 @@ def _sharding(sheet: Sheet, row: Row, config: str) -> Sharding:
     if not stated.keys() & {"tp", "mbs"} or not (0 < tp <= MAX_COUNT and 0 < mbs <= MAX_COUNT):
         raise ProfileError(
             sheet.path,
-            f"line {row.line} has the config {quoted(config)}. "
+            f"line {row.line} has the config {quoted(config)}.",
             "Name it like llama_tp2_sp1_ep1_mbs1.",
         )
     return Sharding(tp, bool(stated.get("sp")), stated.get("ep") or 1, mbs, stated.get("algo", 0))
@@ -189,7 +193,7 @@ def _block(sheet: Sheet, row: Row, columns: Sequence[int], name: str) -> Block:
     if len(row.cells) > max(len(sheet.rows[0].cells), len(COLUMNS) + len(MULTIPLIER_COLUMNS)):
         raise ProfileError(
             sheet.path,
-            f"line {row.line} has {len(row.cells)} values, more than there are columns. "
+            f"line {row.line} has {len(row.cells)} values, more than there are columns.",
             "With decimal commas, separate the columns by semicolons.",
         )
     values = []
@@ -199,8 +203,8 @@ def _block(sheet: Sheet, row: Row, columns: Sequence[int], name: str) -> Block:
         value = sheet.number(row, column, heading)
         # Activations are a difference of two readings.
         if abs(value) > FAILED or (value < 0 and heading != "activations"):
-            problem = f"line {row.line} has {value:g} for {heading}. Give 0 to {FAILED:,.0f}."
-            raise ProfileError(sheet.path, problem)
+            problem = f"line {row.line} has {value:g} for {heading}."
+            raise ProfileError(sheet.path, problem, f"Give 0 to {FAILED:,.0f}.")
         values.append(value)
     return Block(printable(name), *values)
 
@@ -219,7 +223,7 @@ def _read_link(path: Path) -> Link:
     rows = list(dropwhile(lambda row: _is_title(sheet, row, width), sheet.rows))
     if len(rows) < 2:
         raise ProfileError(
-            path, "it needs a row of sizes and a row of bandwidths, and has one row."
+            path, "it has one row.", "It needs a row of sizes and a row of bandwidths."
         )
     top, bottom = rows[:2]
     for before, cell in pairwise(top.cells):
@@ -229,5 +233,7 @@ def _read_link(path: Path) -> Link:
     sizes = [sheet.number(top, i, f"the size in column {i + 1}") for i in columns]
     speeds = [sheet.number(bottom, i, f"the bandwidth at {sizes[i]:g} MiB") for i in columns]
     if sizes != sorted(sizes) or min(speeds) < MIN_BANDWIDTH:
-        raise ProfileError(path, "its sizes must rise and its bandwidths be above 0. Correct them.")
+        raise ProfileError(
+            path, "its sizes must rise and its bandwidths be above 0.", "Correct them."
+        )
     return Link(tuple(sizes), tuple(speeds))

@@ -50,14 +50,16 @@ class Sheet:
 
     def text(self, row: Row, column: int, name: str) -> str:
         if column >= len(row.cells) or not row.cells[column]:
-            raise ProfileError(self.path, f"line {row.line} has no value for {name}. Fill it in.")
+            raise ProfileError(
+                self.path, f"line {row.line} has no value for {name}.", "Fill it in."
+            )
         return row.cells[column]
 
     def number(self, row: Row, column: int, name: str) -> float:
         cell = self.text(row, column, name)
         if (value := self.parse(cell)) is None:
             raise ProfileError(
-                self.path, f"line {row.line} has {quoted(cell)} for {name}. Give a number."
+                self.path, f"line {row.line} has {quoted(cell)} for {name}.", "Give a number."
             )
         return value
 
@@ -78,27 +80,27 @@ def read_sheet(path: Path) -> Sheet:
             if cells:
                 rows.append(Row(reader.line_num, tuple(cells)))
     except csv.Error as error:
-        raise ProfileError(path, f"this is not a CSV file ({error}). Save it as one.") from error
+        raise ProfileError(path, f"this is not a CSV file ({error}).", "Save it as one.") from error
     if not rows:
-        raise ProfileError(path, "the file is empty. Copy it again from the profiler's output.")
+        raise ProfileError(path, "the file is empty.", "Copy it again from the profiler's output.")
     return Sheet(path, tuple(rows), _decimal_mark(rows))
 
 
 def _read_text(path: Path) -> str:
     try:
         if not path.is_file():
-            raise ProfileError(path, "there is no such file. Give the folder that Tinker wrote.")
+            raise ProfileError(path, "there is no such file.", "Give the folder that Tinker wrote.")
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         problem = f"cannot read this ({error.strerror or error}). Check its permissions."
         raise ProfileError(path, problem) from error
     if len(data) > MAX_BYTES:
-        raise ProfileError(path, f"this is over {MAX_BYTES >> 20} MiB, so no profile. Check it.")
+        raise ProfileError(path, f"this is over {MAX_BYTES >> 20} MiB, so no profile.", "Check it.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     if b"\0" in data:
-        raise ProfileError(path, "this is a workbook or another binary file. Save it as CSV.")
+        raise ProfileError(path, "this is a workbook or another binary file.", "Save it as CSV.")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:

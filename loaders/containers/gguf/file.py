@@ -51,8 +51,8 @@ class BlockTensor(LazyTensor):
     def read(self) -> Tensor:
         raise CheckpointError(
             self.blob.source.path,
-            f"tensor {quoted(self.name)} is quantized ({self.info.dtype}). "
-            "Turn the model into plain weights with `weightsmith dequantize`.",
+            f"tensor {quoted(self.name)} is quantized ({self.info.dtype}).",
+            "Dequantize the model first.",
         )
 
 
@@ -113,8 +113,8 @@ def _check_place_in_split(keys: Mapping[str, Any], number: int, count: int) -> N
     if (own_number, own_count) != (number, count):
         raise RefusedError(
             f"this is part {own_number + 1} of {own_count} of a split GGUF, so its name must end "
-            f"in -{own_number + 1:05}-of-{own_count:05}.gguf. "
-            "Put all the parts in one folder, under the names that they came with."
+            f"in -{own_number + 1:05}-of-{own_count:05}.gguf.",
+            "Put all the parts in one folder, under the names that they came with.",
         )
 
 
@@ -122,8 +122,8 @@ def _check_tensor_count(keys: Mapping[str, Any], found: int) -> None:
     expected = keys.get("split.tensors.count", found)
     if keys.get("split.count") and expected != found:
         raise RefusedError(
-            f"its parts hold {counted(found, 'tensor')}, not {printable(str(expected))}. "
-            "Download them again, from the same revision."
+            f"its parts hold {counted(found, 'tensor')}, not {printable(str(expected))}.",
+            "Download them again, from the same revision.",
         )
 
 

@@ -128,7 +128,8 @@ class _Cursor:
         if self.position > MAX_HEADER_BYTES:
             raise RefusedError(
                 f"its header takes at least {self.position:,} bytes and the limit is "
-                f"{MAX_HEADER_BYTES:,}. The file is probably corrupt; download it again."
+                f"{MAX_HEADER_BYTES:,}.",
+                "The file is probably corrupt; download it again.",
             )
         if self.position > len(self.data):
             raise truncated(f"it ends after {len(self.data):,} bytes, within its header")
@@ -194,13 +195,14 @@ def _check_signature(magic: bytes, version_bytes: bytes) -> None:
     version = int.from_bytes(version_bytes, "little")
     if int.from_bytes(version_bytes, "big") in (1, *VERSIONS):
         raise RefusedError(
-            "this is a big-endian GGUF file, which Weightsmith does not open. "
-            "Use the little-endian release, or convert it with `gguf-convert-endian`."
+            "this is a big-endian GGUF file, which Weightsmith does not open.",
+            "Use the little-endian release, or convert it with `gguf-convert-endian`.",
         )
     if version not in VERSIONS:
         raise RefusedError(
             f"this is GGUF version {version}; Weightsmith opens versions "
-            f"{' and '.join(map(str, VERSIONS))}. Use another release of the model."
+            f"{' and '.join(map(str, VERSIONS))}.",
+            "Use another release of the model.",
         )
 
 
@@ -232,8 +234,8 @@ def _stored_info(type_number: int, sizes: Sequence[int]) -> TensorInfo:
     dtype = GGML_TYPES.get(type_number)
     if dtype is None:
         raise RefusedError(
-            f"its ggml type {type_number:,} is withdrawn, too new or a fork's own. "
-            "Use another quantization of the model."
+            f"its ggml type {type_number:,} is withdrawn, too new or a fork's own.",
+            "Use another quantization of the model.",
         )
     shape = as_shape(sizes[::-1])
     row_values = shape[-1] if shape else 1

@@ -50,7 +50,7 @@ def open_pickle(source: SourceFile, section: str | None) -> Checkpoint:
         first = unpickle(data)
         if first.value != LEGACY_MAGIC:
             if data[first.end : first.end + 1] == PROTO:
-                raise RefusedError("it holds several pickles in a row. Save the weights as one.")
+                raise RefusedError("it holds several pickles in a row.", "Save the weights as one.")
             return _checkpoint("pickle", first, TensorReader(source.path, whole), section)
         saved, storages = read_legacy(data, whole, first.end)
         reader = TensorReader(source.path, whole, storages)
@@ -63,7 +63,8 @@ def _torch_records(records: dict[str, ZipRecord]) -> dict[str, ZipRecord]:
     if len(folders) != 1:
         raise RefusedError(
             "this zip archive is not one PyTorch checkpoint: it holds "
-            f"{examples(records) or 'nothing'}. Unpack it and open the checkpoint inside."
+            f"{examples(records) or 'nothing'}.",
+            "Unpack it and open the checkpoint inside.",
         )
     inside = {
         name.removeprefix(folders[0]): record
@@ -72,8 +73,8 @@ def _torch_records(records: dict[str, ZipRecord]) -> dict[str, ZipRecord]:
     }
     if "constants.pkl" in inside:
         raise RefusedError(
-            "this is a TorchScript archive, which is a program and not only weights. "
-            "If you trust it, save torch.jit.load(file).state_dict() and open that."
+            "this is a TorchScript archive, which is a program and not only weights.",
+            "If you trust it, save torch.jit.load(file).state_dict() and open that.",
         )
     return inside
 
@@ -90,7 +91,8 @@ def _unpickle_record(record: ZipRecord) -> tuple[Unpickled, Blob]:
     if record.size > MAX_PICKLE_BYTES:
         raise RefusedError(
             f"its compressed pickle unpacks to {record.size:,} bytes and the limit is "
-            f"{MAX_PICKLE_BYTES:,}. Zip it again without compression."
+            f"{MAX_PICKLE_BYTES:,}.",
+            "Zip it again without compression.",
         )
     return unpickle(read_range(record, 0, record.size)), record
 

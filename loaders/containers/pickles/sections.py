@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from ....core.errors import Option
 from ....core.text import counted, examples, format_bytes, printable, quoted
 from ...checkpoint import Section
 from ...reading.source import RefusedError, about_tensor
@@ -64,15 +65,16 @@ class _Search:
         if is_tensor(root):
             root = {"tensor": root}
         if not self.survey.holds_tensors(root):
-            raise RefusedError("the pickle holds no tensors. Check that it is the model's file.")
+            raise RefusedError("the pickle holds no tensors.", "Check that it is the model's file.")
         members = self.enter("", root)
         path, members = self.follow(members, section) if section else self.descend(members)
         self.collect(path, "", members, depth=0, verbatim=bool(section))
         if not self.found:
             raise RefusedError(
                 "the pickle holds no tensors that are weights, only "
-                f"{self.describe_others() or 'other values'}. "
-                "Open the model's own file, or name a part with --section."
+                f"{self.describe_others() or 'other values'}.",
+                "Open the model's own file.",
+                Option("section", "Or name a part with {}."),
             )
         for name, value in self.found.items():
             with about_tensor(name):
@@ -100,8 +102,9 @@ class _Search:
             key = max((key for key in groups if rest.startswith(f"{key}.")), key=len, default=None)
             if key is None:
                 raise RefusedError(
-                    f"there is no section {quoted(section)}. Choose one of: "
-                    f"{examples([*(path + key for key in groups), ROOT], limit=10)}."
+                    f"there is no section {quoted(section)}.",
+                    "Choose one of: "
+                    f"{examples([*(path + key for key in groups), ROOT], limit=10)}.",
                 )
             path, rest = f"{path}{key}.", rest[len(key) + 1 :]
             members = self.enter(path, members[key])
@@ -162,7 +165,8 @@ class _Search:
             elif "." in name and not name.endswith("._extra_state"):
                 raise RefusedError(
                     f"{quoted(name)} is an object ({printable(value.name)}) with tensors inside, "
-                    "which only its own code can read. Save plain tensors instead."
+                    "which only its own code can read.",
+                    "Save plain tensors instead.",
                 )
             else:
                 self.set_aside(path + name, value)
@@ -171,10 +175,13 @@ class _Search:
         if len(self.found) >= MAX_TENSORS or len(name) > MAX_NAME_LENGTH:
             raise RefusedError(
                 f"it is over the limit of {MAX_TENSORS:,} tensors with names of "
-                f"{MAX_NAME_LENGTH:,} characters. Save it in shards."
+                f"{MAX_NAME_LENGTH:,} characters.",
+                "Save it in shards.",
             )
         if name in self.found:
-            raise RefusedError(f"two tensors are named {quoted(name)}. Rename one and save again.")
+            raise RefusedError(
+                f"two tensors are named {quoted(name)}.", "Rename one and save again."
+            )
         self.found[name] = value
 
     def set_aside(self, name: str, value: Any) -> None:
@@ -217,12 +224,13 @@ def _wrapper(roles: dict[str, Role]) -> str | None:
 def _whole_module(path: str, module: Placeholder) -> RefusedError:
     return RefusedError(
         f"{quoted(path[:-1]) if path else 'this'} is a whole pickled model "
-        f"({printable(module.name)}), which only its own code can rebuild. "
-        "Where that code is, save model.state_dict() instead."
+        f"({printable(module.name)}), which only its own code can rebuild.",
+        "Where that code is, save model.state_dict() instead.",
     )
 
 
 def _too_deep() -> RefusedError:
     return RefusedError(
-        f"its weights are over the limit of {MAX_DEPTH} levels of nesting. Save a flat state dict."
+        f"its weights are over the limit of {MAX_DEPTH} levels of nesting.",
+        "Save a flat state dict.",
     )

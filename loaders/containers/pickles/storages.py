@@ -60,7 +60,7 @@ class StorageReference:
             case ("storage" | b"storage", Global(_, kind), key, _, count, *rest):
                 if kind not in STORAGE_DTYPES:
                     raise RefusedError(
-                        f"its storage type {quoted(kind)} is unknown. Save it as safetensors."
+                        f"its storage type {quoted(kind)} is unknown.", "Save it as safetensors."
                     )
                 dtype = DTYPES[STORAGE_DTYPES[kind]]
                 return cls(as_key(key), dtype, as_count(count, "storage size"), _view(rest))

@@ -34,8 +34,8 @@ class Survey:
         self._steps_left -= steps
         if self._steps_left < 0:
             raise RefusedError(
-                f"its pickle unfolds to more than the limit of {MAX_INSTRUCTIONS:,} values. "
-                "Save the weights on their own."
+                f"its pickle unfolds to more than the limit of {MAX_INSTRUCTIONS:,} values.",
+                "Save the weights on their own.",
             )
 
     def members(self, value: Any) -> dict[str, Any] | None:

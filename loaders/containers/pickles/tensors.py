@@ -24,12 +24,13 @@ EMBEDDED_HEAD_BYTES = 1_024  # the pickles in front of an embedded storage take 
 _TO_DENSE = "Convert it to a plain dense tensor and save it again."
 REFUSED_TENSORS = {
     "_rebuild_meta_tensor_no_storage": (
-        "it was saved from the meta device and has no data. Load the weights, then save again."
+        "it was saved from the meta device and has no data.",
+        "Load the weights, then save again.",
     ),
-    "_rebuild_sparse_tensor": f"it is sparse. {_TO_DENSE}",
-    "_rebuild_nested_tensor": f"it is a nested tensor. {_TO_DENSE}",
-    "_rebuild_qtensor": f"it is one of torch's quantized tensors. {_TO_DENSE}",
-    "_rebuild_wrapper_subclass": f"it is a tensor subclass (DTensor, torchao). {_TO_DENSE}",
+    "_rebuild_sparse_tensor": ("it is sparse.", _TO_DENSE),
+    "_rebuild_nested_tensor": ("it is a nested tensor.", _TO_DENSE),
+    "_rebuild_qtensor": ("it is one of torch's quantized tensors.", _TO_DENSE),
+    "_rebuild_wrapper_subclass": ("it is a tensor subclass (DTensor, torchao).", _TO_DENSE),
 }
 DEVICE_TENSORS = (
     "_rebuild_device_tensor_from_cpu_tensor",
@@ -63,13 +64,13 @@ class TensorReader:
             case "_rebuild_tensor_v3", (storage, offset, shape, strides, _, _, dtype, *flags):
                 tensor = self._view(storage, offset, shape, strides, _dtype(dtype), flags)
             case name, _ if name in REFUSED_TENSORS:
-                raise RefusedError(REFUSED_TENSORS[name])
+                raise RefusedError(*REFUSED_TENSORS[name])
             case _ if is_array(value) or is_numpy_scalar(value):
                 tensor = describe_array(value, self.pickle, self.path)
             case name, _:
-                raise RefusedError(f"it is built by {quoted(name)} in an unknown way. {_TO_DENSE}")
+                raise RefusedError(f"it is built by {quoted(name)} in an unknown way.", _TO_DENSE)
         if wanted_dtype not in (None, tensor.info.dtype):
-            raise RefusedError(f"it is {wanted_dtype} stored as {tensor.info.dtype}. {_TO_DENSE}")
+            raise RefusedError(f"it is {wanted_dtype} stored as {tensor.info.dtype}.", _TO_DENSE)
         tensor.check_bounds()
         return tensor
 
@@ -126,5 +127,7 @@ def _unwrap(value: Placeholder) -> tuple[Placeholder, DType | None]:
 def _dtype(value: Any) -> DType:
     name = value.name if isinstance(value, Global) else ""
     if name not in DTYPES:
-        raise RefusedError(f"its dtype {quoted(name)} is not served. Cast it and save it again.")
+        raise RefusedError(
+            f"its dtype {quoted(name)} is not supported.", "Cast it and save it again."
+        )
     return DTYPES[name]

@@ -44,7 +44,9 @@ def unpickle(data: Buffer, start: int = 0, end: int | None = None) -> Unpickled:
 
 
 def _too_large(what: str) -> RefusedError:
-    return RefusedError(f"its pickle is over the limit of {what}. Save the weights on their own.")
+    return RefusedError(
+        f"its pickle is over the limit of {what}.", "Save the weights on their own."
+    )
 
 
 class _Machine:

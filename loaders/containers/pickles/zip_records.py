@@ -53,11 +53,11 @@ class ZipRecord:
         """Refuse a member that cannot be unpacked, or that claims more bytes than it can hold."""
         member = self.member
         if member.flag_bits & ENCRYPTED:
-            raise RefusedError("the zip archive is encrypted. Zip it again without a password.")
+            raise RefusedError("the zip archive is encrypted.", "Zip it again without a password.")
         if not self.is_stored and member.compress_type != zipfile.ZIP_DEFLATED:
             raise RefusedError(
-                f"the zip archive uses compression method {member.compress_type}. "
-                "Zip it again with deflate or with no compression."
+                f"the zip archive uses compression method {member.compress_type}.",
+                "Zip it again with deflate or with no compression.",
             )
         ratio = 1 if self.is_stored else MAX_DEFLATE_RATIO
         fits = 0 <= member.header_offset <= self.source.size - member.compress_size

@@ -53,5 +53,5 @@ def test_a_scaled_convolution_is_decoded_as_one_matrix():
     ],
 )
 def test_what_would_change_the_values_is_refused(change, named):
-    with pytest.raises(SchemeError, match=f"layer.weight.*{named}.*not served"):
+    with pytest.raises(SchemeError, match=f"layer.weight.*{named}.*not supported"):
         detect(checkpoint(in_planes(6)[0] | change))

@@ -91,5 +91,5 @@ def test_exponents_in_a_float_tensor_are_not_taken_for_scales():
 )
 def test_refusals_name_the_scheme_and_those_served(quantization, named):
     tensors = module(weight=torch.ones(2, 16, dtype=torch.int8), weight_scale=torch.ones(1))
-    with pytest.raises(SchemeError, match=f"{named}.*not served.*GPTQ"):
+    with pytest.raises(SchemeError, match=f"{named}.*not supported.*GPTQ"):
         detect(checkpoint(tensors, quantization))

@@ -91,7 +91,7 @@ def test_no_config_is_refused(case):
     ],
 )
 def test_a_scheme_that_is_not_served_is_named_with_those_that_are(quantization, named):
-    with pytest.raises(SchemeError, match=f"{named}.*not served.*compressed-tensors.*GGUF"):
+    with pytest.raises(SchemeError, match=f"{named}.*not supported.*compressed-tensors.*GGUF"):
         detect(checkpoint({}, quantization))
 
 

@@ -284,7 +284,7 @@ def test_other_checkpoints_are_left_alone(llama):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"general.architecture": "gemma3"}, "'gemma3'.*served are llama, qwen2.*t5encoder"),
+        ({"general.architecture": "gemma3"}, "'gemma3'.*supported are llama, qwen2.*t5encoder"),
         ({"llama.attention.head_count": None}, "no llama.attention.head_count"),
         ({"llama.attention.head_count": "[4, 2]"}, "positive whole number"),
         ({"llama.rope.freq_base": "NaN"}, "positive number"),
@@ -305,5 +305,5 @@ def test_settings_that_are_not_served(llama, keys, message):
 
 def test_an_unknown_tensor_is_named(as_gguf):
     tensors = {"blk.0.attn_sinks.weight": torch.zeros(4)}
-    with pytest.raises(SchemeError, match=r"not know: blk\.0\.attn_sinks\.weight.*served are"):
+    with pytest.raises(SchemeError, match=r"not know: blk\.0\.attn_sinks\.weight.*supported are"):
         with_transformers_names(as_gguf(tiny("LlamaForCausalLM"), "llama", **tensors))
