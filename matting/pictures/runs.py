@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ...core.errors import MattingError, PartlyDoneError, WeightsmithError
+from ...core.errors import MattingError, PartlyDoneError, WeightsmithError, as_flag
 from ...core.progress import Progress, no_progress, nth_of
 from ...core.text import counted
 from .jobs import Job
