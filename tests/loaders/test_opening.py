@@ -33,7 +33,7 @@ def test_outside_case(case, tmp_path, monkeypatch):
         with pytest.raises(CheckpointError) as caught:
             dict(open_checkpoint(path))
         keyword = (folder / "expected-error.txt").read_text().strip()
-        assert keyword.lower() in caught.value.problem.lower()
+        assert keyword.lower() in caught.value.explanation().lower()
         assert str(path) in str(caught.value)
     assert not list(tmp_path.iterdir())
 
@@ -70,7 +70,7 @@ def test_says_what_a_wrong_file_is(tmp_path, content, cause):
     (tmp_path / "m.pth").write_bytes(content)
     with pytest.raises(CheckpointError) as caught:
         open_checkpoint(tmp_path / "m.pth")
-    assert cause in caught.value.problem
+    assert cause in caught.value.explanation()
 
 
 def test_missing_file(tmp_path):

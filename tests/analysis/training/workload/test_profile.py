@@ -181,7 +181,7 @@ def test_two_more_columns_are_a_blocks_multipliers(folder):
 
 
 def test_the_profiles_own_settings(folder):
-    with pytest.raises(PlanError, match="Give --layers"):
+    with pytest.raises(PlanError, match="how many layers the model has. Give the layers argument"):
         plan_training(profile=folder)
     assert "taken to be of 4,096 tokens" in str(plan_training(profile=folder, layers=4))
     edit(folder / BLOCKS, lambda text: text.replace("dense_7b", "chatglm3_6b"))

@@ -91,7 +91,9 @@ def test_quantized_types_are_listed_and_give_their_blocks(tmp_path, kind):
     info = checkpoint.info("w")
     assert (info.dtype.name, info.shape, info.nbytes) == (kind.name, (3, 2 * values), blocks.size)
     assert bytes(checkpoint.tensors["w"].read_bytes()) == blocks.tobytes()
-    with pytest.raises(CheckpointError, match=rf"'w' is quantized \({kind.name}\).*dequantize"):
+    with pytest.raises(
+        CheckpointError, match=rf"'w' is quantized \({kind.name}\). Dequantize the model"
+    ):
         checkpoint["w"]
 
 

@@ -116,4 +116,4 @@ def nested(depth, copies=1):
 def test_refuses(reopen, saved, cause):
     with pytest.raises(CheckpointError) as caught:
         reopen(saved)
-    assert cause in caught.value.problem
+    assert cause in caught.value.explanation()
