@@ -30,9 +30,9 @@ from writers import BF16, SHAPE, Decoder, Sample, samples  # type: ignore[import
 from weightsmith.core.sizes import DEFAULT_MEMORY_BYTES
 from weightsmith.kernels.buffers import empty
 from weightsmith.kernels.dequantize.prepare import matrices
-from weightsmith.kernels.dequantize.weights import decode
-from weightsmith.kernels.pieces import Workspace
-from weightsmith.kernels.registry import DEQUANTIZE
+from weightsmith.kernels.dequantize.weights import DEQUANTIZE, decode
+from weightsmith.kernels.registry import Call
+from weightsmith.kernels.workspace import Workspace
 
 TOLERANCE = 2**-6  # of the largest value: writers round to bfloat16 up to three times on the way
 GPU_REPEATS = 20
@@ -147,9 +147,8 @@ def kernel_bandwidth(sample: Sample, device: torch.device, rounds: int) -> float
     """Return the stored and the decoded bytes per second, before any transpose."""
     matrix = next(matrices(sample.scheme, sample.shape, sample.parts)).to(device)
     out = torch.empty(matrix.rows, matrix.columns, dtype=BF16, device=device)
-    seconds = gpu_seconds(
-        lambda: DEQUANTIZE.run(device, sample.scheme, matrix, out), device, rounds
-    )
+    call = Call.like(out, sample.scheme)
+    seconds = gpu_seconds(lambda: DEQUANTIZE.run(call, matrix, out), device, rounds)
     nbytes: int = out.nbytes + sum(part.nbytes for part in sample.parts.values())
     return nbytes / seconds
 
@@ -160,7 +159,7 @@ def on_gpu(chosen: Iterable[Sample], device: torch.device, rounds: int) -> None:
     print_row("format", "back end", "GB/s", "of a copy")
     for sample in chosen:
         speed = kernel_bandwidth(sample, device, rounds)
-        back_end = DEQUANTIZE.back_end_for(device, sample.scheme)
+        back_end = DEQUANTIZE.back_end_for(Call(device, BF16, (), sample.scheme)).name
         print_row(sample.name, back_end, f"{speed / 1e9:,.0f}", f"{speed / limit:.0%}")
 
 

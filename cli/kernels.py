@@ -1,4 +1,4 @@
-"""Show which back end serves what on this machine."""
+"""Show which back end does each operation on this machine, and why the others do not."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", help="auto, cpu or cuda:N")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda:N or mps")
 
 
 def run(arguments: Namespace) -> KernelReport:
     from ..kernels.survey import survey_kernels
+    from ..matting.operations import OPERATIONS
 
-    return survey_kernels(arguments.device)
+    return survey_kernels(arguments.device, OPERATIONS)

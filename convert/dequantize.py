@@ -22,7 +22,7 @@ from ..formats.dialects.layer import QuantizedWeight, ceil_div
 from ..formats.targets.plain import output_dtype, plain_view
 from ..kernels.dequantize.weights import decode, decode_pieces
 from ..kernels.devices import resolve_device
-from ..kernels.pieces import Workspace
+from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.reading.json_files import read_object
 from ..loaders.tensors.lazy import LazyTensor, bytes_of

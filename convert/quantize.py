@@ -20,8 +20,8 @@ from ..formats.llama_cpp import with_transformers_names
 from ..formats.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
 from ..formats.targets.layer_choice import Choice, choose_layers
 from ..kernels.devices import resolve_device
-from ..kernels.pieces import Workspace
 from ..kernels.quantize.rounding import quantize_matrix
+from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.tensors.lazy import Derived, LazyTensor
 from .dequantize import dequantize
@@ -95,10 +95,8 @@ def quantize(
     plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
     plain = with_transformers_names(plain)
     choice = choose_layers(plain, writer, group_size, ignore, include)
-    device = resolve_device(device)
-    if device.type == "mps":  # which has no FP8
-        device = torch.device("cpu")
-    quantizer = Quantizer(plain, format, choice, Workspace.within(device, max_memory))
+    workspace = Workspace.within(resolve_device(device), max_memory)
+    quantizer = Quantizer(plain, format, choice, workspace)
     return quantizer.view, quantizer
 
 
@@ -135,7 +133,7 @@ class Quantizer:
             self.view.nbytes,
             tuple(sorted(self.errors.items(), key=lambda item: (-item[1], item[0]))),
             self._choice.kept,
-            self._choice.notes,
+            (*self._choice.notes, *self._workspace.notes),
         )
 
     def _make_view(self) -> Checkpoint:

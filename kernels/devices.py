@@ -9,6 +9,8 @@ import torch
 
 from ..core.errors import DeviceError
 
+CPU = torch.device("cpu")
+
 
 def resolve_device(device: torch.device | str) -> torch.device:
     """Return the named device if it works here. "auto" is a GPU if there is one."""
@@ -19,6 +21,8 @@ def resolve_device(device: torch.device | str) -> torch.device:
     try:
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:  # each back end has its own
+        if is_out_of_memory(error):  # it works, and what does not fit can go to the CPU
+            return torch.device(device)
         raise DeviceError(
             f"The device '{device}' cannot be used here ({str(error).partition('. ')[0][:120]}).",
             "Choose auto, cpu, cuda:N or mps.",

@@ -1,89 +1,129 @@
-"""Which back end does an operation on a device, and what takes over when it cannot."""
+"""Operations, the back ends that do them, and which of those takes a call.
+
+An operation's reference is its definition. Any other back end has the same signature, declares
+what it needs, and leaves its inputs as they are, so that the reference can take over.
+"""
 
 from __future__ import annotations
 
-import importlib
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import torch
 
-from .devices import is_out_of_memory
+from ..core.progress import Progress
+from ..core.scheme import Scheme
+from ..core.tensor_info import Shape
+from .devices import CPU, is_out_of_memory
 
 logger = logging.getLogger("weightsmith")
 
-# Best first, each with the kind of device that it needs. The reference runs anywhere.
-BACK_ENDS = {"triton": "cuda", "cpu": "cpu", "reference": None}
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class Call(NamedTuple):
+    """What a back end is chosen by."""
+
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    shape: Shape = ()
+    scheme: Scheme | None = None
+
+    @classmethod
+    def like(cls, tensor: torch.Tensor, scheme: Scheme | None = None) -> Call:
+        return cls(tensor.device, tensor.dtype, tensor.shape, scheme)
+
+
+class Need(NamedTuple):
+    text: str
+    """Completes "it needs"."""
+    is_met: Callable[[Call], bool]
+
+
+def on_device(kind: str) -> Need:
+    return Need(f"a {kind} device", lambda call: call.device.type == kind)
+
+
+def in_dtype(dtype: torch.dtype) -> Need:
+    return Need(str(dtype).removeprefix("torch."), lambda call: call.dtype == dtype)
+
+
+class BackEnd(Generic[_P, _R]):
+    """A function, what it needs, and the calls on which it has failed."""
+
+    def __init__(self, name: str, function: Callable[_P, _R], *needs: Need) -> None:
+        self.name, self.function, self.needs = name, function, needs
+        self._failures: dict[Call, str] = {}
+
+    def why_not(self, call: Call) -> str | None:
+        """Say why this cannot take a call, or return None if it can."""
+        for need in self.needs:
+            if not need.is_met(call):
+                return f"it needs {need.text}"
+        return self._failures.get(call._replace(shape=()))
+
+    def blame(self, call: Call, operation: str, reason: str) -> None:
+        """Turn this off for the call's device, dtype and scheme."""
+        if reason not in self._failures.values():
+            logger.warning("The %s back end cannot %s (%s).", self.name, operation, reason)
+        self._failures[call._replace(shape=())] = reason
+
+
+class Operation(Generic[_P, _R]):
+    """A reference, and the `faster` back ends, best first. The reference takes any CPU call."""
+
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[_P, _R],
+        *faster: BackEnd[_P, _R],
+        needs: tuple[Need, ...] = (),
+    ) -> None:
+        self.name, self.reference = name, BackEnd("reference", reference, *needs)
+        self.back_ends = *faster, self.reference
+
+    def device_for(self, device: torch.device) -> torch.device:
+        """Return the device, or the CPU if it does not meet the reference's needs."""
+        return CPU if self.reference.why_not(Call(device)) else device
+
+    def back_end_for(self, call: Call) -> BackEnd[_P, _R]:
+        return next((each for each in self.back_ends if not each.why_not(call)), self.reference)
+
+    def run(self, call: Call, /, *arguments: _P.args, **options: _P.kwargs) -> _R:
+        """Call the best back end. If it fails and the reference does not, it is turned off.
+
+        Running out of memory is raised as it is, and so is whatever a `progress` keyword raises.
+        """
+        back_end = self.back_end_for(call)
+        if back_end is self.reference:
+            return back_end.function(*arguments, **options)
+        progress = _WatchedProgress(cast("Progress", options.get("progress")))
+        if "progress" in options:
+            options["progress"] = progress
+        try:
+            return back_end.function(*arguments, **options)
+        except Exception as error:
+            if progress.has_raised or is_out_of_memory(error):
+                raise
+            reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        result = self.reference.function(*arguments, **options)
+        back_end.blame(call, self.name, reason)
+        return result
 
 
 @dataclass
-class Operation:
-    """One function in several back ends, as "module:function". Each is imported when first used."""
+class _WatchedProgress:
+    """Tells cancelling from failing, since a callback cancels with an exception of any class."""
 
-    name: str
-    kernels: Mapping[str, str]
-    _failures: dict[tuple[str, str], str] = field(default_factory=dict)
+    progress: Progress
+    has_raised: bool = False
 
-    def kernel(self, back_end: str) -> Callable[..., Any]:
-        module, _, function = self.kernels[back_end].partition(":")
-        return getattr(importlib.import_module(module, __package__), function)  # type: ignore[no-any-return]
-
-    def why_not(self, back_end: str, device: torch.device, scheme: object = "") -> str | None:
-        """Say why a back end does not serve a device, or return None if it does."""
-        if back_end not in self.kernels:
-            return "there is no such kernel"
-        if BACK_ENDS[back_end] not in (None, device.type):
-            return f"it needs a {BACK_ENDS[back_end]} device"
-        if back_end == "triton" and torch.version.hip:
-            return "it is for NVIDIA cards"
-        return self._failures.get((back_end, "")) or self._failures.get((back_end, str(scheme)))
-
-    def back_end_for(self, device: torch.device, scheme: object = "") -> str:
-        """Return the best back end that serves."""
-        for back_end in BACK_ENDS:
-            if self.why_not(back_end, device, scheme) is None and self._imports(back_end):
-                return back_end
-        raise AssertionError("the reference always serves")
-
-    def run(self, device: torch.device, scheme: object, *arguments: Any) -> Any:
-        """Call the best back end. One that fails is not tried again for that scheme."""
-        while (back_end := self.back_end_for(device, scheme)) != "reference":
-            try:
-                return self.kernel(back_end)(*arguments)
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise
-                self._give_up(back_end, str(scheme), error)
-        return self.kernel("reference")(*arguments)
-
-    def _imports(self, back_end: str) -> bool:
+    def __call__(self, done: float) -> None:
         try:
-            self.kernel(back_end)
-        except Exception as error:  # a Triton built for another torch can raise anything
-            if back_end == "reference":
-                raise
-            self._give_up(back_end, "", error)
-            return False
-        return True
-
-    def _give_up(self, back_end: str, scheme: str, error: Exception) -> None:
-        reason = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        self._failures[back_end, scheme] = reason
-        what = f"{self.name} {scheme}".strip()
-        logger.warning("The %s back end cannot %s (%s). Using the next.", back_end, what, reason)
-
-
-DEQUANTIZE = Operation(
-    "dequantize",
-    {
-        "triton": ".dequantize.triton_kernel:decode",
-        "cpu": ".dequantize.cpu:decode",
-        "reference": ".dequantize.reference:decode",
-    },
-)
-CONVOLVE = Operation(
-    "convolve",
-    {"cpu": ".nn.convolution:winograd_conv3x3", "reference": ".nn.convolution:reference_conv3x3"},
-)
+            self.progress(done)
+        except Exception:
+            self.has_raised = True
+            raise

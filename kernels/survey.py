@@ -1,8 +1,10 @@
-"""Try the registry on this machine, and report what serves."""
+"""Try the registry on this machine, and report which back end takes what."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
 
@@ -10,8 +12,13 @@ from ..core.ggml import BLOCK_TYPES
 from ..core.scheme import WHOLE, Scheme
 from .dequantize.numbers import code_values
 from .dequantize.operands import Operands
-from .devices import resolve_device
-from .registry import BACK_ENDS, CONVOLVE, DEQUANTIZE, Operation
+from .dequantize.weights import DEQUANTIZE
+from .devices import CPU, resolve_device
+from .nn.attention import ATTEND
+from .nn.convolution import CONVOLVE, CONVOLVE_ANY
+from .nn.lora import MERGE_LORA
+from .quantize.rounding import QUANTIZE
+from .registry import Call, Operation
 
 # One scheme for each path through the kernels. Group sizes and layouts of scales make no new one.
 SAMPLE_SCHEMES = {
@@ -27,6 +34,13 @@ SAMPLE_SCHEMES = {
     **{f"GGUF {name}": Scheme.of_blocks(name) for name in BLOCK_TYPES},
 }
 SAMPLE_ROWS, SAMPLE_COLUMNS = 8, 256
+# Each operation's kinds of call. The device is filled in.
+SAMPLE_CALLS: dict[Operation[..., Any], dict[str, Call]] = {
+    DEQUANTIZE: {name: Call(CPU, torch.bfloat16, (), s) for name, s in SAMPLE_SCHEMES.items()},
+    CONVOLVE: {"3x3 in float32": Call(CPU, shape=(1, 512, 128, 128))},
+    CONVOLVE_ANY: {"float32": Call(CPU), "float16": Call(CPU, torch.float16)},
+    **{operation: {"all": Call(CPU)} for operation in (ATTEND, QUANTIZE, MERGE_LORA)},
+}
 
 
 @dataclass(frozen=True)
@@ -34,40 +48,76 @@ class KernelChoice:
     operation: str
     scheme: str
     back_end: str
+    runs_on: str
     passed_over: dict[str, str]
-    """The better back ends that the operation has, each with why it does not serve."""
+    """The back ends that would come first on the device, each with why it cannot run."""
 
 
 @dataclass(frozen=True)
 class KernelReport:
-    device: str
-    choices: tuple[KernelChoice, ...]
+    choices: dict[str, list[KernelChoice]]
+    """By device: the one that was asked for, and then the CPU, which takes over from a full GPU."""
+    back_ends: dict[str, dict[str, list[str]]]
+    """Each operation's back ends, best first, and what they need."""
 
     def __str__(self) -> str:
-        lines = [f"On {self.device}:"]
-        lines += [f"  {c.operation:11} {c.scheme:24} {c.back_end}" for c in self.choices]
-        reasons = {item: None for choice in self.choices for item in choice.passed_over.items()}
-        return "\n".join(lines + [f"Not {back_end}: {reason}." for back_end, reason in reasons])
+        lines = []
+        for device, choices in self.choices.items():
+            lines.append(f"On {device}:")
+            for c in choices:
+                moved = f", on {c.runs_on}" * (c.runs_on != device)
+                lines.append(f"  {c.operation:25}{c.scheme:24}{c.back_end}{moved}")
+            reasons = {
+                (c.operation, *item): None for c in choices for item in c.passed_over.items()
+            }
+            lines += [f"  {operation}: not {name} ({why})." for operation, name, why in reasons]
+        lines.append("Back ends, best first, and what they need:")
+        for operation, back_ends in self.back_ends.items():
+            each = (name + f" ({', '.join(n)})" * bool(n) for name, n in back_ends.items())
+            lines.append(f"  {operation:25}{', '.join(each)}")
+        return "\n".join(lines)
 
     def to_json(self) -> dict[str, object]:
-        return {"device": self.device, "kernels": [asdict(choice) for choice in self.choices]}
+        first, *others = (
+            {"device": device, "kernels": [asdict(choice) for choice in choices]}
+            for device, choices in self.choices.items()
+        )
+        return {**first, "other_devices": others, "back_ends": self.back_ends}
 
 
-def survey_kernels(device: torch.device | str = "auto") -> KernelReport:
-    """Decode a little of each scheme, so that a kernel that cannot compile here shows as such."""
-    device, choices = resolve_device(device), []
-    for label, scheme in SAMPLE_SCHEMES.items():
-        out = torch.empty(SAMPLE_ROWS, SAMPLE_COLUMNS, dtype=torch.bfloat16, device=device)
-        DEQUANTIZE.run(device, scheme, _zeros(scheme).to(device), out)
-        choices.append(_choice(DEQUANTIZE, label, device, scheme))
-    return KernelReport(str(device), (*choices, _choice(CONVOLVE, "3x3 in float32", device, "")))
+@torch.no_grad()
+def survey_kernels(
+    device: torch.device | str = "auto", others: Iterable[Operation[..., Any]] = ()
+) -> KernelReport:
+    """Report on this layer's operations, and on `others` from the layers above."""
+    samples = SAMPLE_CALLS | {operation: {"all": Call(CPU)} for operation in others}
+    choices = {
+        str(each): [
+            _choice(operation, label, call._replace(device=each))
+            for operation, calls in samples.items()
+            for label, call in calls.items()
+        ]
+        for each in dict.fromkeys((resolve_device(device), CPU))
+    }
+    back_ends = {
+        operation.name: {b.name: [need.text for need in b.needs] for b in operation.back_ends}
+        for operation in samples
+    }
+    return KernelReport(choices, back_ends)
 
 
-def _choice(operation: Operation, label: str, device: torch.device, scheme: object) -> KernelChoice:
-    chosen = operation.back_end_for(device, scheme)
-    better = [b for b in list(BACK_ENDS)[: list(BACK_ENDS).index(chosen)] if b in operation.kernels]
-    reasons = {back_end: str(operation.why_not(back_end, device, scheme)) for back_end in better}
-    return KernelChoice(operation.name, label, chosen, reasons)
+def _choice(operation: Operation[..., Any], label: str, call: Call) -> KernelChoice:
+    moved = call._replace(device=operation.device_for(call.device))
+    if operation is DEQUANTIZE and call.scheme:  # so that a kernel that cannot compile shows
+        out = torch.empty(SAMPLE_ROWS, SAMPLE_COLUMNS, dtype=call.dtype, device=moved.device)
+        operation.run(moved, _zeros(call.scheme).to(moved.device), out)
+    reasons = {}
+    for back_end in operation.back_ends:
+        if (reason := back_end.why_not(call)) is None:
+            break
+        reasons[back_end.name] = reason
+    chosen = operation.back_end_for(moved)
+    return KernelChoice(operation.name, label, chosen.name, str(moved.device), reasons)
 
 
 def _zeros(scheme: Scheme) -> Operands:

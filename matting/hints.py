@@ -33,10 +33,14 @@ class Hint:
     notes: tuple[str, ...] = ()
 
     @property
+    def plane(self) -> Tensor | None:
+        """The mask or the trimap."""
+        return self.trimap if self.mask is None else self.mask
+
+    @property
     def is_given(self) -> bool:
         """Whether there is any prompt at all."""
-        has_plane = self.mask is not None or self.trimap is not None
-        return has_plane or bool(self.box or self.points or self.not_points)
+        return self.plane is not None or bool(self.box or self.points or self.not_points)
 
     @property
     def region(self) -> Tensor | None:
@@ -46,7 +50,7 @@ class Hint:
     @property
     def is_empty(self) -> bool:
         """Whether a mask or a trimap was given that marks nothing."""
-        return any(plane is not None and not plane.any() for plane in (self.mask, self.trimap))
+        return self.plane is not None and not self.plane.any()
 
     def scaled(self, across: float, down: float) -> Hint:
         """Return the box and points for the image stretched by these factors."""

@@ -15,18 +15,18 @@ from torch import Tensor
 from ..core.errors import MattingError
 from ..core.progress import Progress, never_back, no_progress, nth_of, portion
 from ..kernels.devices import enough_memory, resolve_device
+from ..kernels.workspace import Workspace
 from .cutout import Cutout
-from .finish.foreground import estimate_foreground
-from .finish.lift import lift_alpha
 from .frames import Frame, pair
 from .hints import Hint, check_hint
+from .operations import ESTIMATE_FOREGROUND, LIFT_ALPHA, REFINE_MASK, SOLVE_TRIMAP
 from .options import DEFAULT_SIZE, Settings
 from .pictures.images import ImageLike, Photo, load_photo
 from .pictures.resize import resize_bilinear
 from .select.own_alpha import is_cut_out
 from .select.selection import Selector
 from .select.subject import find_subject
-from .solver.solving import check_both_known, solve
+from .solver.solving import check_both_known
 
 if TYPE_CHECKING:
     from .sdmatte.model import SDMatte
@@ -225,25 +225,29 @@ class Matter:
     def _finish(self, task: _Task, square: Tensor | None = None) -> Cutout:
         """Make a task's cut-out, from the network's `square` alpha if it has one."""
         colours, alpha = task.photo.pixels, task.alpha
+        workspace = Workspace(resolve_device(self.device or colours.device))
         if alpha is None:
             with enough_memory("Make the image smaller, or the unknown region narrower."):
-                alpha, colours = self._alpha_and_colours(task, square)
+                alpha, colours = self._alpha_and_colours(task, square, workspace)
         task.progress(1)
-        notes = task.notes if alpha.any() else (*task.notes, EMPTY)
-        home = task.photo.pixels.device
-        return Cutout(alpha.to(home), colours.to(home), notes, task.photo.icc_profile)
+        notes = task.notes + workspace.notes + (() if alpha.any() else (EMPTY,))
+        return Cutout(alpha.to(colours.device), colours, notes, task.photo.icc_profile)
 
-    def _alpha_and_colours(self, task: _Task, square: Tensor | None) -> tuple[Tensor, Tensor]:
-        pixels = task.photo.pixels
-        if square is not None and not self.settings.refine:
-            return resize_bilinear(square, *pixels.shape[:2]), pixels
-        if self.device is not None:
-            pixels = pixels.to(resolve_device(self.device))
+    def _alpha_and_colours(
+        self, task: _Task, square: Tensor | None, workspace: Workspace
+    ) -> tuple[Tensor, Tensor]:
+        pixels, hint = task.photo.pixels, task.hint
         if square is None:
-            alpha = solve(pixels, task.hint, portion(task.progress, 0, ALPHA_DONE))
-        else:
+            assert hint.plane is not None
+            solver = SOLVE_TRIMAP if hint.mask is None else REFINE_MASK
+            solving = portion(task.progress, 0, ALPHA_DONE)
+            alpha = workspace.run(solver, pixels, hint.plane, progress=solving)
+        elif self.settings.refine:
             lifting = portion(task.progress, NETWORK_DONE, ALPHA_DONE)
-            alpha = task.hint.keep_known(lift_alpha(square.to(pixels.device), pixels, lifting))
+            alpha = hint.keep_known(workspace.run(LIFT_ALPHA, square, pixels, progress=lifting))
+        else:
+            return resize_bilinear(square, *pixels.shape[:2]), pixels
         if not self.settings.decontaminate:
             return alpha, pixels
-        return alpha, estimate_foreground(pixels, alpha, portion(task.progress, ALPHA_DONE, 1))
+        finishing = portion(task.progress, ALPHA_DONE, 1)
+        return alpha, workspace.run(ESTIMATE_FOREGROUND, pixels, alpha, progress=finishing)

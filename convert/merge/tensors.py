@@ -12,6 +12,10 @@ from torch import Tensor
 from ...core.dtypes import DType
 from ...core.text import quoted
 from ...formats.lora.peft import Adapter
+from ...kernels.devices import CPU
+from ...kernels.nn.lora import MERGE_LORA
+from ...kernels.registry import Call
+from ...kernels.workspace import Workspace
 from ...loaders.tensors.lazy import Derived, LazyTensor
 
 BLOCK_VALUES = 1 << 20  # so that float32 copies stay small beside the weight itself
@@ -27,13 +31,12 @@ def with_update(weight: LazyTensor, adapter: Adapter, module: str, transposed: b
         exact = torch.promote_types(values.dtype, torch.float32)
         a, b = (stored[name].flatten(1).to(exact) for name in (layer.a, layer.b))
         lengths = stored[layer.magnitude].reshape(-1, 1).to(exact) if layer.magnitude else None
-        step = max(1, BLOCK_VALUES // rows.shape[1])
-        for start in range(0, len(rows), step):
-            span = slice(start, start + step)
-            block = (b[span] @ a).mul_(scale).add_(rows[span])
-            if lengths is not None:
-                block *= lengths[span] / torch.linalg.vector_norm(block, dim=1, keepdim=True)
-            rows[span] = block
+
+        def work(span: slice, device: torch.device) -> None:
+            block, own = rows[span], None if lengths is None else lengths[span]
+            block.copy_(MERGE_LORA.run(Call.like(block), block, a, b[span], scale, own))
+
+        Workspace(CPU, BLOCK_VALUES).run_by_rows(MERGE_LORA, work, rows.shape)
 
     return _changed(weight, update, adapter, module)
 

@@ -11,10 +11,26 @@ from torch import Tensor
 from ...core.scheme import Scheme
 from ...core.tensor_info import Shape
 from ..buffers import empty
-from ..pieces import Workspace
-from ..registry import DEQUANTIZE
+from ..registry import BackEnd, Call, Need, Operation, on_device
+from ..workspace import Workspace
+from . import cpu, reference
 from .operands import ROW_MULTIPLE, Operands
 from .prepare import Parts, matrices
+
+
+def _decode_with_triton(operands: Operands, out: Tensor) -> None:
+    from . import triton_kernel  # Triton is optional, and a failed import is a failed call
+
+    triton_kernel.decode(operands, out)
+
+
+NVIDIA = Need("an NVIDIA card", lambda call: not torch.version.hip)
+DEQUANTIZE = Operation(
+    "dequantize",
+    reference.decode,
+    BackEnd("triton", _decode_with_triton, on_device("cuda"), NVIDIA),
+    BackEnd("cpu", cpu.decode, on_device("cpu")),
+)
 
 
 def decode(
@@ -53,16 +69,12 @@ def _decode_matrix(matrix: Operands, buffer: Tensor, workspace: Workspace) -> Te
     filled = buffer[: rows * columns]
     out = filled.view(columns, rows).T if scheme.transposed else filled.view(rows, columns)
 
-    def work(start: int, stop: int, device: torch.device) -> None:
-        piece, target = matrix.slice(start, stop).to(device), out[start:stop]
-        values = (
-            target
-            if device.type == "cpu"
-            else piece.scales.new_empty(target.shape, dtype=out.dtype)
-        )
-        DEQUANTIZE.run(device, scheme, piece, values)
+    def work(span: slice, device: torch.device) -> None:
+        piece, target = matrix.slice(span.start, span.stop).to(device), out[span]
+        values = target if device.type == "cpu" else target.new_empty(target.shape, device=device)
+        DEQUANTIZE.run(Call.like(values, scheme), piece, values)
         if values is not target:
             target.copy_(values)
 
-    workspace.run(work, rows, columns, ROW_MULTIPLE)
+    workspace.run_by_rows(DEQUANTIZE, work, out.shape, ROW_MULTIPLE)
     return filled

@@ -5,22 +5,11 @@ Shapes: B batch, C channels, H and W the sides of a feature map, N and M tokens.
 
 from __future__ import annotations
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...kernels.nn.attention import attention
-from ...kernels.nn.convolution import conv3x3
-
-
-class Conv(nn.Conv2d):
-    """Most CPUs have no float16 convolution, and torch's stand-in is tens of times slower."""
-
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if input.dtype == torch.float16 and input.device.type == "cpu":
-            wide_bias = None if bias is None else bias.float()
-            return super()._conv_forward(input.float(), weight.float(), wide_bias).half()
-        return super()._conv_forward(input, weight, bias)
+from ...kernels.nn.convolution import Conv, conv3x3
 
 
 def same_size_conv(in_channels: int, out_channels: int) -> nn.Conv2d:

@@ -14,9 +14,9 @@ from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress, portion
 from ...formats.names.adapt import AdaptReport
 from ...kernels.devices import free_gpu_bytes
+from ...kernels.workspace import in_chunks
 from ..hints import Hint
 from ..pictures.resize import resize_bilinear
-from .chunks import in_chunks
 from .latents import LatentCache
 from .network import Network
 from .precision import OverflowGuard, dtype_name

@@ -1,4 +1,4 @@
-"""Half precision where it serves, and float32 for the part of the network that overflows it."""
+"""Half precision where it is enough, and float32 for the part of the network that overflows it."""
 
 from __future__ import annotations
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from ...kernels.nn.convolution import Conv
 from .config import TinyVAEConfig
-from .layers import Conv, same_size_conv
+from .layers import same_size_conv
 
 LATENT_LIMIT = 3.0  # the decoder squashes latents softly into ± this
 

@@ -7,19 +7,10 @@ from itertools import chain
 
 from torch import Tensor, nn
 
-from ...kernels.nn.convolution import conv3x3
+from ...kernels.nn.convolution import Conv, conv3x3
 from ...kernels.nn.group_norm import group_norm
 from .config import VAEConfig
-from .layers import (
-    Attention,
-    Conv,
-    Downsample,
-    ResnetBlock,
-    Upsample,
-    same_size_conv,
-    to_map,
-    to_tokens,
-)
+from .layers import Attention, Downsample, ResnetBlock, Upsample, same_size_conv, to_map, to_tokens
 from .repeats import Repeats
 
 EPS = 1e-6

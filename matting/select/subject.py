@@ -17,7 +17,7 @@ from .selection import Selector
 
 def find_subject(photo: Photo, hint: Hint, selector: Selector | None, settings: Settings) -> Hint:
     """Return a hint with a mask or a trimap, for a refiner."""
-    if hint.mask is not None or hint.trimap is not None:
+    if hint.plane is not None:
         return hint
     if not hint.is_given and (alpha := own_mask(photo)) is not None:
         return Hint(mask=alpha, notes=("The image's own alpha was the mask.",))

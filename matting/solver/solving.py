@@ -5,11 +5,8 @@ from __future__ import annotations
 from torch import Tensor
 
 from ...core.errors import MattingError
-from ...core.progress import Progress
-from ..hints import Hint, check_hint
+from ..hints import check_hint
 from ..pictures.images import ImageLike, load_mask, load_photo
-from .closed_form import solve_alpha
-from .edge import refine_mask
 from .trimap import trimap_from_mask
 
 
@@ -30,14 +27,6 @@ def make_trimap(
     plane = check_hint(height, width, mask, invert=invert).mask
     assert plane is not None
     return trimap_from_mask(plane, band, pixels=None if pixels is None else pixels.to(plane.device))
-
-
-def solve(pixels: Tensor, hint: Hint, progress: Progress) -> Tensor:
-    """Turn pixels [H, W, 3] and a hint with a mask or a trimap into an alpha [H, W]."""
-    if hint.mask is None:
-        assert hint.trimap is not None
-        return solve_alpha(pixels, hint.trimap, progress)
-    return refine_mask(pixels, hint.mask, progress)
 
 
 def check_both_known(trimap: Tensor) -> None:

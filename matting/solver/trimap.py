@@ -7,7 +7,9 @@ from torch import Tensor
 
 from ...core.errors import MattingError
 from ...kernels.image.morphology import core_of
-from .edge import refine_mask, unit_of
+from ...kernels.workspace import Workspace
+from ..operations import REFINE_MASK
+from .edge import unit_of
 from .pyramid import UNKNOWN
 
 # A mask's error grows with the image: 10 pixels when the shorter side is 420.
@@ -40,7 +42,7 @@ def trimap_from_mask(
         return fixed_band(subject, min(band, max(mask.shape)))
     if pixels is None:
         return fixed_band(subject, _default_band(subject))
-    return _around_soft(refine_mask(pixels.to(mask.device), mask))
+    return _around_soft(Workspace(mask.device).run(REFINE_MASK, pixels, mask)).to(mask.device)
 
 
 def _default_band(subject: Tensor) -> int:

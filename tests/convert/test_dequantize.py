@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from weightsmith import SchemeError, dequantize, open_checkpoint, save_checkpoint
 from weightsmith.cli.main import main
-from weightsmith.kernels.registry import DEQUANTIZE
+from weightsmith.kernels.dequantize.weights import DEQUANTIZE
 from weightsmith.tests.support import SHARED, shared
 from weightsmith.tests.tensors import assert_same
 
@@ -54,8 +54,9 @@ def assert_golden(actual, case, match, dtype=torch.float32):
 @pytest.mark.parametrize(("case", "match"), golden_cases())
 @pytest.mark.parametrize("back_end", ["cpu", "reference"])
 def test_golden_as_a_view(case, match, back_end, monkeypatch):
-    kernels = {"reference": DEQUANTIZE.kernels[back_end]}  # so that nothing can fall back
-    monkeypatch.setattr(DEQUANTIZE, "kernels", kernels)
+    (only,) = (each for each in DEQUANTIZE.back_ends if each.name == back_end)
+    monkeypatch.setattr(DEQUANTIZE, "reference", only)  # so that nothing can fall back
+    monkeypatch.setattr(DEQUANTIZE, "back_ends", (only,))
     for dtype in (torch.float32, torch.bfloat16, torch.float16):
         plain, _ = dequantize(
             open_checkpoint(shared(f"quant/golden/{case}")), dtype=dtype, device="cpu"

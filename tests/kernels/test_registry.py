@@ -1,38 +1,85 @@
-import json
+import cmath
+import math
 
 import pytest
 import torch
 
-from weightsmith.cli.main import main
-from weightsmith.kernels.registry import Operation
+from weightsmith.core.scheme import Scheme
+from weightsmith.kernels.registry import BackEnd, Call, Need, Operation, in_dtype, on_device
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+FP8, INT8 = Scheme("e4m3", 8), Scheme("signed", 8)
 
 
-def test_a_back_end_that_is_missing_gives_way_and_says_so_once(caplog):
-    operation = Operation("root", {"triton": "not_installed:f", "reference": "math:sqrt"})
-    assert [operation.run(CUDA, "any", 9) for _ in range(2)] == [3, 3]
+def test_the_first_back_end_whose_needs_are_met_runs():
+    wide = Need("8 columns", lambda call: call.shape[1] >= 8)
+    gpu = BackEnd("gpu", lambda: "gpu", on_device("cuda"), in_dtype(torch.float16))
+    operation = Operation("name", lambda: "reference", gpu, BackEnd("wide", lambda: "wide", wide))
+    assert operation.run(Call(CUDA, torch.float16, (1, 8))) == "gpu"
+    assert operation.run(Call(CUDA, torch.float32, (1, 8))) == "wide"
+    assert operation.run(Call(CPU, torch.float16, (1, 7))) == "reference"
+    assert gpu.why_not(Call(CPU)) == "it needs a cuda device"
+    assert gpu.why_not(Call(CUDA)) == "it needs float16"
+
+
+def test_a_back_end_that_fails_where_the_reference_succeeds_is_off_for_such_calls(caplog):
+    real = BackEnd("real", math.sqrt)
+    operation = Operation("root", cmath.sqrt, real)
+    call = Call(CPU, scheme=FP8)
+    assert [operation.run(call, -9) for _ in range(2)] == [3j, 3j]
+    assert real.why_not(call._replace(shape=(2, 2))).startswith("ValueError: ")
+    assert ["ValueError" in record.message for record in caplog.records] == [True]
+    for other in Call(CPU, scheme=INT8), Call(CUDA, scheme=FP8), Call(CPU, torch.float16, (), FP8):
+        assert operation.back_end_for(other) is real
+
+
+def test_a_call_that_the_reference_refuses_too_blames_nobody(caplog):
+    real = BackEnd("real", math.sqrt)
+    operation = Operation("root", cmath.sqrt, real)
+    with pytest.raises(TypeError):
+        operation.run(Call(CPU), "nine")
+    assert operation.back_end_for(Call(CPU)) is real
+    assert not caplog.records
+
+
+def test_a_back_end_that_does_not_import_says_so_once(caplog):
+    missing = BackEnd("missing", lambda x: __import__("not_installed"))
+    operation = Operation("root", math.sqrt, missing)
+    assert [operation.run(Call(CPU, scheme=scheme), 9) for scheme in (FP8, INT8)] == [3, 3]
     assert ["not_installed" in record.message for record in caplog.records] == [True]
-    assert "not_installed" in operation.why_not("triton", CUDA)
+    assert "not_installed" in missing.why_not(Call(CPU, scheme=INT8))
 
 
-def test_a_back_end_that_fails_gives_way_for_that_scheme_only(caplog):
-    operation = Operation("root", {"cpu": "math:sqrt", "reference": "cmath:sqrt"})
-    assert [operation.run(CPU, "negative", -9) for _ in range(2)] == [3j, 3j]
-    assert len(caplog.records) == 1
-    assert operation.back_end_for(CPU, "positive") == "cpu"
-    assert operation.back_end_for(CUDA, "positive") == "reference"
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        MemoryError(),
+        RuntimeError("MPS backend out of memory"),
+        KeyboardInterrupt(),
+    ],
+)
+def test_memory_and_interrupts_are_not_the_back_ends_fault(error):
+    def fail():
+        raise error
+
+    operation = Operation("nothing", lambda: None, BackEnd("fast", fail))
+    with pytest.raises(type(error)):
+        operation.run(Call(CPU))
+    assert operation.back_end_for(Call(CPU)).name == "fast"
 
 
-def test_running_out_of_memory_is_not_the_back_ends_fault():
-    operation = Operation("fill", {"cpu": "torch:ones", "reference": "builtins:abs"})
-    with pytest.raises(RuntimeError, match="memory"):
-        operation.run(CPU, "any", 2**58)
-    assert operation.back_end_for(CPU, "any") == "cpu"
+def test_a_callback_that_cancels_only_once_still_cancels():
+    pending = [ValueError("cancelled")]
 
+    def cancel(done):
+        if pending:
+            raise pending.pop()
 
-def test_the_command_shows_the_registry(capsys):
-    assert main(["kernels", "--device", "cpu", "--json"]) == 0
-    kernels = json.loads(capsys.readouterr().out)["kernels"]
-    assert {kernel["back_end"] for kernel in kernels} == {"cpu"}
-    assert kernels[0]["passed_over"] == {"triton": "it needs a cuda device"}
+    def work(progress):
+        progress(0.5)
+
+    operation = Operation("report", work, BackEnd("fast", work))
+    with pytest.raises(ValueError, match="cancelled"):
+        operation.run(Call(CPU), progress=cancel)
+    assert operation.back_end_for(Call(CPU)).name == "fast"

@@ -8,6 +8,7 @@ from PIL import Image, ImageCms
 from weightsmith import DeviceError, MattingError, OutputError, matte, matte_batch
 from weightsmith.matting import pipeline
 from weightsmith.matting.pictures.images import load_photo
+from weightsmith.matting.solver.closed_form import solve_alpha
 from weightsmith.tests.support import read_png
 
 RAMP = ((torch.arange(60.0) - 28) / 4).clamp(0, 1).expand(40, 60)
@@ -100,6 +101,20 @@ def test_sdmatte_refuses_what_needs_a_segmenter(prompt, cause, tiny_sdmatte):
 def test_running_out_of_memory_is_explained():
     with pytest.raises(DeviceError, match="not enough memory"):
         matte(PHOTO, trimap=TRIMAP, progress=lambda done: torch.empty(2**60, dtype=torch.uint8))
+
+
+def test_a_full_gpu_gives_the_cpus_cutout_with_a_note(monkeypatch):
+    def full_elsewhere(image, trimap, progress):
+        if not image.is_cpu:
+            raise torch.OutOfMemoryError
+        return solve_alpha(image, trimap, progress)
+
+    expected = matte(PHOTO, trimap=TRIMAP)
+    monkeypatch.setattr(pipeline, "resolve_device", torch.device)
+    monkeypatch.setattr(pipeline.SOLVE_TRIMAP.reference, "function", full_elsewhere)
+    cutout = matte(PHOTO, trimap=TRIMAP, device="meta")
+    assert torch.equal(cutout.rgba, expected.rgba)
+    assert cutout.notes == ("meta had too little memory to solve a trimap, so the CPU took over.",)
 
 
 def test_sdmatte_keeps_what_a_trimap_knows(tiny_sdmatte):

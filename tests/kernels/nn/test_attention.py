@@ -46,3 +46,11 @@ def test_each_of_a_batch_has_its_own_bias_over_shared_keys():
     biases = torch.stack(list(BIASES.values()))
     expected = exact(query, key, value, biases[:, None, None])
     torch.testing.assert_close(attention(query, key, value, biases), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("bias", BIASES)
+@pytest.mark.parametrize("back_end", module.ATTEND.back_ends, ids=lambda each: each.name)
+def test_each_back_end_equals_the_formula(back_end, bias):
+    torch.manual_seed(0)
+    inputs = *torch.randn(3, 1, 2, 50, 8), BIASES[bias]
+    torch.testing.assert_close(back_end.function(*inputs), exact(*inputs), atol=1e-3, rtol=0)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from weightsmith.kernels.nn import convolution, group_norm, winograd
+from weightsmith.kernels.registry import Call
 
 
 def exact(x, conv, norm, doubled=False):
@@ -30,7 +31,7 @@ def test_winograd_equals_torch_in_float64(seed, doubled, monkeypatch):
         norm.weight.normal_(), norm.bias.normal_()
     before = x.clone()
     for path in (convolution.winograd_conv3x3, convolution.reference_conv3x3):
-        actual = path(x, conv, norm, doubled=doubled)
+        actual = path(x, conv, norm, None, doubled)
         torch.testing.assert_close(actual, exact(x, conv, norm, doubled), atol=2e-5, rtol=0)
     assert torch.equal(x, before)
 
@@ -54,6 +55,14 @@ def test_a_pixel_that_counts_for_many_weighs_as_its_copies_would(path, monkeypat
     x[:, :, 4:] += 3
     rows = torch.tensor([1, 1, 1, 1, 1, 1, 50])
     conv, norm = nn.Conv2d(12, 5, 3, padding=1), nn.GroupNorm(3, 12)
-    actual = path(x, conv, norm, rows[:, None].expand(7, 9).float())
+    actual = path(x, conv, norm, rows[:, None].expand(7, 9).float(), False)
     expected = exact(x.repeat_interleave(rows, 2), conv, norm)
     torch.testing.assert_close(actual[:, :, :6], expected[:, :, :6], atol=2e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_a_bad_call_leaves_the_fast_convolution_on():
+    x = torch.randn(1, 128, 64, 64)
+    with pytest.raises(RuntimeError, match="channels"):
+        convolution.conv3x3(x, nn.Conv2d(64, 4, 3, padding=1))
+    assert convolution.CONVOLVE.back_end_for(Call.like(x)) is convolution.WINOGRAD
