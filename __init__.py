@@ -9,8 +9,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .analysis.fit.fitting import FitReport as FitReport
     from .analysis.fit.fitting import fit_model as fit_model
+    from .analysis.fit.report import FitReport as FitReport
     from .analysis.inspect.inspection import ModelReport as ModelReport
     from .analysis.inspect.inspection import inspect_model as inspect_model
     from .analysis.training.job import Choices as Choices
@@ -60,7 +60,8 @@ __version__ = "0.3.0"
 WEB_DIRECTORY = "./web"
 
 _PUBLIC = {
-    ".analysis.fit.fitting": ("FitReport", "fit_model"),
+    ".analysis.fit.fitting": ("fit_model",),
+    ".analysis.fit.report": ("FitReport",),
     ".analysis.inspect.inspection": ("ModelReport", "inspect_model"),
     ".analysis.training.job": ("Choices",),
     ".analysis.training.planning": ("plan_training",),

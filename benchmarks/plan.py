@@ -11,7 +11,7 @@ from typing import Any
 
 from scipy.optimize import least_squares
 
-from weightsmith.analysis.model.facts import Facts
+from weightsmith.analysis.model.facts import Facts, LenientConfig
 from weightsmith.analysis.training.accelerators import describe_accelerator
 from weightsmith.analysis.training.job import Job, Sharding, Strategy
 from weightsmith.analysis.training.planning import plan_training
@@ -27,7 +27,7 @@ SETTINGS = {"full": (False, "full"), "sp_and_selective": (True, "selective")}
 
 def predicted_s(row: dict[str, Any], setting: str, constants: Constants) -> float:
     config = {"n_embd": row["hidden"], "n_head": row["heads"], "n_layer": row["layers"]}
-    facts = Facts(config | {"model_type": "gpt2", "vocab_size": VOCABULARY})
+    facts = Facts(LenientConfig(config | {"model_type": "gpt2", "vocab_size": VOCABULARY}))
     tp, pp, vpp, dp = (row[key] for key in ("tp", "pp", "vpp", "dp"))
     job = Job(row["layers"], row["seq"], row["global_batch"], tp * pp * dp, 8, "fp16")
     workload = Estimated(

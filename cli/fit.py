@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from ..analysis.fit.budget import KV_DTYPES
-from ..analysis.fit.fitting import FitReport, fit_model
+from ..analysis.fit.fitting import fit_model
+from ..analysis.fit.report import FitReport
 from .common.html_page import add_html_arguments, with_html_page
 from .common.model_path import local_or_from_hub
 from .common.sizes import size

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from ..analysis.training.report import PlanReport
 
 EVEN = "even"
+AS_GIVEN = (
+    *("profile", "devices", "devices_per_node", "memory_limit", "layers", "seq_length", "top"),
+    *("global_batch_size", "precision", "master_multiplier", "optimizer_multiplier", "detail"),
+    *("lora_rank", "tinker_compatible"),
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -82,23 +87,10 @@ def run(arguments: Namespace) -> PlanReport:
         _check_layout_output(arguments)
     report = plan_training(
         model and local_or_from_hub(model),
-        profile=arguments.profile,
-        devices=arguments.devices,
-        devices_per_node=arguments.devices_per_node,
         accelerator=_accelerator(arguments),
-        memory_limit=arguments.memory_limit,
-        layers=arguments.layers,
-        seq_length=arguments.seq_length,
-        global_batch_size=arguments.global_batch_size,
-        precision=arguments.precision,
-        master_multiplier=arguments.master_multiplier,
-        optimizer_multiplier=arguments.optimizer_multiplier,
-        lora_rank=arguments.lora_rank,
         flash_attention=not arguments.no_flash_attention,
-        tinker_compatible=arguments.tinker_compatible,
         choices=_choices(arguments),
-        top=arguments.top,
-        detail=arguments.detail,
+        **{name: getattr(arguments, name) for name in AS_GIVEN},
     )
     if arguments.save_layout:
         report.save_layout(arguments.save_layout, overwrite=arguments.force)

@@ -19,12 +19,12 @@ from ..core.tensor_info import TensorInfo
 from ..core.text import counted, examples, quoted
 from ..formats.dialects.detection import Quantization, detect
 from ..formats.dialects.layer import QuantizedWeight, ceil_div
+from ..formats.dialects.settings import read_override
 from ..formats.targets.plain import output_dtype, plain_view
 from ..kernels.dequantize.weights import decode, decode_pieces
 from ..kernels.devices import resolve_device
 from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.reading.json_files import read_object
 from ..loaders.tensors.lazy import LazyTensor, bytes_of
 
 
@@ -71,8 +71,8 @@ def dequantize(
     they are, exactly or as "re:" and an expression. `max_memory` bounds the bytes used on `device`.
     Raises SchemeError at once for a scheme that is not supported, or a missing part.
     """
-    config_files = () if config is None or isinstance(config, Mapping) else (Path(config),)
-    user = config if isinstance(config, Mapping) else read_object(Path(config)) if config else {}
+    override = config if isinstance(config, Mapping) else Path(config) if config else {}
+    user, unread = read_override(override)
     found = detect(checkpoint, user, ignore)
     name = output_dtype(checkpoint, found, str(dtype).removeprefix("torch."))
     workspace = Workspace.within(resolve_device(device), max_memory)
@@ -81,12 +81,12 @@ def dequantize(
         view = replace(view, config={**view.config, "model_type": user["model_type"]})
     view = replace(
         view,
-        files=(*checkpoint.files, *config_files),
+        files=(*checkpoint.files, override) if isinstance(override, Path) else checkpoint.files,
         recipe=(*checkpoint.recipe, *{repr(weight.scheme): None for weight in found.weights}),
     )
     schemes = Counter(f"{weight.dialect}: {weight.scheme}" for weight in found.weights)
     return view, DequantizeReport(
-        name, dict(schemes.most_common()), len(found.plain), _notes(found)
+        name, dict(schemes.most_common()), len(found.plain), _notes(found, unread)
     )
 
 
@@ -113,6 +113,17 @@ class _Decoded(LazyTensor):
                 weight.scheme, weight.shape, self._parts(), dtype, self.workspace
             ):
                 yield bytes_of(self._checked(piece))
+
+    def entry(self, index: int) -> LazyTensor | None:
+        codes = self.weight.parts["codes"]
+        if (blocks := self.source.tensors[codes].entry(index)) is None:
+            return None
+        shape = blocks.info.shape
+        source, weight = (
+            replace(self.source, tensors={codes: blocks}),
+            replace(self.weight, shape=shape),
+        )
+        return _Decoded(source, self.workspace, weight, replace(self.info, shape=shape))
 
     def _parts(self) -> dict[str, Tensor]:
         scheme, stored = self.weight.scheme, self.weight.parts
@@ -141,7 +152,7 @@ class _Decoded(LazyTensor):
         return SchemeError(self.source.path, f"{quoted(self.weight.name)} {problem}", advice)
 
 
-def _notes(found: Quantization) -> tuple[str, ...]:
+def _notes(found: Quantization, unread: list[str]) -> tuple[str, ...]:
     notes = []
     if found.left_quantized:
         notes.append(
@@ -149,4 +160,6 @@ def _notes(found: Quantization) -> tuple[str, ...]:
         )
     if found.unused_patterns:
         notes.append(f"No layer is named by: {examples(found.unused_patterns)}.")
+    if unread:
+        notes.append(f"Settings that dequantizing does not use: {examples(unread, 8)}.")
     return tuple(notes)

@@ -1,16 +1,13 @@
-"""Names that stay in their folder, and outputs that appear whole or not at all."""
+"""Names that stay in their folder, and the checks on where an output goes."""
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
-from typing import BinaryIO
 
 from .errors import Option, OutputError
 from .text import format_bytes, quoted
@@ -18,7 +15,6 @@ from .text import format_bytes, quoted
 REPLACE = Option("overwrite", "Or replace it with {}.")
 ON_WINDOWS = sys.platform == "win32"
 MAX_WINDOWS_PATH = 247  # of a folder, and 12 more of a file, unless long paths are turned on
-RENAME_PAUSES_SECONDS = (0.05, 0.15, 0.3, 0.5, 1.0, 1.0, 2.0)
 
 _NOT_ON_WINDOWS = re.compile(
     r'[\0-\x1f<>:"|?*]|^(CON|PRN|AUX|NUL|(COM|LPT)[1-9])(?= *(\.|$))', re.IGNORECASE
@@ -105,32 +101,3 @@ def parents_of(path: Path) -> Iterator[None]:
             for folder in new_folders:
                 folder.rmdir()
         raise
-
-
-def patiently(rename: Callable[[Path], object], target: Path) -> None:
-    """Call a path's `rename` or `replace`. On Windows, virus scanners hold new files a while."""
-    for seconds in RENAME_PAUSES_SECONDS if ON_WINDOWS else ():
-        with suppress(PermissionError):
-            rename(target)
-            return
-        time.sleep(seconds)
-    rename(target)
-
-
-@contextmanager
-def atomic_write(path: Path, expected_bytes: int = 0) -> Iterator[BinaryIO]:
-    """Yield a file that takes the name `path` only if the block ends without an exception."""
-    partial = path.with_name(f".weightsmith-{os.urandom(4).hex()}.partial")
-    with parents_of(path), writing(path):
-        check_free_space(path, expected_bytes, on=path.parent)
-        if ON_WINDOWS and path.exists():
-            with suppress(FileExistsError):
-                patiently(path.rename, path)  # fails now if the file is open, not after the work
-        try:
-            with partial.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            patiently(partial.replace, path)
-        finally:
-            partial.unlink(missing_ok=True)

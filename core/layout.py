@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from .errors import LayoutError
-from .text import printable
+from .text import shown
+from .values import as_integer
 
 MAX_RANKS = 1 << 16  # one copy of a model; the largest runs use a few thousand
 LAYOUT_SUFFIXES = (".json", ".yaml", ".yml")
@@ -34,7 +34,7 @@ class Layout:
         for key in STAGE_KEYS:
             object.__setattr__(self, key, _stages(key, getattr(self, key)))
         for key, least in _LEAST_SIZES.items():
-            object.__setattr__(self, key, whole_number(key, getattr(self, key), least))
+            object.__setattr__(self, key, _whole_number(key, getattr(self, key), least))
         if self.llm_pp_layers == ():
             raise LayoutError(
                 "llm_pp_layers is empty.", "List the layers of each stage, as [14, 14]."
@@ -92,20 +92,16 @@ class Layout:
 KEYS = tuple(field.name for field in fields(Layout))
 STAGE_KEYS = ("llm_pp_layers", "vit_pp_layers", "audio_pp_layers")
 _LEAST_SIZES = {"tp_size": 1, "vit_tp_size": 0, "audio_tp_size": 0, "ep_size": 1}
-_DIGITS = re.compile(r"(\d{1,18})(\.0*)?")
 
 
-def whole_number(key: str, value: object, least: int) -> int:
-    """Take 2, and also 2.0 and "2", as MindSpeed-MM does."""
-    if isinstance(value, (str, float)) and (digits := _DIGITS.fullmatch(str(value).strip())):
-        value = int(digits[1])
-    if type(value) is not int or not least <= value <= MAX_RANKS:
-        shown = repr(value) if isinstance(value, (str, int, float)) else type(value).__name__
+def _whole_number(key: str, value: object, least: int) -> int:
+    number = as_integer(value)
+    if number is None or not least <= number <= MAX_RANKS:
         raise LayoutError(
-            f"{key} takes whole numbers from {least} to {MAX_RANKS:,}, not {printable(shown)}.",
+            f"{key} takes whole numbers from {least} to {MAX_RANKS:,}, not {shown(value)}.",
             "Correct it.",
         )
-    return value
+    return number
 
 
 def _stages(key: str, value: object) -> Stages | None:
@@ -127,4 +123,4 @@ def _stages(key: str, value: object) -> Stages | None:
         )
     if sum(map(len, rows)) > MAX_RANKS:
         raise LayoutError(f"{key} has more than {MAX_RANKS:,} stages.", "Check it.")
-    return tuple(tuple(whole_number(key, count, 0) for count in row) for row in rows if row)
+    return tuple(tuple(_whole_number(key, count, 0) for count in row) for row in rows if row)

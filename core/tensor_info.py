@@ -24,3 +24,8 @@ class TensorInfo:
     @property
     def nbytes(self) -> int:
         return self.numel // self.dtype.block_values * self.dtype.itemsize
+
+
+def reach(shape: Shape, strides: Shape) -> int:
+    """Count the elements from a strided view's first to its last, gaps included."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

@@ -34,6 +34,12 @@ def quoted(text: str) -> str:
     return f"'{printable(text)}'"
 
 
+def shown(value: object) -> str:
+    """Put a value from a config into a message. A list or a group goes by its kind."""
+    is_plain = isinstance(value, str | int | float | None)
+    return printable(repr(value)) if is_plain else f"a {type(value).__name__}"
+
+
 def examples(items: Collection[str], limit: int = 3) -> str:
     """List the first few items and count the rest."""
     shown = ", ".join(printable(item) for item in islice(items, limit))

@@ -14,7 +14,8 @@ from PIL import Image
 from torch import Tensor
 
 from ..core.errors import OutputError
-from ..core.files import atomic_write, check_output
+from ..core.files import check_output
+from ..core.staging import staged_file
 from .finish.backgrounds import Background, covering, load_background
 from .finish.framing import centred, check_canvas, scaled_to_fit, subject_extent
 
@@ -86,13 +87,13 @@ class Cutout:
         planes = (self.foreground, self.alpha) if background is None else (self.over(background),)
         with ExitStack() as files:  # if either fails, neither appears
             _to_image(planes, np.uint8).save(
-                files.enter_context(atomic_write(path)),
+                files.enter_context(staged_file(path, overwrite=overwrite)),
                 format,
                 icc_profile=self.icc_profile,
                 **OPTIONS.get(format, {}),
             )
             if alpha_path is not None:
-                file = files.enter_context(atomic_write(alpha_path))
+                file = files.enter_context(staged_file(alpha_path, overwrite=overwrite))
                 _to_image((self.alpha,), np.uint16).save(file, "PNG")
 
 

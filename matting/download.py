@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import CheckpointError, FileError, MattingError
-from ..core.files import check_free_space, check_output, parents_of, patiently, writing
+from ..core.files import check_free_space, check_output, parents_of, writing
 from ..core.progress import Progress, no_progress
+from ..core.staging import rename
 from ..core.text import format_bytes, quoted
 from ..core.user_folder import user_folder
 from ..loaders.hub.client import STREAM_BYTES, HubClient
@@ -101,7 +102,7 @@ def download_weights(
             raise FileError(
                 address, f"what arrived was discarded: {error.problem}", error.advice
             ) from error
-        patiently(part.replace, path)
+        rename(part, path)
     return DownloadReport(path, file_bytes, resumed_bytes, sha256, expected is not None)
 
 

@@ -4,87 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.errors import SchemeError, WeightsmithError
+from ...core.errors import ConfigError, SchemeError, WeightsmithError
 from ...core.sizes import parse_size
 from ...core.text import format_memory
+from ...formats.dialects.detection import is_told_by_headers
 from ...loaders.checkpoint import Checkpoint
 from ..inspect.inspection import DEFAULT_CONTEXT, inspect_and_open, open_whole
 from . import options as fit_options
-from .budget import KV_DTYPES, USABLE_PERCENT, Budget
+from .budget import KV_DTYPES, Budget
 from .hardware import describe_hardware
-from .options import Option
-from .text import describe
+from .report import FitReport
 
 MIN_MEMORY_BYTES = 4_096  # less is a number of gigabytes without its G
-# Telling these schemes apart reads a small tensor of every layer: too many requests for a hub.
-_READ_PER_LAYER = (".weight_shape", ".qzeros", ".comfy_quant", ".absmax", ".weight_format")
-
-
-@dataclass(frozen=True)
-class Term:
-    """One part of what each device holds. Its size is None if it cannot be known."""
-
-    name: str
-    nbytes: int | None
-    exact: bool
-    detail: str = ""
-
-
-@dataclass(frozen=True)
-class FitReport:
-    budget: Budget
-    options: tuple[Option, ...]
-    """Empty if the model fits. Those that still fall short are last."""
-    notes: tuple[str, ...]
-
-    @property
-    def fits(self) -> bool:
-        return self.budget.holds(self.budget.model.total_bytes)
-
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        budget, model = self.budget, self.budget.model
-        experts = model.moe.routed_bytes // budget.devices
-        rest = -(-model.total_bytes // budget.devices) - experts
-        is_whole = budget.devices == 1  # split, small tensors such as norms are on every device
-        sequence = f"for one sequence of {budget.context:,} tokens in {budget.kv_dtype}"
-        reserve = f"{100 - USABLE_PERCENT} % for activations and the engine"
-        return (
-            Term("other weights" if experts else "weights", rest, is_whole),
-            *([Term("routed experts", experts, is_whole)] if experts else []),
-            Term("KV cache", budget.kv_bytes, budget.kv_bytes is not None, sequence),
-            Term("reserve", budget.capacity_bytes - budget.usable_bytes, False, reserve),
-        )
-
-    @property
-    def needed_bytes(self) -> int:
-        """On each device, the reserve included."""
-        return sum(term.nbytes or 0 for term in self.terms)
-
-    def __str__(self) -> str:
-        return describe(self)
-
-    def to_json(self) -> dict[str, object]:
-        budget, hardware = self.budget, self.budget.hardware
-        return {
-            "path": budget.model.path,
-            "fits": self.fits,
-            "gpus": hardware.gpus,
-            "tensor_parallel": budget.devices,
-            "vram_bytes": hardware.vram_bytes,
-            "ram_bytes": hardware.ram_bytes,
-            "context": budget.context,
-            "kv_dtype": budget.kv_dtype,
-            "capacity_bytes": budget.capacity_bytes,
-            "needed_bytes": self.needed_bytes,
-            "terms": [{"name": t.name, "bytes": t.nbytes, "exact": t.exact} for t in self.terms],
-            "options": [option.to_json() for option in self.options],
-            "cached": budget.model.cached,
-            "notes": list(self.notes),
-        }
 
 
 def fit_model(
@@ -144,12 +77,12 @@ def _memory(size: int | str | None) -> int | None:
 
 def _quantized_sizes(source: Path | Checkpoint, notes: list[str]) -> dict[str, int]:
     checkpoint = source if isinstance(source, Checkpoint) else open_whole(source, None)
-    if not checkpoint.files and any(name.endswith(_READ_PER_LAYER) for name in checkpoint):
+    if not checkpoint.files and not is_told_by_headers(checkpoint):  # too many requests
         notes.append("Its size in other formats can be worked out once it is downloaded.")
         return {}
     try:
         return fit_options.quantized_sizes(checkpoint)
-    except SchemeError as error:
+    except (ConfigError, SchemeError) as error:
         notes.append(f"No other format is offered, because {error.problem}")
         return {}
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 from ...core.errors import OutputError
-from ...core.files import atomic_write, writing
+from ...core.files import writing
 from ...core.user_folder import user_folder
 from .fingerprints import Fingerprint
 from .report import ModelReport
@@ -41,8 +41,8 @@ def load_report(fingerprint: Fingerprint) -> ModelReport | None:
 def store_report(fingerprint: Fingerprint, report: ModelReport) -> None:
     body = json.dumps(report, default=vars).encode()
     with suppress(*_FAILURES):
-        with atomic_write(_place(fingerprint)) as file:
-            file.write(_checksum(fingerprint, body) + b"\n" + body)
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        _place(fingerprint).write_bytes(_checksum(fingerprint, body) + b"\n" + body)
         for path in sorted(_entries(), key=lambda path: path.stat().st_mtime)[:-MAX_ENTRIES]:
             path.unlink()
 

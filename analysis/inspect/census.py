@@ -16,7 +16,8 @@ from ..model.inventory import Entry, take_inventory, total_bytes, total_params
 from ..model.moe import Moe, measure_experts
 from ..model.parameters import count_parameters
 from ..model.tree import fold_modules
-from .report import ModelReport, Share
+from .figures import Share
+from .report import ModelReport
 
 
 def take_census(checkpoint: Checkpoint) -> ModelReport:
@@ -104,7 +105,9 @@ def _caveats(anatomy: Anatomy, facts: Facts, moe: Moe) -> Iterator[str]:
     if moe.layers and moe.experts_per_token is None:
         yield "No config says how many experts a token uses, so the active parameters are unknown."
     head, embedding = (total_params(anatomy.of(part)) for part in (Part.HEAD, Part.EMBEDDING))
-    if facts.get("tie_word_embeddings") is True and head and head == embedding:
+    if facts.flag("tie_word_embeddings") and head and head == embedding:
         yield "The config ties the output head to the embedding. Both are stored, so both count."
     if facts.count("index_dim"):
         yield "The KV cache leaves out the keys that the sparse attention's indexer keeps."
+    for problem in sorted(facts.config.problems):
+        yield f"A setting of the config was not used: {problem}"

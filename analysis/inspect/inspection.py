@@ -15,7 +15,8 @@ from ...loaders.opening import open_checkpoint
 from ...loaders.reading.source import reading
 from . import fingerprints
 from .cache import clear_cache, load_report, store_report
-from .report import DEFAULT_CONTEXT, ModelReport
+from .figures import DEFAULT_CONTEXT
+from .report import ModelReport
 
 __all__ = ["DEFAULT_CONTEXT", "ModelReport", "clear_cache", "inspect_model"]
 

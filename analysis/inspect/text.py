@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from ...core.text import counted, examples, format_bytes, printable
 from ..model.kv_cache import ELEMENT_BYTES
 from ..model.tree import Module
-
-if TYPE_CHECKING:
-    from .report import ModelReport, Share
+from .figures import ModelFigures, Share
 
 UNKNOWN = "unknown"
 MAX_TREE_ROWS = 40  # about a screen; the JSON has the whole tree
@@ -20,7 +17,7 @@ MAX_LISTED = 30  # of a pickle's classes and sections
 Row = Sequence[str]
 
 
-def describe(report: ModelReport) -> str:
+def describe(report: ModelFigures) -> str:
     blocks = (
         _summary(report),
         _experts(report),
@@ -45,7 +42,7 @@ def format_count(count: int | None) -> str:
     return str(count)
 
 
-def _summary(report: ModelReport) -> list[str]:
+def _summary(report: ModelFigures) -> list[str]:
     kind = [report.architecture, report.format, "from the cache" if report.cached else None]
     shape = {
         "{:,} layers": report.num_layers,
@@ -65,7 +62,7 @@ def _summary(report: ModelReport) -> list[str]:
     return [printable(report.path), *(f"  {k:<12}{text}" for k, text in rows.items() if text)]
 
 
-def _parameters(report: ModelReport) -> str:
+def _parameters(report: ModelFigures) -> str:
     total = report.total_params
     parts = [UNKNOWN if total is None else f"{format_count(total)} ({total:,})"]
     if report.mtp_bytes:
@@ -75,7 +72,7 @@ def _parameters(report: ModelReport) -> str:
     return ", ".join(parts)
 
 
-def _routing(report: ModelReport) -> str:
+def _routing(report: ModelFigures) -> str:
     moe = report.moe
     if not moe.layers:
         return UNKNOWN if moe.is_unrecognized else "none, the model is dense"
@@ -86,7 +83,7 @@ def _routing(report: ModelReport) -> str:
     )
 
 
-def _kv_cache(report: ModelReport) -> str:
+def _kv_cache(report: ModelFigures) -> str:
     if report.kv is None:
         return f"{UNKNOWN} (only a decoder keeps one, and its size needs a config)"
     if not report.kv.layers:
@@ -97,7 +94,7 @@ def _kv_cache(report: ModelReport) -> str:
     )
 
 
-def _kv_layers(report: ModelReport) -> str:
+def _kv_layers(report: ModelFigures) -> str:
     if (kv := report.kv) is None or not kv.layers:
         return ""
     parts = [
@@ -111,7 +108,7 @@ def _kv_layers(report: ModelReport) -> str:
     return ", ".join(parts)
 
 
-def _experts(report: ModelReport) -> list[str]:
+def _experts(report: ModelFigures) -> list[str]:
     if not report.moe.layers:
         return []
     one, routed = report.moe.one_expert_bytes, report.moe.routed_bytes
@@ -128,7 +125,7 @@ def _experts(report: ModelReport) -> list[str]:
     return _table(("Mixture of experts", "Size", "Share"), rows)
 
 
-def _shares(title: str, shares: Sequence[Share], report: ModelReport) -> list[str]:
+def _shares(title: str, shares: Sequence[Share], report: ModelFigures) -> list[str]:
     rows = [
         (
             share.name,
@@ -141,14 +138,14 @@ def _shares(title: str, shares: Sequence[Share], report: ModelReport) -> list[st
     return _table((title, "Tensors", "Parameters", "Size", "Share"), rows)
 
 
-def _schemes(report: ModelReport) -> list[str]:
+def _schemes(report: ModelFigures) -> list[str]:
     lines = _shares("Quantization", report.schemes, report)
     if report.quant_scale_bytes:
         lines.append(f"  Scales and the like take {format_bytes(report.quant_scale_bytes)}.")
     return lines
 
 
-def _pickle(report: ModelReport) -> list[str]:
+def _pickle(report: ModelFigures) -> list[str]:
     rows = [
         (printable(section.name), f"{section.tensor_count:,}", format_bytes(section.nbytes))
         for section in report.other_sections[:MAX_LISTED]
@@ -166,7 +163,7 @@ def _pickle(report: ModelReport) -> list[str]:
     return lines
 
 
-def _tree(report: ModelReport) -> list[str]:
+def _tree(report: ModelFigures) -> list[str]:
     """Show as many levels as fit on a screen."""
     rows, depth = list(_branches(report.modules, 1)), 2
     while len(rows) < len(deeper := list(_branches(report.modules, depth))) <= MAX_TREE_ROWS:
@@ -193,7 +190,7 @@ def _branches(modules: Sequence[Module], depth: int, indent: str = "") -> Iterat
             yield from _branches(module.children, depth - 1, f"{indent}  ")
 
 
-def _size(nbytes: int | None, report: ModelReport) -> tuple[str, str]:
+def _size(nbytes: int | None, report: ModelFigures) -> tuple[str, str]:
     percent = report.percent(nbytes)
     return (
         UNKNOWN if nbytes is None else format_bytes(nbytes),

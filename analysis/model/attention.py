@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from ...core.values import as_integer
 from .anatomy import Anatomy
 from .facts import Facts
 from .inventory import Entry
@@ -101,12 +102,13 @@ def _reach(facts: Facts, index: int) -> str:
         has_rope = facts.count("no_rope_layers", index)
         is_chunked = (index + 1) % period if has_rope is None else has_rope
         return CHUNKED_TYPE if is_chunked else FULL_TYPES[0]
-    has_window = facts.count("window", index) and facts.get("use_sliding_window") is not False
+    has_window = facts.count("window", index) and facts.flag("use_sliding_window") is not False
     return SLIDING_TYPES[0] if has_window and _slides(facts, index) else FULL_TYPES[0]
 
 
 def _slides(facts: Facts, index: int) -> bool:
-    match facts.get("window_pattern") or UNSTATED_PERIODS.get(str(facts.get("model_type"))):
+    stated = as_integer(facts.get("window_pattern")) or facts.get("window_pattern")
+    match stated or UNSTATED_PERIODS.get(str(facts.get("model_type"))):
         case int(period):
             return (index + 1) % period != 0
         case str(pattern) | list(pattern):
@@ -147,7 +149,7 @@ def _head_sizes(facts: Facts, index: int, entries: Sequence[Entry]) -> tuple[int
 
 
 def _kv_heads(facts: Facts, index: int) -> int | None:
-    if facts.get("multi_query") is True and not facts.get("new_decoder_architecture"):
+    if facts.flag("multi_query") and not facts.flag("new_decoder_architecture"):
         return 1
     return facts.count("kv_heads", index) or facts.count("heads", index)
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.text import printable
+from ...core.values import as_integer
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import MAX_COUNT, Config, gguf_settings
 from ...loaders.reading.json_files import read_object
 
-MAX_COUNT = 1 << 40  # beyond any size of a model, and safe to multiply
 MAX_LAYERS = 10_000  # each gets a description, so a config must not claim millions
 
 # Each fact's keys in transformers, diffusers and remote code, and then in GGUF.
@@ -82,31 +81,41 @@ SPELLINGS = {
         "expert_used_count",
     ),
 }
-_TEXT_SECTIONS = ("thinker_config", "text_config", "llm_config", "language_config")
 _PART_SECTIONS = ("attn_config", "ffn_config", "moe")
 _GENERATOR = re.compile(r"Causal|LMHead|ConditionalGeneration")
 
 
 @dataclass(frozen=True)
-class Facts:
-    """A flat config. A value of the wrong type counts as not stated."""
+class LenientConfig(Config):
+    """A report does without a value of the wrong type, and names it."""
 
-    values: Mapping[str, Any]
+    problems: set[str] = field(default_factory=set, compare=False)
+
+    def refuse(self, problem: str) -> None:
+        self.problems.add(problem)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A language model's settings. Each is asked for by a fact of SPELLINGS, or by its key."""
+
+    config: LenientConfig
     architecture: str | None = None
     is_gguf: bool = False
 
     def get(self, fact: str) -> Any:
-        """Return a fact of SPELLINGS, or else the value of the key `fact`."""
-        stated = (self.values.get(key) for key in SPELLINGS.get(fact, (fact,)))
-        return next((value for value in stated if value is not None), None)
+        return self.config.get(*SPELLINGS.get(fact, (fact,)))
+
+    def flag(self, key: str) -> bool | None:
+        return self.config.flag(key)
 
     def count(self, fact: str, layer: int | None = None) -> int | None:
         """Return a whole number. Of a list, return the entry of `layer`, or else the largest."""
-        value = self.get(fact)
-        if isinstance(value, list):
-            own = value[layer : layer + 1] if layer is not None else []
-            value = max(filter(_is_count, own or value), default=None)
-        return value if _is_count(value) else None
+        if not isinstance(listed := self.get(fact), list):
+            return self.config.count(*SPELLINGS.get(fact, (fact,)))
+        own = listed[layer : layer + 1] if layer is not None else []
+        counts = map(as_integer, own or listed)
+        return max((n for n in counts if n is not None and 0 <= n <= MAX_COUNT), default=None)
 
     @property
     def layers(self) -> int | None:
@@ -119,8 +128,9 @@ class Facts:
     @property
     def has_one_stack(self) -> bool:
         """The config of a diffusion model or an encoder-decoder counts only some of the layers."""
+        is_diffusers = "_class_name" in self.config.values
         is_t5_gguf = self.get("attention.relative_buckets_count") is not None
-        return not ("_class_name" in self.values or self.get("is_encoder_decoder") or is_t5_gguf)
+        return not (is_diffusers or self.flag("is_encoder_decoder") or is_t5_gguf)
 
     @property
     def is_decoder(self) -> bool:
@@ -128,7 +138,7 @@ class Facts:
         if not self.has_one_stack or self.get("use_bidirectional_attention") is True:
             return False
         if self.is_gguf:
-            return self.layers is not None and self.get("attention.causal") is not False
+            return self.layers is not None and self.flag("attention.causal") is not False
         has_cache_sizes = self.count("kv_heads") or self.count("latent_dim")
         return bool(has_cache_sizes or _GENERATOR.search(self.architecture or ""))
 
@@ -151,30 +161,19 @@ def _params_file(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _from_config(config: Mapping[str, Any]) -> Facts:
-    values = dict(config)
-    for key in _TEXT_SECTIONS:
-        if isinstance(section := values.get(key), dict):
-            values |= section
+    values = dict(Config(config).tower("llm").values)
     for key in _PART_SECTIONS:
         if isinstance(section := values.get(key), dict):
             values = section | values
     match config:
         case {"_class_name": str(name)} | {"architectures": [str(name), *_]}:
-            return Facts(values, printable(name))
+            return Facts(LenientConfig(values), printable(name))
         case {"model_type": str(name)}:
-            return Facts(values, printable(name))
-    return Facts(values)
+            return Facts(LenientConfig(values), printable(name))
+    return Facts(LenientConfig(values))
 
 
 def _from_gguf(metadata: Mapping[str, str]) -> Facts:
     architecture = metadata["general.architecture"]
-    values: dict[str, Any] = {"model_type": architecture}
-    for key, text in metadata.items():
-        if key.startswith(f"{architecture}."):
-            with suppress(ValueError, RecursionError):
-                values[key.removeprefix(f"{architecture}.")] = json.loads(text)
-    return Facts(values, printable(architecture), is_gguf=True)
-
-
-def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value <= MAX_COUNT
+    values = {"model_type": architecture, **gguf_settings(metadata, architecture)}
+    return Facts(LenientConfig(values), printable(architecture), is_gguf=True)

@@ -81,7 +81,7 @@ def measure_experts(anatomy: Anatomy, facts: Facts) -> Moe:
     routers = anatomy.of(Part.ROUTER)
     layers = [_layer(name, entries, routers, facts) for name, entries in by_name.items()]
     layers.sort(key=lambda layer: (re.sub(r"\d+", "", layer.name), layer.index, layer.name))
-    is_expected = (facts.count("experts") or 0) > 1 and facts.get("is_moe") is not False
+    is_expected = (facts.count("experts") or 0) > 1 and facts.flag("is_moe") is not False
     return Moe(tuple(layers), total_bytes(anatomy.of(Part.SHARED)), is_expected and not layers)
 
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 from ...core.errors import WeightsmithError
 from ...core.text import examples, printable
 from ...formats.dialects.detection import Quantization, detect
+from ...formats.dialects.implied_shapes import with_implied_shapes
+from ...formats.dialects.undecoded import Part, undecoded_parts
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.stored import StoredTensor
 from .inventory import Entry
-from .packing import count_from_headers, with_implied_shapes
 
 
 def count_parameters(
@@ -23,9 +24,10 @@ def count_parameters(
     notes = []
     try:
         counted = _as_detected(entries, detect(with_implied_shapes(sample)))
-    except WeightsmithError:
-        counted = count_from_headers(sample, entries)
-        notes.append("Weightsmith cannot decode this quantization; `dequantize` says why.")
+    except WeightsmithError as error:
+        parts = {part.name: part for part in undecoded_parts(sample)}
+        counted = [_as_part(e, parts[e.name]) if e.name in parts else e for e in entries]
+        notes.append(f"Weightsmith cannot decode these weights: {error.problem}")
     if unknown := [entry.name for entry in counted if entry.params is None]:
         notes.append(f"The headers do not say how many values are packed in {examples(unknown)}.")
     if tied := _tied_names(sample):
@@ -47,6 +49,13 @@ def _as_detected(entries: Sequence[Entry], quantization: Quantization) -> list[E
         return replace(entry, params=math.prod(weight.shape), shape=weight.shape, scheme=scheme)
 
     return [counted(entry) for entry in entries]
+
+
+def _as_part(entry: Entry, part: Part) -> Entry:
+    shape = entry.shape if part.scheme and part.values == entry.info.numel else None
+    return replace(
+        entry, params=part.values, shape=shape, scheme=part.scheme, is_scale=not part.scheme
+    )
 
 
 def _tied_names(checkpoint: Checkpoint) -> list[str]:

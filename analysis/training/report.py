@@ -1,23 +1,24 @@
-"""The result of planning, and its JSON."""
+"""The outcome of planning as a report: its layout, its text and its JSON."""
 
 from __future__ import annotations
 
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import PlanError
-from ...core.files import atomic_write, check_output
+from ...core.files import check_output
 from ...core.layout import Layout
+from ...core.staging import staged_file
 from . import text as report_text
-from .accelerators import Accelerator
-from .megatron import VOCABULARY_STEP, megatron_flags
+from .megatron import VOCABULARY_STEP
+from .outcome import Outcome
 from .search.plan import Plan, Run, Stage
 from .search.schedule import shown_timeline
-from .shape.sizes import TOWER_KEYS, ModelShape
+from .shape.sizes import TOWER_KEYS
 
 STAGE_TERMS = (
     *("receive_us", "send_us"),
@@ -25,27 +26,7 @@ STAGE_TERMS = (
 )
 
 
-@dataclass(frozen=True)
-class PlanReport:
-    source: str
-    shape: ModelShape | None
-    """None for a profile."""
-    accelerator: Accelerator
-    memory_limit_mib: float | None
-    strategies_considered: int
-    best: tuple[Plan, ...]
-    """Fastest first. Empty if nothing fits."""
-    rejected: Plan | None
-    """The fastest that does not fit."""
-    plan: Plan
-    """The best, or where nothing fits, the one that needs least memory."""
-    notes: tuple[str, ...] = ()
-    detail: bool = False
-
-    @property
-    def fits(self) -> bool:
-        return bool(self.best)
-
+class PlanReport(Outcome):
     @property
     def layout(self) -> Layout:
         """The winner, as `reshard` takes it. Raises PlanError if nothing fits."""
@@ -58,21 +39,10 @@ class PlanReport:
         """The winner's layout file: its layout, and the options that its flags rely on."""
         return self._layout_json(self.layout)
 
-    @property
-    def megatron_flags(self) -> str:
-        """The winner's. Empty if nothing fits."""
-        vocabulary = self.shape.vocabulary if self.shape else None
-        return megatron_flags(self.plan, vocabulary) if self.fits else ""
-
-    @property
-    def needs_engine_names(self) -> bool:
-        """The flags leave Megatron-LM its default layers. A model with towers is MindSpeed-MM's."""
-        return self.shape is not None and not any(map(self.shape.facts.get, TOWER_KEYS))
-
     def save_layout(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         content = json.dumps(self.layout_settings).encode() + b"\n"
         check_output(Path(path), overwrite=overwrite)
-        with atomic_write(Path(path), len(content)) as file:
+        with staged_file(Path(path), len(content), overwrite=overwrite) as file:
             file.write(content)
 
     def __str__(self) -> str:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from ...core.text import counted
 from ..inspect.text import format_count
+from .outcome import Outcome
 from .search.plan import Plan, Stage
-
-if TYPE_CHECKING:
-    from .report import PlanReport
 
 MAX_LISTED_STAGES = 8  # in a table's cell; beyond that, equal neighbours are counted
 
 
-def describe(report: PlanReport) -> str:
+def describe(report: Outcome) -> str:
     plan = report.plan
     blocks = [
         _heading(report),
@@ -31,7 +28,7 @@ def describe(report: PlanReport) -> str:
     return "\n\n".join("\n".join(lines) for lines in map(list, blocks) if lines)
 
 
-def nothing_fits(report: PlanReport) -> str:
+def nothing_fits(report: Outcome) -> str:
     needed, limit = _mib(report.plan.peak_mib), _mib(report.memory_limit_mib or 0)
     if report.strategies_considered == 1:
         problem = f"This layout does not fit: it needs {needed} MiB, and the limit is {limit}."
@@ -43,7 +40,7 @@ def nothing_fits(report: PlanReport) -> str:
     return f"{problem} Add devices{lora} or shorten the sequences."
 
 
-def why_rejected(report: PlanReport, plan: Plan) -> str:
+def why_rejected(report: Outcome, plan: Plan) -> str:
     stage, limit = plan.fullest, report.memory_limit_mib or 0
     parts = sorted(stage.memory_mib.items(), key=lambda part: -part[1])
     return (
@@ -53,7 +50,7 @@ def why_rejected(report: PlanReport, plan: Plan) -> str:
     )
 
 
-def _heading(report: PlanReport) -> Iterator[str]:
+def _heading(report: Outcome) -> Iterator[str]:
     job, limit = report.plan.job, report.memory_limit_mib
     size = f"{format_count(report.shape.params)} parameters" if report.shape else "measured blocks"
     lora = f", LoRA of rank {job.lora_rank}" if job.lora_rank else ""
@@ -74,7 +71,7 @@ def _heading(report: PlanReport) -> Iterator[str]:
         )
 
 
-def _ranking(report: PlanReport) -> list[str]:
+def _ranking(report: Outcome) -> list[str]:
     if not report.fits:
         return [nothing_fits(report)]
     if report.strategies_considered == len(report.best) == 1:
@@ -91,13 +88,13 @@ def _ranking(report: PlanReport) -> list[str]:
     return [title, *_table(heading.split(), rows)]
 
 
-def _rejection(report: PlanReport) -> Iterator[str]:
+def _rejection(report: Outcome) -> Iterator[str]:
     if plan := report.rejected:
         yield f"The fastest that does not fit, at {_ms(plan.iteration_us)} ms: {_name(plan)}"
         yield f"  {why_rejected(report, plan)}"
 
 
-def _summary(report: PlanReport) -> Iterator[str]:
+def _summary(report: Outcome) -> Iterator[str]:
     plan = report.plan
     title = "Layout" if report.strategies_considered == 1 else "Best" if report.fits else "Smallest"
     yield f"{title}: {_name(plan)}"
@@ -177,7 +174,7 @@ def _detail(plan: Plan, stage: Stage) -> Iterator[str]:
     yield f"  memory {stage.peak_mib:,.3f} MiB = {state}\n      + {rest}"
 
 
-def _flags(report: PlanReport) -> Iterator[str]:
+def _flags(report: Outcome) -> Iterator[str]:
     if not report.fits:
         return
     yield f"Megatron flags:\n  {report.megatron_flags}"

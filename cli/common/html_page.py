@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...core.errors import OutputError
-from ...core.files import atomic_write, check_output
+from ...core.files import check_output
 from ...core.report import Report
+from ...core.staging import staged_file
 
 CHARTS = Path(__file__).parents[2] / "web" / "charts"
 PAGE_SUFFIXES = (".html", ".htm")
@@ -39,7 +40,7 @@ def with_html_page(chart: str) -> Callable[[Run[R]], Run[R]]:
             _check_page(arguments.html, overwrite=arguments.force)
             report = run(arguments)
             page = render_page(chart, report.to_json()).encode()
-            with atomic_write(arguments.html, len(page)) as file:
+            with staged_file(arguments.html, len(page), overwrite=arguments.force) as file:
                 file.write(page)
             return report
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...core.errors import WeightsMismatchError
 from ...core.text import counted, examples, printable, quoted
+from ...core.values import as_truth
 from ...formats.llama_cpp import with_transformers_names
 from ...formats.lora.base_model import BaseNames, Vocabulary
 from ...formats.lora.peft import CONFIG_FILE, Adapter, open_adapter, read_adapter
@@ -162,7 +163,7 @@ class _Merge:
             if is_linear and shape[0] != shape[1]:
                 return shape[1] == self.adapter.checkpoint.info(layer.b).shape[0] != shape[0]
         is_known = self.base.config.get("model_type") in TRANSPOSED_MODELS
-        return is_known or bool(self.adapter.config.get("fan_in_fan_out"))
+        return is_known or bool(self.adapter.config.flag("fan_in_fan_out"))
 
     def _update(self, name: str, module: str, is_transposed: bool) -> None:
         layer, weight = self.adapter.layers[module], self.tensors[name]
@@ -190,7 +191,7 @@ class _Merge:
 
 def _refuse_unmergeable(adapter: Adapter) -> None:
     for key, kind in UNMERGEABLE.items():
-        if adapter.config.get(key):
+        if adapter.config.get(key) and as_truth(adapter.config.get(key)) is not False:
             raise adapter.error(
                 f"this is {kind} ({key}). Merging it is not supported.", "Use PEFT."
             )

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...core.files import atomic_write
 from ...core.progress import Progress, no_progress, portion
+from ...core.staging import new_file
 from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.training_folders import MANIFEST, RANK_FILE, RELEASE, TRACKER, UNTRAINED
@@ -55,7 +55,7 @@ class Output:
         total = sum(_nbytes(chunk) for _, chunks in files for chunk in chunks)
         with self._training_folder(total, untrained, origin) as (release, archiver):
             for name, chunks in files:
-                with atomic_write(release / name / RANK_FILE) as file:
+                with new_file(release / name / RANK_FILE) as file:
                     archiver.save(file_content(chunks), file)
 
     def dcp(self, tensors: Tensors, untrained: Tensors, origin: Origin) -> None:

@@ -9,10 +9,11 @@ from ...core.layout import Layout
 from ...core.text import counted, examples
 from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import TIED, Config
 from ...loaders.containers.folders import PEFT_PREFIX
 from ...loaders.megatron.adapters import adapter_model
 from ...loaders.megatron.families import HEAD, PROJECTOR
-from ...loaders.megatron.model import TIED, Config, Model, setting, with_decoder_of, with_overrides
+from ...loaders.megatron.model import Model, with_decoder_of, with_overrides
 from ...loaders.megatron.names import HfNames, best_spelling
 from ...loaders.megatron.origin import UNFUSED, Origin
 from ...loaders.megatron.weights import OWN_HEAD, STORED_HEAD, TIED_HEAD, Weights, missing_tensors
@@ -115,7 +116,7 @@ def _with_decoder(job: Prepared, folder: Path, recipe: Recipe) -> Prepared:
     kinds = [{(s.rule, s.leaf) for s in of} for of in (job.weights.slots, slots)]
     if {kind for kind in kinds[0] ^ kinds[1] if kind[0] is not HEAD}:
         notes.append(f"Warning: it has other modules than transformers builds for a {first.kind}.")
-    widths = [setting(c, "llm", ("hidden_size",)) for c in (first.config, config)]
+    widths = [Config(c).tower("llm").get("hidden_size") for c in (first.config, config)]
     if widths[0] != widths[1] and (projector := _projector(job.weights)):
         slots = {slot: parts for slot, parts in slots.items() if slot not in projector}
         notes.append(f"Left the projector out: it gives {widths[0]} values, not {widths[1]}.")
@@ -166,7 +167,7 @@ def _adapter(source: Checkpoint, recipe: Recipe, layout: Layout) -> Prepared:
 def _adapts_every_layer(config: Config) -> bool:
     modules = config.get("target_modules")
     is_by_kind = isinstance(modules, list) and not any("." in str(name) for name in modules)
-    return is_by_kind and all(config.get(key) is None for key in _LAYER_CHOICES)
+    return is_by_kind and not config.spelling(*_LAYER_CHOICES)
 
 
 def _with_layers_counted(weights: Weights, *, is_in_all: bool) -> Weights:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import LayoutError
-from ...core.layout import KEYS, STAGE_KEYS, Layout, whole_number
-from ...core.text import examples, printable, quoted
-from ...loaders.reading.json_files import MAX_JSON_BYTES
-from ...loaders.reading.sniff import decode_text
-from ...loaders.reading.source import SourceFile
+from ...core.errors import LayoutError, WeightsmithError
+from ...core.layout import KEYS, MAX_RANKS, STAGE_KEYS, Layout
+from ...core.text import examples, quoted
+from ...loaders.config import Config
+from ...loaders.reading.typed_files import parse_json_or_yaml, read_typed, unknown_keys
 
 HF, DCP, MEGATRON_DCP = "hf", "dcp", "dcp-megatron"
 FORMATS = (HF, DCP, MEGATRON_DCP)
-MAX_YAML_CHARACTERS = 200_000  # PyYAML reads that in a second; a commented layout has 3,000
-_TOO_LONG = "this is too long to be a layout. Check the path."
 MAX_WRAPPERS = 4  # the converter's name, its subcommand and "cfg"
 
 Settings = dict[str, Any]
@@ -41,8 +37,10 @@ _GROUPS = (*_LAYOUTS, "hf_config", "llm_hf_config", "common_model_config")
 _OPTIONS = (*_COUNTS, *_SWITCHES, *_FOLDERS, "model_prefix")
 _KNOWN = (*KEYS, *_OPTIONS, *_GROUPS)
 # These change nothing about how weights are cut.
-_PASSIVE = ("trust_remote_code", "subcommand", "config", "plan", "origin", "vit_pp_size")
-_PASSIVE_SIZES = ("pp_size", "vpp_size", "dp_size", "cp_size", "sp_size")
+_PASSIVE = (
+    *("trust_remote_code", "subcommand", "config", "plan", "origin", "vit_pp_size"),
+    *("pp_size", "vpp_size", "dp_size", "cp_size", "sp_size"),
+)
 _MISTAKEN = {
     "tp": "tp_size",
     "ep": "ep_size",
@@ -83,6 +81,28 @@ class Recipe:
         return self.source_layout or (self.target if isinstance(self.target, Layout) else None)
 
 
+class _Options(Config):
+    def refuse(self, problem: str) -> None:
+        raise LayoutError(problem, "Correct it.")
+
+    def name(self, key: str) -> str:
+        text = self.text(key) or ""
+        if re.search(r"[\0-\x1f\ufffd]", text):  # in double quotes, C:\new has a line break
+            raise LayoutError(
+                f"{key} is not a name: {quoted(text)}.",
+                "Write paths with / for each \\, and save the file as UTF-8.",
+            )
+        return text
+
+
+@contextmanager
+def _as_layout_errors(path: Path | None = None) -> Iterator[None]:
+    try:
+        yield
+    except WeightsmithError as error:
+        raise LayoutError(error.problem, error.advice, path=path) from error
+
+
 def read_layout(
     path: str | os.PathLike[str], locate: Locate | None = None, layout: Settings | None = None
 ) -> Recipe:
@@ -92,27 +112,21 @@ def read_layout(
         raise LayoutError(
             "there is no such file.", f"Give a layout file or {', '.join(FORMATS)}.", path=path
         )
-    source = SourceFile.at(path)
-    if source.size > MAX_JSON_BYTES:
-        raise LayoutError(f"{path}: {_TOO_LONG}")
-    with source.open() as file:
-        data = file.read()
 
     def here_or_beside(name: str) -> Path:
         places = Path(os.path.expanduser(name)), path.parent / name  # noqa: PTH111
         return next(filter(os.path.exists, places), places[0])
 
-    try:
-        recipe = parse_layout(decode_text(data), locate or here_or_beside, layout)
-    except LayoutError as error:
-        raise LayoutError(f"{path}: {error}") from error
+    with _as_layout_errors(path):
+        recipe = parse_layout(read_typed(path), locate or here_or_beside, layout)
     return replace(recipe, files=(path,))
 
 
+@_as_layout_errors()
 def parse_layout(text: str, locate: Locate = Path, layout: Settings | None = None) -> Recipe:
     """Read the text of a layout file, or the name of one of FORMATS."""
     if (name := text.strip().lower()) not in FORMATS:
-        return recipe_of(_parse(text), locate, layout)
+        return recipe_of(parse_json_or_yaml(text), locate, layout)
     if layout:
         raise LayoutError(
             f"{name} has no parallel layout, but one was given too.", "Remove either."
@@ -120,23 +134,26 @@ def parse_layout(text: str, locate: Locate = Path, layout: Settings | None = Non
     return Recipe(name)
 
 
+@_as_layout_errors()
 def recipe_of(settings: object, locate: Locate = Path, layout: Settings | None = None) -> Recipe:
     """Read what a layout file holds. If another `layout` is given, this only adds options."""
     top = _unwrapped(settings)
     groups = {key: _mapping(top.get(key), key) for key in _GROUPS}
     _check_places(top, groups)
-    options = {**(layout or {}), **top, **groups["common_model_config"], **groups["hf_config"]}
+    values = {**(layout or {}), **top, **groups["common_model_config"], **groups["hf_config"]}
     if llm := groups["llm_hf_config"].get("hf_dir") or top.get("llm_hf_dir"):
-        options["llm_hf_dir"] = llm
-    unused = list(_unused([*top, *(key for group in groups.values() for key in group)]))
+        values["llm_hf_dir"] = llm
+    keys = [*top, *(key for group in groups.values() for key in group)]
+    unused = unknown_keys([key for key in keys if key not in _PASSIVE], _KNOWN, _MISTAKEN)
+    options = _Options({key: v for key, v in values.items() if v not in ("None", "none")})
     target, source = (_layout(layout), None) if layout else _direction(top, groups)
     return Recipe(
         target,
         source,
-        frozenset(key for key in _SWITCHES if _switch(key, options.get(key))),
-        {key: count for key in _COUNTS if (count := _count(key, options.get(key)))},
-        {key: text for key in _FOLDERS if (text := _text(key, options.get(key)))},
-        _text("model_prefix", options.get("model_prefix")),
+        frozenset(filter(options.flag, _SWITCHES)),
+        {key: count for key in _COUNTS if (count := options.count(key, most=MAX_RANKS))},
+        {key: name for key in _FOLDERS if (name := options.name(key))},
+        options.name("model_prefix"),
         locate,
         (f"Settings that resharding does not use: {examples(unused, 8)}.",) if unused else (),
     )
@@ -171,33 +188,19 @@ def _layout(settings: dict[str, Any]) -> Layout:
     if all(settings.get(key) is None for key in KEYS):
         raise LayoutError(f"it sets none of {', '.join(KEYS)}.", "Check that it is a layout.")
     # On a command line, and so in some files, a list is text.
-    lists = {key: _parse(settings[key]) for key in STAGE_KEYS if type(settings.get(key)) is str}
+    lists = {
+        key: parse_json_or_yaml(settings[key])
+        for key in STAGE_KEYS
+        if type(settings.get(key)) is str
+    }
     layout = Layout.from_mapping({**settings, **lists})
     for key, size in (("pp_size", layout.pp_size), ("vpp_size", layout.vpp_size)):
-        if _count(key, settings.get(key)) not in (0, size):
+        if _Options(settings).count(key) not in (None, 0, size):
             raise LayoutError(
                 f"{key} is {settings[key]}, but llm_pp_layers makes it {size}.",
                 "List the layers of each stage there, as [14, 14].",
             )
     return layout
-
-
-def _parse(text: str) -> Any:
-    import yaml
-
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        if len(text) > MAX_YAML_CHARACTERS:
-            raise LayoutError(_TOO_LONG) from None
-    try:
-        return yaml.safe_load(text.expandtabs(2))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        where = f" in line {mark.line + 1}" if mark else ""
-        raise LayoutError(
-            f"this is neither JSON nor YAML ({printable(str(problem))}{where}).", "Correct it."
-        ) from error
 
 
 def _unwrapped(settings: object) -> dict[str, Any]:
@@ -223,37 +226,3 @@ def _mapping(value: object, what: str) -> dict[str, Any]:
         can_join = isinstance(item, Mapping) and isinstance(nested.get(first), Mapping)
         nested[first] = {**nested[first], **item} if can_join else item
     return nested
-
-
-def _unused(keys: list[str]) -> Iterator[str]:
-    """Yield the keys that mean nothing here, but refuse one that was meant to set something."""
-    absent = [key for key in _KNOWN if key not in keys]
-    for key in keys:
-        if key in (*_KNOWN, *_PASSIVE, *_PASSIVE_SIZES):
-            continue
-        plain = key[:100].lower().replace("-", "_")
-        meant = _MISTAKEN.get(plain) or next(iter(get_close_matches(plain, _KNOWN, 1, 0.85)), None)
-        if meant in absent:
-            raise LayoutError(f"there is no setting {quoted(key)}.", f"Use {meant}.")
-        yield key
-
-
-def _switch(key: str, value: object) -> bool:
-    word = str(value).lower() if isinstance(value, str | int | None) else ""
-    if word not in ("true", "1", "false", "0", "none"):
-        raise LayoutError(f"{key} is neither true nor false.", "Correct it.")
-    return word in ("true", "1")
-
-
-def _count(key: str, value: object) -> int:
-    return 0 if value is None else whole_number(key, value, least=0)
-
-
-def _text(key: str, value: object) -> str:
-    if not isinstance(value, str | None):
-        raise LayoutError(f"{key} is not a name.", "Put it in single quotes.")
-    if value and re.search(r"[\0-\x1f]", value):  # in double quotes, C:\new has a line break
-        raise LayoutError(
-            f"{key} is not a name: {quoted(value)}.", "Write paths with / for each \\."
-        )
-    return value or ""

@@ -12,13 +12,13 @@ from ...formats.dialects.leftovers import looks_quantized
 from ...formats.llama_cpp import with_transformers_names
 from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import TIED
 from ...loaders.containers.folders import INDEX, holds_weights, with_config
 from ...loaders.containers.training_folders import MANIFEST, TrainingFolder
 from ...loaders.megatron.folder import Hints, has_megatron_names, open_training_folder
 from ...loaders.megatron.model import (
     GIVE_CONFIG,
     OVERRIDES,
-    TIED,
     Model,
     with_decoder_of,
     with_overrides,

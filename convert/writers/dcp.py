@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...core.files import atomic_write
+from ...core.staging import new_file
 from ...core.tensor_info import Shape
 from ...loaders.containers.pickles.values import Global, Placeholder
 from ...loaders.containers.training_folders import DCP_METADATA, DCP_SUFFIX
@@ -31,7 +31,7 @@ def write_dcp(tensors: Mapping[str, LazyTensor], folder: Path, archiver: Archive
     entries, paths, places = {}, {}, {}
     for number, values in enumerate(files):
         file_name = f"__0_{number}{DCP_SUFFIX}"
-        with atomic_write(folder / file_name) as file:
+        with new_file(folder / file_name) as file:
             for path, value in values.items():
                 name, offset = ".".join(path), file.tell()
                 archiver.save(value, file)
@@ -45,7 +45,7 @@ def write_dcp(tensors: Mapping[str, LazyTensor], folder: Path, archiver: Archive
                     Global(f"{_PACKAGE}.filesystem", "_StorageInfo"), (), place
                 )
     tables = {"state_dict_metadata": entries, "planner_data": paths, "storage_data": places}
-    with atomic_write(folder / DCP_METADATA) as file:
+    with new_file(folder / DCP_METADATA) as file:
         file.write(dumps(_made("Metadata", {**tables, "storage_meta": None, "version": "1.0.0"})))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,10 +14,9 @@ from ...core.files import (
     REPLACE,
     check_free_space,
     check_name,
-    parents_of,
-    patiently,
     writing,
 )
+from ...core.staging import Stage
 from ...core.text import examples
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import SIDE_WEIGHTS, is_weights_name
@@ -29,8 +27,9 @@ TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".md", ".model", ".py", ".yaml", ".t
 _OWN_WEIGHTS = re.compile(r"(pytorch_|diffusion_pytorch_|adapter_)?model\b")
 
 
-def check_destination(path: Path, target: Path, source: Checkpoint, *, overwrite: bool) -> None:
-    """Refuse a destination whose loss would be more than one model. `target` is its real path."""
+def check_destination(stage: Stage, source: Checkpoint, *, overwrite: bool) -> None:
+    """Refuse a destination whose loss would be more than one model."""
+    path, target = stage.path, stage.target
     if source.format == "diffusers pipeline":
         raise OutputError(path, "a pipeline is not one model.", "Convert each component's folder.")
     if is_weights_name(path.name):
@@ -67,43 +66,14 @@ def staged_folder(
     path: Path, source: Checkpoint, needed_bytes: int, *, overwrite: bool
 ) -> Iterator[Path]:
     """Yield an empty folder that takes the name `path` only if the block ends without an error."""
-    target = Path(os.path.realpath(path))
-    check_destination(path, target, source, overwrite=overwrite)
-    hidden = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
-    with parents_of(target), writing(path):
-        try:
-            remove_abandoned(target)
-            check_free_space(path, needed_bytes, on=target.parent)
-            (hidden / "new").mkdir(parents=True)
-            yield hidden / "new"
-            check_destination(path, target, source, overwrite=overwrite)  # hours may have passed
-            take_name(hidden / "new", target)
-        except OutputError as error:
-            raise OutputError(path, error.problem, error.advice, error.option) from error
-        finally:
-            shutil.rmtree(hidden, ignore_errors=True)
-
-
-def remove_abandoned(target: Path, keep: Path | None = None) -> None:
-    """Remove the hidden folders that killed jobs left for a destination."""
-    abandoned = re.compile(rf"\.{re.escape(target.name)}\.[0-9a-f]+\.partial")
-    for folder in target.parent.iterdir():
-        if abandoned.fullmatch(folder.name) and folder != keep:
-            shutil.rmtree(folder)
-
-
-def take_name(folder: Path, target: Path) -> None:
-    """Rename a folder. What had the name is removed afterwards, or put back if that fails."""
-    old = folder.with_suffix(".replaced")
-    if target.exists():
-        patiently(target.rename, old)
-    try:
-        patiently(folder.rename, target)
-    except BaseException:
-        if old.exists():
-            patiently(old.rename, target)
-        raise
-    shutil.rmtree(old, ignore_errors=True)
+    stage = Stage(path, Path(os.path.realpath(path)))
+    check_destination(stage, source, overwrite=overwrite)
+    with stage.held():
+        check_free_space(path, needed_bytes, on=stage.folder)
+        stage.new.mkdir()
+        yield stage.new
+        check_destination(stage, source, overwrite=overwrite)  # hours may have passed
+        stage.publish(overwrite=overwrite)
 
 
 def copy_side_files(source: Checkpoint, folder: Path) -> None:

@@ -1,8 +1,7 @@
 """Write a checkpoint as a model folder: shards, an index, the config and the side files.
 
-The folder is built under a hidden name beside its own and renamed when it is whole. That name holds
-the job's fingerprint, so the same job carries on from the shards that were finished before it was
-killed, and no other job can take them for its own.
+The folder is built on a stage that records the job's fingerprint. So the same job carries on from
+the shards that were finished before it was killed, and no other job can take them for its own.
 """
 
 from __future__ import annotations
@@ -10,17 +9,17 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 from ... import __version__
 from ...core.errors import OutputError
-from ...core.files import atomic_write, check_free_space, parents_of, writing
+from ...core.files import check_free_space, writing
 from ...core.progress import Progress, no_progress, portion
+from ...core.staging import Stage, new_file, rename
 from ...core.text import counted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.reading.json_files import read_object
@@ -29,14 +28,11 @@ from .destination import (
     check_destination,
     copy_side_files,
     left_out_notes,
-    remove_abandoned,
-    take_name,
 )
 from .ranks import ALONE, Ranks
 from .safetensors import SaveReport, write_safetensors
 
 DEFAULT_SHARD_BYTES = 4 << 30  # with its header, under the 5 GB that the model hub advises
-RECEIPTS = ".receipts"  # in the hidden folder, one for each finished shard
 
 
 def save_folder(
@@ -57,15 +53,15 @@ def save_folder(
     job = _Job(checkpoint, Path(path), shard_bytes, overwrite, {} if findings is None else findings)
     ranks.together(job.check, first_only=True)
     notes = [*checkpoint.notes, *left_out_notes(checkpoint)]
-    with job.cleaning_up():
-        ranks.together(job.prepare, first_only=True)
+    with ExitStack() as held:
+        ranks.together(lambda: held.enter_context(job.staged()), first_only=True)
         todo = job.unfinished()
         ranks.together(lambda: None)  # everyone has seen the same list before it shrinks
         ranks.together(lambda: job.write(todo[ranks.index :: ranks.count], progress))
         ranks.together(job.finish, first_only=True)
     if finished := len(job.shards) - len(todo):
         notes.append(f"Carried on from {counted(finished, 'finished shard')}.")
-    nbytes = sum((job.target / name).stat().st_size for name in job.shards)
+    nbytes = sum((job.stage.target / name).stat().st_size for name in job.shards)
     return SaveReport(job.path, len(checkpoint), nbytes, tuple(notes))
 
 
@@ -81,73 +77,62 @@ class _Job:
         self.checkpoint, self.path = checkpoint, path
         self.overwrite, self.findings = overwrite, findings
         self.shards = split_into_shards(checkpoint, shard_bytes)
-        self.target = Path(os.path.realpath(path))
-        self.hidden = self.target.parent / f".{self.target.name}.{self._fingerprint()}.partial"
+        self.stage = Stage(path, Path(os.path.realpath(path)))
 
     def check(self) -> None:
-        check_destination(self.path, self.target, self.checkpoint, overwrite=self.overwrite)
+        check_destination(self.stage, self.checkpoint, overwrite=self.overwrite)
 
     def unfinished(self) -> list[str]:
-        def is_finished(name: str) -> bool:
-            return os.path.exists(self._receipt(name)) and (self.hidden / name).exists()  # noqa: PTH110
-
-        return [name for name in self.shards if not is_finished(name)]
+        return [name for name in self.shards if not (self.stage.new / name).exists()]
 
     @contextmanager
-    def cleaning_up(self) -> Iterator[None]:
+    def staged(self) -> Iterator[None]:
         """Leave nothing after bad input or a cancelled node, but keep shards that can be used."""
-        with parents_of(self.target):
+        with self.stage.held(self._fingerprint()) as stage:
             try:
+                stage.new.mkdir(exist_ok=True)
+                for name in self.shards:
+                    (stage.folder / name).unlink(missing_ok=True)  # half written
+                needed = sum(self.shards[name].nbytes for name in self.unfinished())
+                check_free_space(self.path, needed, on=stage.folder)
                 yield
-            except BaseException as error:
-                # torch reports a lost rank as a RuntimeError.
-                can_go_on = isinstance(error, (KeyboardInterrupt, OutputError, RuntimeError))
-                if not can_go_on or len(self.unfinished()) == len(self.shards):
-                    shutil.rmtree(self.hidden, ignore_errors=True)
-                elif isinstance(error, OutputError):
-                    kept = f"The same command carries on from the shards in {self.hidden}."
-                    raise OutputError(self.path, error.problem, f"{error.advice} {kept}") from error
+            except (KeyboardInterrupt, OutputError, RuntimeError) as error:  # the last: a lost rank
+                stage.is_kept = len(self.unfinished()) < len(self.shards)
+                if stage.is_kept and isinstance(error, OutputError):
+                    error.advice += (
+                        f" The same command carries on from the shards in {stage.folder}."
+                    )
                 raise
 
-    def prepare(self) -> None:
-        """Remove what other jobs left for this destination, and this job's half-written files."""
-        with writing(self.path):
-            remove_abandoned(self.target, keep=self.hidden)
-            (self.hidden / RECEIPTS).mkdir(parents=True, exist_ok=True)
-            for file in self.hidden.glob(".*.partial"):
-                file.unlink()
-            needed = sum(self.shards[name].nbytes for name in self.unfinished())
-            check_free_space(self.path, needed, on=self.hidden)
-
     def write(self, names: list[str], progress: Progress) -> None:
-        if not self.hidden.is_dir():
+        """A shard moves into the folder once it and what it found are on the disk."""
+        if not self.stage.new.is_dir():
             problem = "not every rank sees the same source and destination."
             raise OutputError(self.path, problem, "Use a shared disk.")
         total, done = sum(self.shards[name].nbytes for name in names) or 1, 0
         for name in names:
             before, shard = set(self.findings), self.shards[name]
             step = portion(progress, done / total, (done + shard.nbytes) / total)
-            write_safetensors(shard, self.hidden / name, step)
-            found = {key: value for key, value in self.findings.items() if key not in before}
-            write_json(self._receipt(name), found)
+            with writing(self.path):
+                write_safetensors(shard, self.stage.folder / name, step)
+                found = {key: value for key, value in self.findings.items() if key not in before}
+                write_json(self._findings_of(name), found)
+                rename(self.stage.folder / name, self.stage.new / name)
             done += shard.nbytes
 
     def finish(self) -> None:
-        if self.unfinished():
-            raise OutputError(self.path, "another run is writing here too.", "Let only one run.")
         for name in self.shards:
-            self.findings.update(read_object(self._receipt(name)))
+            self.findings.update(read_object(self._findings_of(name)))
         with writing(self.path):
-            copy_side_files(self.checkpoint, self.hidden)
-            write_index(self.checkpoint, self.shards, self.hidden)
+            copy_side_files(self.checkpoint, self.stage.new)
+            write_index(self.checkpoint, self.shards, self.stage.new)
             if self.checkpoint.config:
-                write_json(self.hidden / "config.json", dict(self.checkpoint.config))
+                write_json(self.stage.new / "config.json", dict(self.checkpoint.config))
             self.check()  # hours may have passed
-            take_name(self.hidden, self.target)
-            shutil.rmtree(self.target / RECEIPTS)
+            self.stage.publish(overwrite=self.overwrite)
 
-    def _receipt(self, shard: str) -> Path:
-        return self.hidden / RECEIPTS / f"{shard}.json"
+    def _findings_of(self, shard: str) -> Path:
+        return self.stage.folder / f"{shard}.json"
 
     def _fingerprint(self) -> str:
         files = [SourceFile.at(file.resolve()) for file in self.checkpoint.files]
@@ -187,5 +172,5 @@ def _stem(checkpoint: Checkpoint) -> str:
 
 
 def write_json(path: Path, value: object) -> None:
-    with atomic_write(path) as file:
+    with new_file(path) as file:
         file.write(json.dumps(value, indent=2).encode() + b"\n")

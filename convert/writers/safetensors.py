@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from ...core.errors import CheckpointError
-from ...core.files import atomic_write, check_output
+from ...core.files import check_output
 from ...core.progress import Progress, no_progress
+from ...core.staging import new_file, staged_file
 from ...core.text import counted, format_bytes, quoted
 from ...formats.dialects.settings import header_entry
 from ...loaders.checkpoint import Checkpoint
@@ -59,17 +60,22 @@ def save_checkpoint(
     """Write every tensor, bit for bit. The file appears whole or not at all."""
     path = Path(path)
     check_output(path, overwrite=overwrite, inputs=(*checkpoint.files, *checkpoint.side_files))
-    return SaveReport(
-        path, len(checkpoint), write_safetensors(checkpoint, path, progress), checkpoint.notes
-    )
+    with staged_file(path, checkpoint.nbytes, overwrite=overwrite) as file:
+        nbytes = _write(checkpoint, file, progress)
+    return SaveReport(path, len(checkpoint), nbytes, checkpoint.notes)
 
 
-def write_safetensors(checkpoint: Checkpoint, path: Path, progress: Progress) -> int:
-    """Write the file, replacing any that is there, and return its size."""
+def write_safetensors(checkpoint: Checkpoint, path: Path, progress: Progress) -> None:
+    """Write one file of a folder that is being staged."""
+    with new_file(path) as file:
+        _write(checkpoint, file, progress)
+
+
+def _write(checkpoint: Checkpoint, raw: BinaryIO, progress: Progress) -> int:
     offsets = _offsets(checkpoint)
     header = _header(checkpoint, offsets)
     total_bytes = len(header) + checkpoint.nbytes
-    with atomic_write(path, total_bytes) as raw, _for_size(raw, total_bytes) as file:
+    with _for_size(raw, total_bytes) as file:
         written = file.write(header)
         for name, tensor in checkpoint.tensors.items():  # in the order that is cheapest to read
             file.seek(len(header) + offsets[name])

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...core.scheme import WHOLE, Scheme
+from ...core.scheme import Scheme
+from ...core.values import as_integer
 from ...loaders.checkpoint import Checkpoint
 from .layer import FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, unsupported
 from .settings import Settings
@@ -20,12 +21,12 @@ PER_WORD = 8
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     version = str(settings.get("version", "format", "checkpoint_format", default="gemm")).lower()
     bits = settings.get("bits", "w_bit", default=4)
-    if version not in ("gemm", "gemv") or bits != 4:
+    if version not in ("gemm", "gemv") or as_integer(bits) != 4:
         raise unsupported(checkpoint, f"{bits}-bit {DIALECT} '{version}'")
     size = settings.get("group_size", "q_group_size")
     for module in modules_with(checkpoint, "qweight", "qzeros"):
         layer = Layer.of_module(checkpoint, DIALECT, module)
-        group_size = WHOLE if size == -1 else layer.size(size, "group_size")
+        group_size = layer.group_size(size)
         yield _gemm(layer, group_size) if version == "gemm" else _gemv(layer, group_size)
 
 

@@ -7,14 +7,16 @@ Each function below gives one format's layout.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import Config
 from ...loaders.reading.json_files import parse_object
 from ...loaders.reading.source import MalformedError, reading
 from .layer import (
@@ -33,10 +35,15 @@ from .layer import (
 )
 from .settings import Settings
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 DIALECT = "comfy"
 METADATA_KEY = "_quantization_metadata"
 MARKER = "comfy_quant"
 LEGACY_MARKER = "scaled_fp8"
+SCALES = ("scale_weight", "weight_scale")
+UNPACKED_FORMATS = ("float8_e4m3fn", "float8_e5m2", "int8_tensorwise")  # a code for each value
 # The header may name layers as the bare model does, in a file that has them under a prefix.
 MODEL_PREFIXES = ("", "model.diffusion_model.", "diffusion_model.", "model.", "net.")
 ROTATIONS = (4, 16, 64, 256, 1024, 4096)
@@ -46,16 +53,9 @@ Layout = tuple[Shape, Scheme]
 
 
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
-    in_header = {
-        module: options
-        for name, options in header_layers(checkpoint).items()
-        if (module := module_named(checkpoint, name)) is not None
-    }
-    marked = dict.fromkeys([*in_header, *modules_with(checkpoint, MARKER)])
-    for module in marked:
+    marked = marked_layers(checkpoint)
+    for module, options in marked.items():
         layer = Layer.of_module(checkpoint, DIALECT, module)
-        options = in_header[module] if module in in_header else layer.read_json(MARKER)
-        options = options if isinstance(options, dict) else {"format": options}
         format, nested = str(options.get("format")), options.get("params")
         if settings.method == "modelopt" and format == "fp8":  # its exporter writes markers too
             continue
@@ -64,13 +64,43 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         layout = FORMATS[format](layer, {**(nested if isinstance(nested, dict) else {}), **options})
         yield layer.found(*layout, MARKER)
 
-    for scales in ("scale_weight",) if settings.method else ("scale_weight", "weight_scale"):
+    for scales in SCALES[:1] if settings.method else SCALES:
         for module in modules_with(checkpoint, scales):
             layer = Layer.of_module(checkpoint, DIALECT, module)
             # With no marker, only FP8 with one scale can mean but one thing.
             is_fp8 = layer.has("weight") and layer.info("weight").dtype.name in FP8
             if module not in marked and is_fp8 and layer.info(scales).numel == 1:
                 yield layer.found(*_fp8(layer, {}, scales))
+
+
+def marked_layers(checkpoint: Checkpoint) -> dict[str, Options]:
+    """Return the options of each module that the header or a marker names. The header wins."""
+    marked: dict[str, Options] = {
+        module: options if isinstance(options, dict) else {"format": options}
+        for name, options in header_layers(checkpoint).items()
+        if (module := module_named(checkpoint, name)) is not None
+    }
+    for module in modules_with(checkpoint, MARKER):
+        if module not in marked:
+            marked[module] = Layer.of_module(checkpoint, DIALECT, module).read_json(MARKER)
+    return marked
+
+
+def is_marker(name: str) -> bool:
+    return name.endswith(f".{MARKER}")
+
+
+def is_scale(name: str) -> bool:
+    return name.rpartition(".")[2] in SCALES
+
+
+def packed_weights(tensors: Mapping[str, Tensor]) -> set[str]:
+    """Name the weights, in a state dict with markers, that are not stored in their own shape."""
+    return {
+        name.removesuffix(MARKER) + "weight"
+        for name in filter(is_marker, tensors)
+        if json.loads(tensors[name].numpy().tobytes()).get("format") not in UNPACKED_FORMATS
+    }
 
 
 def header_layers(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -119,7 +149,8 @@ def _int8(layer: Layer, options: Options) -> Layout:
     """int8 [N, K] and one scale, or one per row; rotated on request."""
     shape = layer.take_codes("weight", ("int8",))
     scheme = Scheme("signed", 8, group=_take_tensor_or_row_scales(layer, "weight_scale", shape))
-    return _rotated(layer, options, shape, scheme) if options.get("convrot") else (shape, scheme)
+    is_rotated = Config(options, layer.checkpoint.path).flag("convrot")
+    return _rotated(layer, options, shape, scheme) if is_rotated else (shape, scheme)
 
 
 def _w4a4(layer: Layer, options: Options) -> Layout:

@@ -18,6 +18,7 @@ from typing import Any
 
 from ...core.scheme import WHOLE, Packing, Scheme
 from ...core.tensor_info import Shape
+from ...core.values import as_integer, as_truth
 from ...loaders.checkpoint import Checkpoint
 from .layer import (
     E4M3_BYTES,
@@ -49,6 +50,7 @@ FORMATS = (
 # Widths that do not divide 32 were packed word by word at first, and densely later.
 LAST_WORDWISE_VERSION, FIRST_DENSE_VERSION = (0, 17, 1), (0, 18)
 MX_GROUP = (1, 32)
+WORD_BITS = 32
 
 Group = Mapping[str, Any]
 
@@ -76,15 +78,20 @@ def _groups(checkpoint: Checkpoint, settings: Settings) -> list[Group]:
         raise unsupported(checkpoint, f"{DIALECT} sparsity '{sparsity['format']}'")
     if settings.get("transform_config"):
         raise unsupported(checkpoint, f"{DIALECT} rotations (transform_config)")
-    listed = settings.get("config_groups", default={})
-    groups: list[Group] = [
-        group
-        for group in (listed.values() if isinstance(listed, dict) else ())
-        if isinstance(group, dict) and isinstance(group.get("weights"), dict)
-    ]
-    if any(group["weights"].get("dynamic") for group in groups):
+    groups = _weight_groups(settings)
+    if any(as_truth(group["weights"].get("dynamic") or 0) is not False for group in groups):
         raise unsupported(checkpoint, f"{DIALECT} dynamic weight quantization")
     return groups
+
+
+def weight_arguments(settings: Settings) -> list[Group]:
+    return [group["weights"] for group in _weight_groups(settings)]
+
+
+def _weight_groups(settings: Settings) -> list[Group]:
+    listed = settings.get("config_groups")
+    groups = listed.values() if isinstance(listed, dict) else ()
+    return [g for g in groups if isinstance(g, dict) and isinstance(g.get("weights"), dict)]
 
 
 def _group_for(layer: Layer, module: str, groups: list[Group]) -> Group:
@@ -128,7 +135,7 @@ def _weight(layer: Layer, arguments: Group, format: str, version: str) -> Quanti
             raise unsupported(layer.checkpoint, f"{DIALECT} tensor_group outside FP4", layer.name)
         layer.take_factor("divisor", "weight_global_scale", shape)
     scheme = _take_scales(layer, shape, replace(scheme, group=group), format)
-    if layer.has("weight_zero_point") or arguments.get("symmetric") is False:
+    if layer.has("weight_zero_point") or as_truth(arguments.get("symmetric")) is False:
         scheme = _take_zeros(layer, shape, scheme)
     if layer.has("weight_g_idx") or arguments.get("actorder") in ("group", "dynamic", True):
         layer.take("group_index", "weight_g_idx", ("int32", "int64"), [shape[-1:]])
@@ -137,7 +144,7 @@ def _weight(layer: Layer, arguments: Group, format: str, version: str) -> Quanti
 
 def _grouping(layer: Layer, arguments: Group) -> tuple[int, int]:
     size = arguments.get("group_size")
-    implied = "tensor" if size is None else "channel" if size == -1 else "group"
+    implied = "tensor" if size is None else "channel" if as_integer(size) == -1 else "group"
     match arguments.get("strategy") or implied:
         case "tensor":
             return WHOLE, WHOLE
@@ -165,7 +172,7 @@ def _integers(layer: Layer, bits: int, version: str) -> tuple[Shape, Scheme]:
     layout = f"<{len(stored)}{'q' if info.dtype.itemsize == 8 else 'i'}"
     shape = layer.sizes(struct.unpack(layout, layer.read_bytes("weight_shape")), "weight_shape")
 
-    options: tuple[Packing, ...] = ("stream", "words") if 32 % bits else ("stream",)
+    options: tuple[Packing, ...] = ("stream", "words") if WORD_BITS % bits else ("stream",)
     fitting = [p for p in options if stored == (*shape[:-1], _words(shape[-1], bits, p))]
     if not fitting:
         raise layer.error(f"its weight_packed {list(stored)} is not {list(shape)} in {bits} bits")
@@ -202,4 +209,8 @@ def _take_zeros(layer: Layer, shape: Shape, scheme: Scheme) -> Scheme:
 
 
 def _words(count: int, bits: int, packing: Packing) -> int:
-    return ceil_div(count * bits, 32) if packing == "stream" else ceil_div(count, 32 // bits)
+    return (
+        ceil_div(count * bits, WORD_BITS)
+        if packing == "stream"
+        else ceil_div(count, WORD_BITS // bits)
+    )

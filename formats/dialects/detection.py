@@ -40,6 +40,9 @@ BY_METHOD: dict[str, tuple[Dialect, ...]] = {
     "mxfp4": (),
 }
 
+# Where a layer has one of these, a dialect reads a small tensor of it, and not only the header.
+_READ_PER_LAYER = (".weight_shape", ".qzeros", f".{comfy.MARKER}", ".absmax", ".weight_format")
+
 
 @dataclass(frozen=True)
 class Quantization:
@@ -56,6 +59,11 @@ class Quantization:
     @property
     def dialects(self) -> set[str]:
         return {weight.dialect for weight in self.weights}
+
+
+def is_told_by_headers(checkpoint: Checkpoint) -> bool:
+    """Tell whether `detect` reads no tensor."""
+    return not any(name.endswith(_READ_PER_LAYER) for name in checkpoint)
 
 
 def detect(

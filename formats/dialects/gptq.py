@@ -29,7 +29,7 @@ CONV1D_MODELS = ("gpt2", "openai-gpt")  # others give the same names to Linear l
 
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     format = str(settings.get("checkpoint_format", "format", default="gptq")).lower()
-    if settings.get("is_marlin_format"):
+    if settings.flag("is_marlin_format"):
         format = "marlin"
     if format not in ("gptq", "gptq_v2"):
         raise unsupported(checkpoint, f"{DIALECT} repacked as '{format}'")
@@ -43,7 +43,7 @@ def _with_overrides(settings: Settings, module: str) -> Settings:
     for pattern, overrides in dynamic.items() if isinstance(dynamic, dict) else ():
         is_override = not pattern.startswith("-:") and isinstance(overrides, dict)
         if is_override and matches(f"re:{pattern.removeprefix('+:')}", module):
-            return Settings({**settings.values, **overrides})
+            return Settings({**settings.values, **overrides}, settings.path)
     return settings
 
 
@@ -51,21 +51,20 @@ def _weight(layer: Layer, settings: Settings, *, is_first_format: bool) -> Quant
     bits = layer.size(settings.get("bits", "w_bit", "wbits"), "bits")
     if bits not in (2, 3, 4, 8):
         raise unsupported(layer.checkpoint, f"{bits}-bit {DIALECT}", layer.name)
-    size = settings.get("group_size", "q_group_size", default=-1)
-    group_size = WHOLE if size == -1 else layer.size(size, "group_size")
+    group_size = layer.group_size(settings.get("group_size", "q_group_size", default=-1))
 
     words, rows = layer.take_codes("qweight", WORDS[:1] if bits == 3 else WORDS, stacked=False)
     word = layer.info("qweight").dtype
     word_bits = 8 * word.itemsize
     columns = words * word_bits // bits
-    if layer.has("g_idx") or (settings.get("desc_act") and group_size != WHOLE):
+    if layer.has("g_idx") or (settings.flag("desc_act") and group_size != WHOLE):
         columns = layer.take("group_index", "g_idx", ("int32", "int64")).numel
     if not columns or ceil_div(columns * bits, word_bits) != words:
         raise layer.error(f"its {words} rows of qweight are not {columns} values of {bits} bits")
     groups = ceil_div(columns, group_size or columns)
     layer.take("scales", "scales", FLOATS, [(groups, rows)])
     layer.take("zeros", "qzeros", (word.name,), [(groups, ceil_div(rows * bits, word_bits))])
-    if is_first_format and settings.get("sym"):
+    if is_first_format and settings.flag("sym"):
         _refuse_true_zeros(layer, bits)
 
     scheme = Scheme(

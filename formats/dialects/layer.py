@@ -10,7 +10,9 @@ from ...core.errors import Option, SchemeError
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape, TensorInfo
 from ...core.text import printable, quoted
+from ...core.values import as_integer
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import MAX_COUNT
 from ...loaders.reading.json_files import parse_object
 from ...loaders.reading.source import reading
 
@@ -26,7 +28,6 @@ E8M0_BYTES = ("float8_e8m0fnu", "uint8")
 BYTES = ("uint8", "int8")
 SCALAR: tuple[Shape, ...] = ((), (1,), (1, 1))
 MAX_MARKER_BYTES = 65_536
-MAX_SIZE = 1 << 40
 
 # How a quantized layer's inputs and outputs are scaled, which means nothing to a plain one.
 ACTIVATION_TENSORS = (
@@ -134,9 +135,13 @@ class Layer:
 
     def size(self, value: Any, what: str) -> int:
         """Check a size from a config or a marker."""
-        if type(value) is not int or not 0 < value <= MAX_SIZE:
+        if (size := as_integer(value)) is None or not 0 < size <= MAX_COUNT:
             raise self.error(f"its {what} is {printable(str(value))}, not a positive whole number")
-        return value
+        return size
+
+    def group_size(self, value: Any) -> int:
+        """Check a group's size, which is -1 for a whole row."""
+        return WHOLE if as_integer(value) == -1 else self.size(value, "group_size")
 
     def sizes(self, values: Any, what: str, count: int | None = None) -> Shape:
         if not isinstance(values, (list, tuple)) or count not in (None, len(values)):

@@ -31,6 +31,7 @@ FOREIGN_TENSORS = {
     "weight._data": "Quanto",
     "codebooks": "AQLM",
 }
+_FOREIGN_ENDINGS = tuple(f".{leaf}" for leaf in FOREIGN_TENSORS)
 _PART = re.compile(
     r"(^|\.)(qweight|qzeros|scale_weight|qscale_weight|comfy_quant|SCB"
     r"|weight_(packed|zero_point|zeros|global_scale|s_rel|s_channel|codebook|g_idx|scales?|scale_2))$"
@@ -48,11 +49,15 @@ def looks_quantized(checkpoint: Checkpoint, name: str) -> bool:
     return bool(is_packed or _PART.search(name) or (is_integer_matrix and _WEIGHT.search(name)))
 
 
+def foreign_writer(name: str) -> str | None:
+    if not name.endswith(_FOREIGN_ENDINGS):
+        return None
+    return next(writer for leaf, writer in FOREIGN_TENSORS.items() if name.endswith(f".{leaf}"))
+
+
 def refuse_foreign(checkpoint: Checkpoint) -> None:
-    endings = tuple(f".{leaf}" for leaf in FOREIGN_TENSORS)
     for name in checkpoint:
-        if name.endswith(endings):
-            writer = next(w for leaf, w in FOREIGN_TENSORS.items() if name.endswith(f".{leaf}"))
+        if writer := foreign_writer(name):
             raise unsupported(checkpoint, writer, name)
 
 

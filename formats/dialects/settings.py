@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from ...core.errors import WeightsmithError
+from ...core.errors import ConfigError, WeightsmithError
 from ...core.text import quoted
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import Config, sections
 from ...loaders.reading.json_files import parse_object, read_object
 from ...loaders.reading.source import reading
+from ...loaders.reading.typed_files import TypingError, parse_json, read_typed, unknown_keys
 
 SECTION = "quantization_config"
 SECTIONS = (SECTION, "compression_config")  # compressed-tensors' first name for it
@@ -29,6 +32,17 @@ SYNONYMS = (
     {"group_size", "q_group_size"},
     {"format", "checkpoint_format"},
 )
+# What the dialects read, at the top and in a compressed-tensors group. A near miss is a typo.
+KEYS = (
+    *("quant_method", "method", "quant_algo", "version", "model_type", "quantization", *SECTIONS),
+    *("desc_act", "sym", "dynamic", "is_marlin_format", "weight_block_size", *IGNORE_KEYS),
+    *("config_groups", "sparsity_config", "transform_config", "weight_scale_semantics"),
+    *("kv_cache_scheme", "kv_cache_quant_algo", *sorted(set().union(*SYNONYMS))),
+)
+GROUP_KEYS = (
+    *("targets", "weights", "format", "type", "num_bits", "strategy", "group_size"),
+    *("block_structure", "symmetric", "actorder", "dynamic"),
+)
 # Side files that hold nothing else, each with the method that it implies.
 SETTINGS_FILES = {
     "quantize_config.json": "gptq",
@@ -37,11 +51,8 @@ SETTINGS_FILES = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Config):
     """A quantization config. It says how layers are quantized; their tensors say which are."""
-
-    values: Mapping[str, Any]
 
     @property
     def method(self) -> str:
@@ -54,12 +65,10 @@ class Settings:
 
     @property
     def ignored(self) -> list[str]:
-        lists = (self.values.get(key) for key in IGNORE_KEYS)
-        return [str(name) for names in lists if isinstance(names, list) for name in names]
-
-    def get(self, *keys: str, default: Any = None) -> Any:
-        """Return the first of several spellings that is set."""
-        return next((self.values[k] for k in keys if self.values.get(k) is not None), default)
+        lists = (self.get(key, default=[]) for key in IGNORE_KEYS)
+        return [
+            str(name) for names in lists for name in (names if type(names) is list else [names])
+        ]
 
     def overridden_by(self, user: Settings) -> Settings:
         """Put the user's values on top. The layers that they ignore stay quantized."""
@@ -67,8 +76,8 @@ class Settings:
         if user.method in ("", self.method):
             respelled = {key for keys in SYNONYMS if own.keys() & keys for key in keys}
             kept = {key: value for key, value in self.values.items() if key not in respelled}
-            return Settings({**kept, **own})
-        return Settings({**own, "ignore": self.ignored})
+            return replace(self, values={**kept, **own})
+        return replace(self, values={**own, "ignore": self.ignored})
 
     def ignoring(self, modules: Iterable[str]) -> dict[str, Any]:
         """Return the config, with further modules listed as not quantized."""
@@ -92,7 +101,23 @@ def settings_of(checkpoint: Checkpoint) -> Settings:
     if not values and SECTION in checkpoint.metadata:
         with reading(checkpoint.path):
             values = parse_object(checkpoint.metadata[SECTION].encode(errors="replace"), SECTION)
-    return Settings(values)
+    return Settings(values, checkpoint.path)
+
+
+def read_override(source: Path | Mapping[str, Any]) -> tuple[Mapping[str, Any], list[str]]:
+    """Return the user's config, and those of its quantization keys that no dialect reads."""
+    try:
+        config = parse_json(read_typed(source)) if isinstance(source, Path) else source
+        if not isinstance(config, Mapping):
+            raise TypingError('this is not a group of settings, such as {"bits": 4}.')
+        settings = users_settings(config)
+        for group in settings.group("config_groups").values.values():
+            if isinstance(group, dict) and isinstance(weights := group.get("weights", {}), dict):
+                unknown_keys([*group, *weights], GROUP_KEYS)
+        return config, unknown_keys(settings.values, KEYS)
+    except TypingError as error:
+        path = source if isinstance(source, Path) else "config"
+        raise ConfigError(path, error.problem, error.advice) from error
 
 
 def users_settings(config: Mapping[str, Any]) -> Settings:
@@ -104,9 +129,9 @@ def users_settings(config: Mapping[str, Any]) -> Settings:
 
 
 def section_in(config: Mapping[str, Any]) -> dict[str, Any]:
-    for holder in (config, config.get("text_config")):
+    for holder in reversed(sections(config, "llm")):
         for key in (*SECTIONS, "quantization"):
-            if isinstance(holder, Mapping) and isinstance(holder.get(key), dict) and holder[key]:
+            if isinstance(holder.get(key), dict) and holder[key]:
                 return dict(holder[key])
     return {}
 
@@ -159,8 +184,11 @@ def select(names: Iterable[str], patterns: Iterable[str]) -> tuple[set[str], lis
 _FUSED = re.compile(r"(.*experts\.[a-z_\d]+?)(?:_(?:weight_|input_)?scale\w*|_blocks)?")
 
 
+def module_of(name: str) -> str:
+    return name.partition(".weight.")[0] if ".weight." in name else name.rpartition(".")[0]
+
+
 def _layer_of(name: str) -> tuple[str, str]:
     """Return the module that a tensor belongs to, and the name of its plain weight."""
-    module = name.partition(".weight.")[0] if ".weight." in name else name.rpartition(".")[0]
-    fused = _FUSED.fullmatch(name)
+    module, fused = module_of(name), _FUSED.fullmatch(name)
     return module, fused[1] if fused else f"{module}.weight" if module else name

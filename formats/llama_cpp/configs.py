@@ -60,7 +60,7 @@ def t5(model: Model) -> Config:
     return _t5(model, "ForConditionalGeneration") | {
         "is_encoder_decoder": True,
         "num_decoder_layers": model.count("decoder_block_count", model.count("block_count")),
-        "decoder_start_token_id": model.value("decoder_start_token_id", 0),
+        "decoder_start_token_id": model.settings.get("decoder_start_token_id", default=0),
         # For T5 this also says whether the decoder's output is scaled.
         "tie_word_embeddings": OUTPUT not in model.checkpoint or _output_is_a_copy(model),
     }

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import json
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ...core.errors import SchemeError
 from ...core.text import printable, quoted
+from ...core.values import as_integer, as_number
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import Config, gguf_settings
 
 EMBEDDING = "token_embd.weight"
 OUTPUT = "output.weight"
@@ -36,35 +40,30 @@ class Model:
             self.checkpoint.path, f"this {quoted(self.architecture)} model {problem}", advice
         )
 
-    def keys_under(self, prefix: str) -> list[str]:
-        start = f"{self.architecture}.{prefix}"
-        return [key.partition(".")[2] for key in self.checkpoint.metadata if key.startswith(start)]
-
-    def value(self, key: str, default: Any = None) -> Any:
-        text = self.checkpoint.metadata.get(f"{self.architecture}.{key}")
-        try:
-            return default if text is None else json.loads(text)
-        except (ValueError, RecursionError):
-            return text
+    @cached_property
+    def settings(self) -> Config:
+        return Config(gguf_settings(self.checkpoint.metadata, self.architecture))
 
     def count(self, key: str, default: int | None = None) -> int:
-        return int(self._positive(key, default, (int,), "whole number"))
+        return int(self._positive(key, default, as_integer, "whole number"))
 
     def number(self, key: str, default: float | None = None) -> float:
-        return _as_written(self._positive(key, default, (int, float), "number"))
+        return _as_written(self._positive(key, default, as_number, "number"))
 
     def expect(self, key: str, supported: Any) -> None:
         """Refuse a setting for which the model's class in transformers has no place."""
-        if self.value(key, supported) != supported:
+        if self.settings.get(key, default=supported) != supported:
             raise self.error(
                 f"has {self._setting(key)}, and its config can only express "
                 f"{json.dumps(supported)}.",
                 USE_THE_ORIGINAL,
             )
 
-    def _positive(self, key: str, default: Any, types: tuple[type, ...], kind: str) -> Any:
-        value = self.value(key, default)
-        if type(value) not in types or not 0 < value < MAX_SETTING:
+    def _positive(
+        self, key: str, default: Any, convert: Callable[[object], float | None], kind: str
+    ) -> float:
+        value = convert(self.settings.get(key, default=default))
+        if value is None or not 0 < value < MAX_SETTING:
             raise self.error(
                 f"has {self._setting(key)}, where a positive {kind} is needed.", CONVERT_AGAIN
             )

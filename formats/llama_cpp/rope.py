@@ -58,14 +58,15 @@ def rope_config(model: Model, head_dim: int) -> dict[str, Any]:
 
 
 def _scaling_from_keys(model: Model) -> dict[str, Any] | None:
-    if unknown := [key for key in model.keys_under("rope.scaling.") if key not in SCALING_KEYS]:
+    keys = [key for key in model.settings.values if key.startswith("rope.scaling.")]
+    if unknown := [key for key in keys if key not in SCALING_KEYS]:
         raise model.error(f"has the unknown settings {examples(unknown)}.", USE_THE_ORIGINAL)
     for key, neutral in NEUTRAL_SETTINGS.items():
         model.expect(key, neutral)
-    kind = model.value("rope.scaling.type", "linear")
+    kind = model.settings.get("rope.scaling.type", default="linear")
     if kind == "none":
         return None
-    factor = model.number("rope.scaling.factor", model.value("rope.scale_linear") or 1)
+    factor = model.number("rope.scaling.factor", model.settings.get("rope.scale_linear") or 1)
     if kind == "linear":
         return _linear(factor)
     if kind == "yarn":
@@ -83,8 +84,10 @@ def _linear(factor: float) -> dict[str, Any] | None:
 def _yarn(model: Model, factor: float) -> dict[str, Any]:
     context = model.count("rope.scaling.original_context_length", model.count("context_length"))
     scaling = {"rope_type": "yarn", "factor": factor, "original_max_position_embeddings": context}
-    scaling |= {name: model.number(key) for key, name in YARN_OPTIONS.items() if model.value(key)}
-    if model.value("rope.scaling.yarn_truncate") is False:
+    scaling |= {
+        name: model.number(key) for key, name in YARN_OPTIONS.items() if model.settings.get(key)
+    }
+    if model.settings.get("rope.scaling.yarn_truncate") is False:
         scaling["truncate"] = False
     return scaling
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from ...core.text import counted, examples, printable, quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived, LazyTensor
+from ...loaders.tensors.views import stack, unstack
 from .architectures import ONE_ROW, SUPPORTED, Architecture, architecture_of
 from .configs import Config
 from .model import CONVERT_AGAIN, EMBEDDING, ROPE_FACTORS, Model
@@ -98,20 +99,22 @@ def _check_complete(model: Model, architecture: Architecture, config: Config) ->
 def _tensors(
     model: Model, architecture: Architecture, config: Config
 ) -> Iterator[tuple[str, LazyTensor]]:
-    names, stacks = architecture.required | architecture.optional, _Stacks()
+    names = architecture.required | architecture.optional
     for name in _weights(model):
         tensor = model.checkpoint.tensors[name]
         pattern, layer = _split(name)
         new_name = partial(names[pattern].format, layer=layer)
         if "{expert}" in names[pattern]:
             _check_rows(model, name, config["num_experts"])
-            for expert in range(config["num_experts"]):
-                yield new_name(expert=expert), stacks.expert(tensor, expert)
+            yield from ((new_name(expert=n), expert) for n, expert in enumerate(unstack(tensor)))
         elif heads := architecture.interleaved.get(name.split(".")[-2]):
             _check_rows(model, name, config[heads] * (config["head_dim"] // 2 * 2))
             yield new_name(), _in_halves(tensor, config[heads])
         else:
-            yield new_name(), _as_row(tensor) if pattern == ONE_ROW else tensor
+            yield (
+                new_name(),
+                stack([tensor]) if pattern == ONE_ROW and len(tensor.info.shape) == 1 else tensor,
+            )
 
 
 def _check_rows(model: Model, name: str, rows: int) -> None:
@@ -130,34 +133,6 @@ def _in_halves(tensor: LazyTensor, heads: int) -> LazyTensor:
         return pairs.transpose(1, 2).reshape(tensor.info.shape)  # by way of [heads, 2, half, ...]
 
     return Derived(tensor.info, compute)
-
-
-def _as_row(tensor: LazyTensor) -> LazyTensor:
-    info = replace(tensor.info, shape=(1, tensor.info.numel))
-    return Derived(info, lambda: tensor.read().reshape(info.shape))
-
-
-class _Stacks:
-    """Cuts experts out of their stacks.
-
-    A stack can only be decoded whole. So the latest is kept until its last expert is read, and
-    reading in order decodes each stack once.
-    """
-
-    def __init__(self) -> None:
-        self._latest: tuple[LazyTensor, Tensor] | None = None
-
-    def expert(self, stack: LazyTensor, index: int) -> LazyTensor:
-        info = replace(stack.info, shape=stack.info.shape[1:])
-        return Derived(info, partial(self._read, stack, index))
-
-    def _read(self, stack: LazyTensor, index: int) -> Tensor:
-        latest = self._latest
-        if latest is None or latest[0] is not stack:
-            latest = self._latest = None  # frees the old stack before the new is read
-            latest = (stack, stack.read())
-        self._latest = latest if index + 1 < stack.info.shape[0] else None
-        return latest[1][index].clone()
 
 
 def _notes(model: Model, architecture: Architecture, config: Config) -> Iterator[str]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ...core.text import counted, examples
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import TIED, Config, Values, sections
 from ...loaders.tensors.lazy import LazyTensor
 from .peft import CONFIG_FILE, Adapter
 
@@ -61,11 +62,11 @@ class Vocabulary:
     def of(cls, base: Checkpoint, adapter: Adapter) -> Vocabulary:
         endings = tuple(f".{module}.weight" for module in EMBEDDINGS)
         named = [name for name in base if f".{name}".endswith(endings)]
-        size = (_setting(base.config, "vocab_size"),)
+        config = Config(base.config, base.path)
+        size = (config.tower("llm").count("vocab_size"),)
         embeddings = [name for name in named if base.info(name).shape[:1] == size] or named
         head = _head_of(base, adapter)
-        says_tied = _setting(base.config, "tie_word_embeddings")
-        is_tied = says_tied or (says_tied is None and head not in base)
+        is_tied = head not in base if config.says_tied is None else config.says_tied
         return cls(base, tuple(embeddings), head, bool(is_tied and head and embeddings))
 
     @property
@@ -102,13 +103,16 @@ class Vocabulary:
         if self.is_tied and len(set(map(id, held.values()))) == 1:
             tensors = {n: t for n, t in tensors.items() if n != self.head or n in self.base}
         elif self.is_tied:
-            if config.get("is_encoder_decoder") or len(self.embeddings) > 1:
+            if (
+                Config(config, self.base.path).flag("is_encoder_decoder")
+                or len(self.embeddings) > 1
+            ):
                 raise adapter.error(
                     f"it trains one of {examples(self.names)} alone, and this model cannot hold "
                     "them apart.",
                     "Use the adapter unmerged.",
                 )
-            config = _with_setting(config, "tie_word_embeddings", False)
+            config = _with_setting(config, TIED, False)
             notes.append("The output head is no longer tied: the adapter has its own for each.")
         elif "MaskedLM" in str(config.get("architectures")) and any(
             tensors[name] is not self.base.tensors[name] for name in self.embeddings
@@ -136,15 +140,12 @@ def _head_of(base: Checkpoint, adapter: Adapter) -> str | None:
     return f"language_model.{HEAD}" if is_nested else HEAD
 
 
-def _setting(config: Mapping[str, Any], key: str) -> Any:
-    text = config.get("text_config")
-    return config.get(key, text.get(key) if isinstance(text, dict) else None)
-
-
-def _with_setting(config: Mapping[str, Any], key: str, value: object) -> dict[str, Any]:
-    text = config.get("text_config")
-    inner = {"text_config": {**text, key: value}} if isinstance(text, dict) else {}
-    return {**config, key: value, **inner}
+def _with_setting(config: Values, key: str, value: object) -> Values:
+    """Set it at every level: versions of transformers differ in where they look."""
+    changed = copy.deepcopy(config)
+    for section in sections(changed, "llm"):
+        section[key] = value
+    return changed
 
 
 def _side_files(base: Checkpoint, adapter: Adapter) -> tuple[tuple[Path, ...], tuple[Path, ...]]:

@@ -21,11 +21,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ...core.errors import CheckpointError
 from ...core.text import printable, quoted
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.config import Config
 from ...loaders.containers.folders import with_config
 from ...loaders.opening import open_checkpoint
 from ...loaders.reading.json_files import read_object
@@ -72,7 +72,7 @@ class Adapter:
     """An adapter's tensors by what they do. Keys are the base model's names, values the stored."""
 
     checkpoint: Checkpoint
-    config: Mapping[str, Any]
+    config: Config
     """`adapter_config.json`, or empty where there is none."""
     layers: Mapping[str, LoraLayer]
     """By module."""
@@ -85,7 +85,7 @@ class Adapter:
 
     def scale(self, module: str) -> float:
         """Return what a module's B·A is multiplied by."""
-        if not self.config:
+        if not self.config.values:
             raise self.error(
                 f"there is no {CONFIG_FILE} beside it, so its strength is unknown.",
                 f"Put that file in the same folder. {_USE_COMFYUI}",
@@ -98,7 +98,7 @@ class Adapter:
                 "Use the config that was saved with these weights.",
             )
         alpha = self._setting(module, "alpha_pattern", "lora_alpha", DEFAULT_ALPHA)
-        return alpha / (math.sqrt(rank) if self.config.get("use_rslora") else rank)
+        return alpha / (math.sqrt(rank) if self.config.flag("use_rslora") else rank)
 
     def token_indices(self, module: str) -> list[int]:
         """Return the rows of an embedding that `token_rows` replaces."""
@@ -118,15 +118,13 @@ class Adapter:
         return CheckpointError(self.checkpoint.path, problem, advice)
 
     def _setting(self, module: str, patterns_key: str, key: str, default: int) -> float:
+        patterns = self.config.group(patterns_key)
         try:
-            patterns = (self.config.get(patterns_key) or {}).items()
-            own = [value for end, value in patterns if re.fullmatch(rf"(.*\.)?({end})", module)]
-        except (AttributeError, re.error) as error:
+            own = [end for end in patterns.values if re.fullmatch(rf"(.*\.)?({end})", module)]
+        except re.error as error:
             raise self._bad_config(patterns_key) from error
-        value = own[0] if own else self.config.get(key, default)
-        if not isinstance(value, (int, float)) or not math.isfinite(value):
-            raise self._bad_config(patterns_key if own else key)
-        return value
+        value = patterns.number(*own) if own else self.config.number(key)
+        return default if value is None else value
 
     def _bad_config(self, what: str) -> CheckpointError:
         return self.error(f"its {CONFIG_FILE} has no valid {what}.", "Save the adapter again.")
@@ -176,13 +174,13 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
     return Adapter(checkpoint, config, layers, tokens, replacements, tuple(frozen))
 
 
-def _with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
+def _with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, Config]:
     folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
     path = folder / CONFIG_FILE
     if not path.is_file():
-        return checkpoint, {}
-    config = read_object(path)
-    if (kind := str(config.get("peft_type", "LORA"))).upper() != "LORA":
+        return checkpoint, Config({})
+    config = Config(read_object(path), path)
+    if (kind := config.text("peft_type") or "LORA").upper() != "LORA":
         raise CheckpointError(
             checkpoint.path,
             f"this is a {printable(kind)} adapter, and only LoRA is supported.",

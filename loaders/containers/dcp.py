@@ -36,7 +36,7 @@ from ..reading.source import (
 )
 from ..tensors.lazy import LazyTensor
 from ..tensors.stored import as_count, as_counts, as_shape
-from ..tensors.views import Array, Mosaic, Reader, View
+from ..tensors.views import Array, Reader, Tiled, View
 from .pickles.containers import load_zip
 from .pickles.sections import WRAPPER_KEYS
 from .pickles.tensors import is_tensor
@@ -130,7 +130,7 @@ class _Chunks:
             (corner, _Chunk(TensorInfo(info.dtype, shape), self._range(name, corner)))
             for corner, shape in boxes
         ]
-        return Mosaic(info, tiles)
+        return Tiled(info, tiles)
 
     def _range(self, name: str, corner: Shape) -> FileRange:
         place = self.places.get((name, corner), {})

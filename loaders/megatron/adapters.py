@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.layout import MAX_RANKS, Layout
+from ..config import Values
 from .families import FAMILIES
-from .model import Config, Model, Sizes
+from .model import Model, Sizes
 from .placement import flat, stages_of
 from .rules import TITLES
 
 
 def adapter_model(
-    path: Path, config: Config, layout: Layout, known: Callable[[Model], int]
+    path: Path, config: Values, layout: Layout, known: Callable[[Model], int]
 ) -> Model:
     """Return the config's model, or else one with the layout's layers.
 

@@ -12,9 +12,10 @@ from typing import Any
 from ...core.errors import LayoutError
 from ...core.layout import Layout, Stages
 from ...core.text import counted
+from ..config import TowerKey
 from .model import Model
 from .placement import flat, stages_of, tp_key, tp_of
-from .rules import TITLES, TowerKey
+from .rules import TITLES
 
 Widths = Mapping[TowerKey, Mapping[int, str]]
 """For each tower, the numbers that its TP size must divide, and what each of them counts."""

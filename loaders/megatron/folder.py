@@ -11,6 +11,7 @@ from ...core.errors import CheckpointError, Option
 from ...core.layout import Layout
 from ...core.text import counted, examples
 from ..checkpoint import Checkpoint
+from ..config import Values
 from ..containers.dcp import open_dcp
 from ..containers.files import open_file
 from ..containers.folders import PEFT_PREFIX, with_config
@@ -29,7 +30,7 @@ from .adapters import adapter_model
 from .experts import Tensors
 from .fitting import fit
 from .merging import Merger
-from .model import Config, Model, setting, with_overrides
+from .model import Model, with_overrides
 from .names import Naming, parse_megatron
 from .origin import UNFUSED, Origin
 from .placement import Placement
@@ -146,7 +147,7 @@ def _unstacked(tensors: Tensors) -> dict[str, LazyTensor]:
 
 def _merge(
     folder: TrainingFolder,
-    config: Config,
+    config: Values,
     files: Mapping[str, RankFile],
     origin: Origin,
     hints: Hints,
@@ -191,7 +192,7 @@ def _known(model: Model, names: Iterable[str]) -> int:
     return len(known) + any(("text_decoder." in name) == is_multimodal for name in known)
 
 
-def _adapter_model(path: Path, config: Config, layout: Layout | None, names: set[str]) -> Model:
+def _adapter_model(path: Path, config: Values, layout: Layout | None, names: set[str]) -> Model:
     model = adapter_model(path, config, layout or Layout(), lambda model: _known(model, names))
     if layout is None:
         raise model.error(
@@ -217,9 +218,9 @@ def _check_untrained(weights: Weights, origin: Origin) -> None:
 def _as_in_hugging_face(weights: Weights, *, compare: bool) -> tuple[Weights, list[str]]:
     """Take off the vocabulary's padding, and a tied head."""
     model, naming, notes = weights.model, weights.naming, []
-    listed, rows = setting(model.config, "llm", ("vocab_size",)), weights.vocabulary
+    listed, rows = model.settings("llm").count("vocab_size"), weights.vocabulary
     # Training may have put new tokens in the padding, and then the config has more.
-    tokens = max(naming.vocabulary, listed if type(listed) is int else 0)
+    tokens = max(naming.vocabulary, listed or 0)
     if 0 < tokens < rows:
         notes.append(
             f"Cut the vocabulary's padding off, from {rows:,} to {tokens:,} tokens. If training "

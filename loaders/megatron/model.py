@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from ...core.errors import CheckpointError, Option
 from ...core.layout import MAX_RANKS
-from ...core.text import printable, quoted
+from ...core.text import quoted
+from ..config import TIED, Config, TowerKey, Values, with_setting
 from .families import FAMILIES
-from .rules import TITLES, Family, Tower, TowerKey
+from .rules import TITLES, Family, Tower
 
-Config = Mapping[str, Any]
-
-# Where a config may keep a tower's settings. The first that has a setting gives it.
-_SECTIONS: dict[TowerKey, tuple[tuple[str, ...], ...]] = {
-    "llm": (("thinker_config", "text_config"), ("text_config",), ()),
-    "vit": (("thinker_config", "vision_config"), ("vision_config",)),
-    "audio": (("thinker_config", "audio_config"), ("audio_config",)),
-}
 LAYERS = ("encoder_layers", "depth", "num_hidden_layers")
 HEADS = ("encoder_attention_heads", "num_heads", "num_attention_heads")
 KV_HEADS = ("num_key_value_heads",)
 EXPERTS = ("num_local_experts", "num_experts")
-TIED = "tie_word_embeddings"
 GIVE_CONFIG = Option("config", "Or give it with {}.")
 OVERRIDES: dict[str, tuple[TowerKey, tuple[str, ...]]] = {
     "num_experts": ("llm", EXPERTS),
@@ -63,12 +53,12 @@ class Model:
     path: Path
     """What errors name."""
     kind: str
-    config: Config
+    config: Values
     sizes: Mapping[TowerKey, Sizes]
     unfused: bool = False
 
     @classmethod
-    def of(cls, config: Config, path: Path) -> Model:
+    def of(cls, config: Values, path: Path) -> Model:
         kind = _kind(config, path)
         family = FAMILIES[kind]
         sizes = {tower.key: _sizes(config, tower.key, family, path) for tower in family.towers}
@@ -86,16 +76,17 @@ class Model:
     def decoder(self) -> Tower:
         return self.towers[-1]
 
+    def settings(self, tower: TowerKey) -> Config:
+        return Config(self.config, self.path).tower(tower)
+
     @property
     def says_tied(self) -> bool | None:
-        """Whether the config ties the head to the embedding, or None if it does not say."""
-        tied = self.config.get(TIED, setting(self.config, "llm", (TIED,)))
-        return None if tied is None else bool(tied)
+        return Config(self.config, self.path).says_tied
 
     @property
     def needs_head(self) -> bool:
         """Whether the config unties the head, and none of its sections says otherwise."""
-        return self.says_tied is False and not setting(self.config, "llm", (TIED,))
+        return self.says_tied is False and not self.settings("llm").flag(TIED)
 
     @property
     def is_guessed(self) -> bool:
@@ -106,52 +97,26 @@ class Model:
         return CheckpointError(self.path, problem, advice, option)
 
 
-def setting(config: Config, tower: TowerKey, keys: tuple[str, ...]) -> Any:
-    """Return a tower's setting under any of its names, or None."""
-    values = (section.get(key) for section in _sections(config, tower) for key in keys)
-    return next((value for value in values if value is not None), None)
-
-
-def with_setting(config: Config, tower: TowerKey, keys: tuple[str, ...], value: object) -> Config:
-    """Return a config with a setting changed wherever it is, or added under its last name."""
-    changed = copy.deepcopy(dict(config))
-    sections = _sections(changed, tower)
-    places = [(section, key) for section in sections for key in keys if key in section]
-    for section, key in places or [(section, keys[-1]) for section in sections[:1]]:
-        section[key] = value
-    return changed
-
-
-def with_overrides(config: Config, overrides: Mapping[str, int]) -> Config:
+def with_overrides(config: Values, overrides: Mapping[str, int]) -> Values:
     for key, (tower, keys) in OVERRIDES.items():
         if config and key in overrides:
             config = with_setting(config, tower, keys, overrides[key])
     return config
 
 
-def with_decoder_of(config: Config, second: Config) -> Config:
+def with_decoder_of(config: Values, second: Values) -> Values:
     """Return a config with the language model of another. Its rotary sections stay the tower's."""
-    rotary = [setting(c, "llm", ("rope_parameters",)) for c in (config, second)]
-    values = {key: second.get(key, setting(second, "llm", (key,))) for key in _DECODER_SETTINGS}
+    ours, theirs = (Config(values).tower("llm") for values in (config, second))
+    rotary = [decoder.get("rope_parameters") for decoder in (ours, theirs)]
+    values = {key: second.get(key, theirs.get(key)) for key in _DECODER_SETTINGS}
     if isinstance(rotary[1], dict):
         values["rope_theta"] = rotary[1].get("rope_theta")
     if isinstance(rotary[0], dict) and values["rope_theta"]:
         values["rope_parameters"] = {**rotary[0], "rope_theta": values.pop("rope_theta")}
     for key, value in values.items():
-        if value is not None or (key in _DERIVED and setting(config, "llm", (key,)) is not None):
+        if value is not None or (key in _DERIVED and ours.spelling(key)):
             config = with_setting(config, "llm", (key,), value)
     return config
-
-
-def _sections(config: Config, tower: TowerKey) -> list[Any]:
-    found = []
-    for path in _SECTIONS[tower]:
-        section: Any = config
-        for key in path:
-            section = section.get(key) if isinstance(section, Mapping) else None
-        if isinstance(section, Mapping):
-            found.append(section)
-    return found
 
 
 @cache
@@ -159,7 +124,7 @@ def _unfused_towers(kind: str) -> tuple[Tower, ...]:
     return tuple(tower.unfused() for tower in FAMILIES[kind].towers)
 
 
-def _kind(config: Config, path: Path) -> str:
+def _kind(config: Values, path: Path) -> str:
     if not config:
         raise CheckpointError(
             path,
@@ -181,18 +146,18 @@ def _kind(config: Config, path: Path) -> str:
     return kind
 
 
-def _sizes(config: Config, tower: TowerKey, family: Family, path: Path) -> Sizes:
+def _sizes(config: Values, tower: TowerKey, family: Family, path: Path) -> Sizes:
+    settings = Config(config, path).tower(tower)
+
     def count(keys: tuple[str, ...], default: int | None = None) -> int:
-        value = setting(config, tower, keys)
-        value = family.defaults.get(keys[-1], default) if value is None else value
-        if type(value) is not int or not (0 < value <= MAX_RANKS or value == default):
-            found = "no" if value is None else f"{printable(repr(value))} for"
-            raise CheckpointError(
-                path,
-                f"the config of {TITLES[tower]} has {found} {' or '.join(reversed(keys))}.",
-                "Correct config.json.",
-            )
-        return value
+        default = family.defaults.get(keys[-1], default)
+        value = settings.count(*keys, least=0 if default == 0 else 1, most=MAX_RANKS)
+        if value is not None:
+            return value
+        if default is None:
+            problem = f"the config of {TITLES[tower]} has no {' or '.join(reversed(keys))}."
+            raise CheckpointError(path, problem, "Correct config.json.")
+        return default
 
     heads = count(HEADS)
     sizes = Sizes(count(LAYERS), heads, count(KV_HEADS, heads), count(EXPERTS, 0))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from .model import Model, setting
+from .model import Model
 from .rules import BIAS, EXPERT, LORA_LEAVES, WEIGHT, Leaf, Rule, Slot, Spelling, Tower
 
 NEWEST = -1  # in place of a spelling's number: the one with model.language_model, if there is one
@@ -90,7 +90,7 @@ class HfNames:
         return self.prefix + self.spelling.prefixes[anchor or tower.key]
 
     def _hosts(self, tower: Tower) -> list[int | None]:
-        hosts = tower.attached and setting(self.model.config, tower.key, tower.attached[1:])
+        hosts = tower.attached and self.model.settings(tower.key).get(*tower.attached[1:])
         return hosts if isinstance(hosts, list) else []
 
     def _into_layer(self, tower: Tower, name: str) -> str:

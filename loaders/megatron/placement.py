@@ -9,8 +9,9 @@ from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 from ...core.layout import Layout, Stages
+from ..config import TowerKey
 from .model import Model
-from .rules import Slot, TowerKey
+from .rules import Slot
 
 
 class Rank(NamedTuple):

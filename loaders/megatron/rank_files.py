@@ -13,6 +13,7 @@ from typing import Any
 from ...core.errors import CheckpointError, LayoutError, Option
 from ...core.layout import Layout, Stages
 from ...core.text import counted, examples, printable, quoted
+from ..config import TowerKey
 from ..containers.files import container_of
 from ..containers.pickles.containers import load_zip
 from ..containers.pickles.survey import Survey
@@ -22,10 +23,10 @@ from ..reading.source import RefusedError, SourceFile, about_tensor, reading
 from ..tensors.lazy import LazyTensor
 from ..tensors.stored import check_expansion
 from .families import ATTENTION_OUT
-from .model import Model, setting
+from .model import Model
 from .names import parse_megatron
 from .placement import Placement, folder_name, ranks, tp_key, tp_of
-from .rules import WEIGHT, Slot, TowerKey
+from .rules import WEIGHT, Slot
 
 EXTRA_STATE = re.compile(r"\._extra_state\d*($|/)")  # Transformer Engine's FP8 history
 GIVE_LAYOUT = Option("source_layout", "Or give the layout that they were saved in with {}.")
@@ -205,8 +206,8 @@ def _tp_size(model: Model, tower: TowerKey, stages: list[Chunk]) -> int:
     for slot, tensor in (item for stage in stages for item in stage.items()):
         if (slot.tower.key, slot.rule.megatron, slot.leaf) == (tower, ATTENTION_OUT, WEIGHT):
             hidden, ours = tensor.info.shape[:2]
-            head = setting(model.config, tower, ("head_dim",))
-            whole = head * model.sizes[tower].heads if type(head) is int else hidden
+            head = model.settings(tower).count("head_dim")
+            whole = head * model.sizes[tower].heads if head else hidden
             if not 0 < ours <= whole or whole % ours:
                 raise model.error(
                     f"by the config, the heads of {slot.tower.title} are {whole} wide together, "

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from ..config import TowerKey
+
 Place = Literal["first", "layer", "last"]
-TowerKey = Literal["llm", "vit", "audio"]
 ROWS, COLUMNS = 0, 1
 EXPERT = "{}"  # stands for an expert's number in a name
 

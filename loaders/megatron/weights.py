@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 
 from ...core.errors import Option
 from ...core.text import counted, examples, quoted
+from ..config import TowerKey
 from ..tensors.lazy import LazyTensor
 from ..tensors.views import chunk, join, window, zeros_like
 from .experts import Tensors, with_separate_experts, with_stacked_experts
 from .families import ATTENTION_OUT, DENSE, EMBEDDING, HEAD, SPARSE
-from .model import GIVE_CONFIG, Model, Sizes, setting
+from .model import GIVE_CONFIG, Model, Sizes
 from .names import HfNames, Naming, best_spelling
-from .rules import BIAS, LORA_LEAVES, WEIGHT, Leaf, Rule, Slot, Tower, TowerKey
+from .rules import BIAS, LORA_LEAVES, WEIGHT, Leaf, Rule, Slot, Tower
 
 Parts = Sequence[LazyTensor]
 """What Megatron fuses into one tensor: query, key and value; gate and up; or only one."""
@@ -161,12 +162,12 @@ class Weights:
             if rule.by_head or rule.megatron == ATTENTION_OUT
         }
         hidden, width, *_ = next(shape for rule, shape in shapes.items() if not rule.by_head)
-        config, sizes = self.model.config, self.model.sizes[tower.key]
+        settings, sizes = self.model.settings(tower.key), self.model.sizes[tower.key]
         queries = [shape[0] for rule, shape in shapes.items() if rule.by_head]
-        if type(head := setting(config, tower.key, ("head_dim",))) is int:
+        if head := settings.count("head_dim"):
             queries.append(head * sizes.heads)
         # A vision config's hidden_size may be that of the language model.
-        listed = setting(config, "llm", ("hidden_size",)) if tower.key == "llm" else None
+        listed = settings.count("hidden_size") if tower.key == "llm" else None
         if listed not in (None, hidden):
             problem = f"has a hidden_size of {listed}, and in the weights it is {hidden}"
         elif wrong := [rows for rows in queries if rows != width]:

@@ -7,38 +7,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.tensor_info import Shape
+from ...core.dtypes import DType
+from ...core.tensor_info import Shape, TensorInfo, reach
 from ..reading.source import Blob
-from .stored import StoredTensor, reach
 
 PIECE_BYTES = 32 << 20  # a strided view is gathered in pieces, so that it is never held twice
 
 
-def read_elements(stored: StoredTensor) -> NDArray[np.uint8]:
+def read(info: TensorInfo, blob: Blob, offset: int, strides: Shape | None) -> NDArray[np.uint8]:
     """Return a tensor's bytes as a new flat array."""
-    dtype = stored.info.dtype
-    data = np.empty(stored.info.nbytes, np.uint8)
+    dtype = info.dtype
+    data = np.empty(info.nbytes, np.uint8)
     if data.size == 0:
         return data
-    elements = data.view(f"V{dtype.itemsize}").reshape(stored.info.shape)
-    if stored.strides is None or _is_row_major(elements, stored.strides):
-        stored.blob.read_into(data.data, stored.offset * dtype.itemsize)
+    elements = data.view(f"V{dtype.itemsize}").reshape(info.shape)
+    if strides is None or _is_row_major(elements, strides):
+        blob.read_into(data.data, offset * dtype.itemsize)
     else:
-        _gather(elements, stored.blob, stored.offset, stored.strides)
+        _gather(elements, blob, offset, strides)
+    return data
 
+
+def make_plain(
+    data: NDArray[np.uint8], dtype: DType, big_endian: bool, conjugate: bool, negate: bool
+) -> None:
+    """Carry out, in place, what a pickle only notes beside the bytes."""
     # A complex number is two floats, each with its own byte order and sign.
     width = dtype.itemsize // 2 if dtype.is_complex else dtype.itemsize
     words = data.view(f"<u{width}")
     sign_bit = words.dtype.type(1 << (8 * width - 1))
-    if stored.big_endian:
+    if big_endian:
         words.byteswap(inplace=True)
-    if stored.conjugate and dtype.is_complex:
+    if conjugate and dtype.is_complex:
         words[1::2] ^= sign_bit
-    if stored.negate and (dtype.is_float or dtype.is_complex):
+    if negate and (dtype.is_float or dtype.is_complex):
         words ^= sign_bit
-    elif stored.negate:
+    elif negate:
         np.negative(words, out=words)
-    return data
 
 
 def _is_row_major(elements: NDArray[Any], strides: Shape) -> bool:

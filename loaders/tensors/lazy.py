@@ -28,6 +28,26 @@ class LazyTensor(ABC):
         """Yield the same bytes in order. A piece is valid only until the next is asked for."""
         yield self.read_bytes()
 
+    def entry(self, index: int) -> LazyTensor | None:
+        """Return one matrix of a stack, if this kind of tensor has its own way to."""
+        return None
+
+
+class RawTensor(LazyTensor):
+    """A tensor whose bytes can be had without torch."""
+
+    @abstractmethod
+    def read_bytes(self) -> memoryview: ...
+
+    def read(self) -> Tensor:
+        import numpy as np
+        import torch
+
+        dtype = getattr(torch, self.info.dtype.name)
+        if self.info.numel == 0:
+            return torch.empty(self.info.shape, dtype=dtype)
+        return torch.from_numpy(np.asarray(self.read_bytes())).view(dtype).reshape(self.info.shape)
+
 
 @dataclass(frozen=True)
 class Derived(LazyTensor):

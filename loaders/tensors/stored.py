@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from ...core.tensor_info import Shape, TensorInfo
+from ...core.tensor_info import Shape, TensorInfo, reach
 from ..reading.source import Blob, MalformedError, RefusedError
-from .lazy import LazyTensor
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from .lazy import RawTensor
 
 MAX_DIMENSIONS = 32  # what NumPy 1 can hold; no weight comes close
 MAX_ELEMENTS = 1 << 56  # keeps every byte count within 64 bits
@@ -19,7 +15,7 @@ MAX_EXPANSION_BYTES = 1 << 30  # a stride of 0 lets four stored bytes claim any 
 
 
 @dataclass(frozen=True)
-class StoredTensor(LazyTensor):
+class StoredTensor(RawTensor):
     """A lazy tensor in a blob. `offset` and `strides` count elements; no strides is row-major."""
 
     info: TensorInfo
@@ -43,19 +39,11 @@ class StoredTensor(LazyTensor):
             )
 
     def read_bytes(self) -> memoryview:
-        from .elements import read_elements
+        from . import elements
 
-        return read_elements(self).data
-
-    def read(self) -> Tensor:
-        import torch
-
-        from .elements import read_elements
-
-        dtype = getattr(torch, self.info.dtype.name)
-        if self.info.numel == 0:
-            return torch.empty(self.info.shape, dtype=dtype)
-        return torch.from_numpy(read_elements(self)).view(dtype).reshape(self.info.shape)
+        data = elements.read(self.info, self.blob, self.offset, self.strides)
+        elements.make_plain(data, self.info.dtype, self.big_endian, self.conjugate, self.negate)
+        return data.data
 
 
 def check_expansion(tensors: Iterable[StoredTensor]) -> None:
@@ -67,11 +55,6 @@ def check_expansion(tensors: Iterable[StoredTensor]) -> None:
             f"is {MAX_EXPANSION_BYTES:,}.",
             "Save them without expanding them.",
         )
-
-
-def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """Count the elements from a view's first to its last, gaps included."""
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def as_count(value: object, what: str) -> int:

@@ -11,18 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.tensor_info import Shape, TensorInfo
-from .elements import read_elements
-from .lazy import LazyTensor
+from .lazy import LazyTensor, RawTensor
 from .stored import StoredTensor
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 BAND_BYTES = 8 << 20  # larger bands are no faster
 
@@ -53,7 +49,7 @@ class Reader:
         """Return the bytes of a part of a tensor."""
         data = np.empty(TensorInfo(tensor.info.dtype, shape).nbytes, np.uint8)
         if data.size:
-            self.fill(_elements(data, tensor, shape), tensor, start)
+            self.fill(_elements(data.data, tensor, shape), tensor, start)
         return data.data
 
     def fill(self, out: Array, tensor: LazyTensor, start: Shape) -> None:
@@ -61,7 +57,7 @@ class Reader:
         if isinstance(tensor, View):
             tensor.fill(out, start, self)
         elif isinstance(tensor, StoredTensor):
-            out[...] = _elements(read_elements(_part(tensor, out.shape, start)), tensor, out.shape)
+            out[...] = _elements(_part(tensor, out.shape, start).read_bytes(), tensor, out.shape)
         else:
             out[...] = self._computed(tensor)[_slices(start, out.shape)]
 
@@ -71,12 +67,11 @@ class Reader:
             self._current[key] = self._previous.pop(key)
         if key not in self._current:
             self._previous.clear()
-            data = np.frombuffer(tensor.read_bytes(), np.uint8)
-            self._current[key] = tensor, _elements(data, tensor, tensor.info.shape)
+            self._current[key] = tensor, _elements(tensor.read_bytes(), tensor, tensor.info.shape)
         return self._current[key][1]
 
 
-class View(LazyTensor):
+class View(RawTensor):
     @abstractmethod
     def fill(self, out: Array, start: Shape, reader: Reader) -> None:
         """Fill `out` with this tensor's elements from the corner `start` on."""
@@ -87,17 +82,9 @@ class View(LazyTensor):
     def read_bytes(self) -> memoryview:
         return Reader().box(self, self.info.shape, (0,) * len(self.info.shape))
 
-    def read(self) -> Tensor:
-        import torch
-
-        dtype = getattr(torch, self.info.dtype.name)
-        if self.info.numel == 0:
-            return torch.empty(self.info.shape, dtype=dtype)
-        return torch.from_numpy(np.asarray(self.read_bytes())).view(dtype).reshape(self.info.shape)
-
 
 @dataclass(frozen=True, eq=False)
-class Mosaic(View):
+class Tiled(View):
     """Tiles, each with the place of its corner. They may overhang. With none, it is zeros."""
 
     info: TensorInfo
@@ -170,7 +157,7 @@ def window(tensor: LazyTensor, axis: int, start: int, size: int) -> LazyTensor:
     """Return `size` rows (or columns) from `start` on."""
     if size == tensor.info.shape[axis]:
         return tensor
-    return Mosaic(_resized(tensor, axis, size), [(_corner(tensor, axis, -start), tensor)])
+    return Tiled(_resized(tensor, axis, size), [(_corner(tensor, axis, -start), tensor)])
 
 
 def chunk(tensor: LazyTensor, axis: int, index: int, count: int) -> LazyTensor:
@@ -185,11 +172,11 @@ def join(tensors: Sequence[LazyTensor], axis: int) -> LazyTensor:
         return tensors[0]
     *starts, size = accumulate((tensor.info.shape[axis] for tensor in tensors), initial=0)
     tiles = [(_corner(t, axis, start), t) for start, t in zip(starts, tensors, strict=True)]
-    return Mosaic(_resized(tensors[0], axis, size), tiles)
+    return Tiled(_resized(tensors[0], axis, size), tiles)
 
 
 def zeros_like(tensor: LazyTensor, axis: int, size: int) -> LazyTensor:
-    return Mosaic(_resized(tensor, axis, size), [])
+    return Tiled(_resized(tensor, axis, size), [])
 
 
 def transposed(matrix: LazyTensor) -> LazyTensor:
@@ -203,7 +190,7 @@ def stack(tensors: Sequence[LazyTensor]) -> LazyTensor:
 
 def unstack(tensor: LazyTensor) -> list[LazyTensor]:
     info = TensorInfo(tensor.info.dtype, tensor.info.shape[1:])
-    return [_Entry(info, tensor, index) for index in range(tensor.info.shape[0])]
+    return [tensor.entry(n) or _Entry(info, tensor, n) for n in range(tensor.info.shape[0])]
 
 
 def are_equal(first: LazyTensor, second: LazyTensor) -> bool:
@@ -227,9 +214,9 @@ def _slices(start: Shape, shape: Shape) -> tuple[slice, ...]:
     return tuple(slice(first, first + count) for first, count in zip(start, shape, strict=True))
 
 
-def _elements(data: Array, tensor: LazyTensor, shape: Shape) -> Array:
+def _elements(data: memoryview, tensor: LazyTensor, shape: Shape) -> Array:
     width = tensor.info.dtype.itemsize
-    return data.view(f"u{width}" if width <= 8 else f"V{width}").reshape(shape)
+    return np.frombuffer(data, f"u{width}" if width <= 8 else f"V{width}").reshape(shape)
 
 
 def _part(tensor: StoredTensor, shape: Shape, start: Shape) -> StoredTensor:

@@ -9,7 +9,7 @@ from comfy_api.latest import io
 
 from ...analysis.fit.budget import KV_DTYPES
 from ...analysis.fit.hardware import MAX_GPUS
-from ...analysis.inspect.report import DEFAULT_CONTEXT
+from ...analysis.inspect.figures import DEFAULT_CONTEXT
 from ...core.errors import WeightsmithError
 from ..host.feedback import report_outputs, reported
 from ..host.memory import take_snapshot

@@ -15,10 +15,10 @@ from torch import Tensor
 from ...core.errors import SchemeError, WeightsMismatchError
 from ...core.progress import Progress, no_progress, nth_of
 from ...core.text import counted, examples
-from ...formats.dialects.comfy import header_layers
+from ...formats.dialects.comfy import marked_layers
 from ...formats.dialects.detection import detect
 from ...loaders.checkpoint import Checkpoint
-from .load_check import MARKER, USE_DEQUANTIZE, BuildReport, Inspector, format_of
+from .load_check import USE_DEQUANTIZE, BuildReport, Inspector
 
 NATIVE_DIALECTS = {"comfy", "plain fp8"}
 
@@ -30,7 +30,9 @@ def loadable(checkpoint: Checkpoint) -> Checkpoint:
     if not detect(checkpoint).dialects <= NATIVE_DIALECTS:
         return dequantize(checkpoint)[0]
     known = getattr(getattr(comfy, "quant_ops", None), "QUANT_ALGOS", ())
-    if unknown := sorted(_formats_in(checkpoint).difference(known)):
+    if unknown := sorted(
+        {str(layer.get("format")) for layer in marked_layers(checkpoint).values()}.difference(known)
+    ):
         raise SchemeError(
             checkpoint.path, f"this ComfyUI cannot load {examples(unknown)}.", USE_DEQUANTIZE
         )
@@ -120,9 +122,3 @@ def _read(checkpoint: Checkpoint, progress: Progress) -> dict[str, Tensor]:
         done_bytes += checkpoint.info(name).nbytes
         progress(done_bytes / total_bytes)
     return state
-
-
-def _formats_in(checkpoint: Checkpoint) -> set[str]:
-    """Name ComfyUI's formats in a checkpoint. They are in its metadata, or beside each layer."""
-    markers = [checkpoint[name] for name in checkpoint if name.endswith(MARKER)]
-    return {format_of(settings) for settings in (*header_layers(checkpoint).values(), *markers)}

@@ -6,7 +6,6 @@ out. So torch's own hooks are used to see each network with the tensors that it 
 
 from __future__ import annotations
 
-import json
 import re
 import threading
 from collections.abc import Collection, Iterator, Mapping
@@ -21,11 +20,9 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from ...core.errors import WeightsMismatchError
 from ...core.tensor_info import Shape
 from ...core.text import counted, examples, printable
+from ...formats.dialects.comfy import is_marker, is_scale, packed_weights
 
-MARKER = ".comfy_quant"  # a quantized layer's settings, as JSON bytes
-UNPACKED_FORMATS = ("float8_e4m3fn", "float8_e5m2", "int8_tensorwise")
-SCALES = (".weight_scale", ".scale_weight")
-NOT_WEIGHTS = (MARKER, "spiece_model", "tekken_model", "tokenizer_json")
+TOKENIZERS = ("spiece_model", "tekken_model", "tokenizer_json")
 USE_DEQUANTIZE = "Put a Dequantize node before this one."
 
 # Parts that a prompt does not pass through. Each may be absent as a whole.
@@ -74,12 +71,6 @@ class BuildReport:
         }
 
 
-def format_of(settings: object) -> str:
-    if isinstance(settings, Tensor):
-        settings = json.loads(settings.numpy().tobytes())
-    return str(settings.get("format") if isinstance(settings, dict) else settings)
-
-
 class Inspector:
     """Checks each network that this thread builds, just before its weights are copied in."""
 
@@ -115,7 +106,9 @@ class Inspector:
                 ) from error
 
     def note_unused(self, names: Collection[str]) -> None:
-        self.report.unused += [name for name in names if not name.endswith(NOT_WEIGHTS)]
+        self.report.unused += [
+            name for name in names if not (is_marker(name) or name.endswith(TOKENIZERS))
+        ]
 
     def check_fused(self, given: Collection[str]) -> None:
         """Refuse a gap in diffusers' query, key and value, which ComfyUI joins into one tensor."""
@@ -142,11 +135,11 @@ class Inspector:
     def check_scales(self, given: Collection[str]) -> None:
         """Refuse quantized weights that were loaded without their scales."""
         unused = set(self.report.unused)
-        some_arrived = any(name.endswith(SCALES) for name in self._offered)
+        some_arrived = any(map(is_scale, self._offered))
         dropped = [
             name
             for name in (self.report.unused if some_arrived else given)
-            if name.endswith(SCALES) and f"{name.rpartition('.')[0]}.weight" not in unused
+            if is_scale(name) and f"{name.rpartition('.')[0]}.weight" not in unused
         ]
         if dropped:
             raise WeightsMismatchError(
@@ -242,11 +235,7 @@ def _absent_parts(wanted: Mapping[str, Shape], offered: Collection[str]) -> tupl
 
 
 def _misshapen(wanted: Mapping[str, Shape], offered: Mapping[str, Tensor]) -> list[str]:
-    packed = {
-        name.removesuffix(MARKER) + ".weight"
-        for name, marker in offered.items()
-        if name.endswith(MARKER) and format_of(marker) not in UNPACKED_FORMATS
-    }
+    packed = packed_weights(offered)
     return [
         f"{name} is {list(offered[name].shape)}, not {list(shape)}"
         for name, shape in wanted.items()

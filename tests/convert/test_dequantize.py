@@ -131,7 +131,7 @@ def test_the_weights_file_of_a_folder_finds_its_config():
 
 def test_convert_points_gguf_to_dequantize(tmp_path, capsys):
     assert main(["convert", str(shared("quant/golden/gguf_k_quants")), str(tmp_path / "x")]) == 1
-    assert "weightsmith dequantize" in capsys.readouterr().err
+    assert "Dequantize it first" in capsys.readouterr().err
 
 
 def test_float16_does_not_overflow_silently(tmp_path):

@@ -27,7 +27,7 @@ def test_virtual_stages_survive_json():
         ({"llm_pp_layers": [[]]}, "is empty"),
         ({"llm_pp_layers": 6}, "not a list"),
         ({"llm_pp_layers": [3, -1]}, "not -1"),
-        ({"llm_pp_layers": [3, [3]]}, "not list"),
+        ({"llm_pp_layers": [3, [3]]}, "not a list"),
         ({"vit_pp_layers": [[1, 2], [3]]}, r"differ in length \(1 and 2\)"),
         ({"tp_size": 4096, "ep_size": 4096}, "the limit is 65,536"),
     ],

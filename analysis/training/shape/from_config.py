@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....core.errors import CheckpointError
+from ....loaders.config import Config
 from ...model.anatomy import Anatomy
 from ...model.attention import describe_cache
 from ...model.facts import SPELLINGS, Facts
@@ -40,13 +41,8 @@ def shape_from_config(facts: Facts, path: Path) -> ModelShape:
     if not facts.has_one_stack:
         raise not_a_language_model(path, "this is a diffusion model or an encoder-decoder")
     for fact in SIZE_FACTS:
-        if (value := facts.get(fact)) is not None and facts.count(fact) is None:
-            key = next(
-                key for key in SPELLINGS.get(fact, (fact,)) if facts.values.get(key) is value
-            )
-            raise CheckpointError(
-                path, f"{key} is not a whole number of a usual size.", "Correct it."
-            )
+        if facts.count(fact) is None:  # a strict reading names a value that is there, but wrong
+            Config(facts.config.values, path).count(*SPELLINGS.get(fact, (fact,)))
     stated = {
         "num_hidden_layers": facts.layers,
         "hidden_size": facts.count("hidden_size") or facts.count("n_embed"),
@@ -75,7 +71,7 @@ def shape_from_config(facts: Facts, path: Path) -> ModelShape:
         )
     if any(facts.get(key) for key in (*TOWER_KEYS, "vit")):
         notes.append("Vision and audio towers are left out. Give the weights to count them.")
-    is_tied = facts.get("tie_word_embeddings")
+    is_tied = facts.flag("tie_word_embeddings")
     heads, kv_heads, head_dim = head_sizes(facts, hidden)
     return ModelShape(
         hidden=hidden,
@@ -120,7 +116,7 @@ def _layer(facts: Facts, hidden: int, index: int, reach: int | None) -> LayerSha
 
 
 def _has_experts(facts: Facts, index: int) -> bool:
-    if (facts.count("experts", index) or 0) < 2 or facts.get("is_moe") is False:
+    if (facts.count("experts", index) or 0) < 2 or facts.flag("is_moe") is False:
         return False
     if isinstance(dense := facts.get("mlp_only_layers"), list) and index in dense:
         return False

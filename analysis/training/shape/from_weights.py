@@ -62,7 +62,7 @@ def shape_from_weights(checkpoint: Checkpoint) -> ModelShape:
         kv_heads=kv_heads,
         head_dim=head_dim,
         layers=tuple(layers),
-        is_tied=not has_head or facts.get("tie_word_embeddings") is True,
+        is_tied=not has_head or facts.flag("tie_word_embeddings") is True,
         facts=facts,
         tower_params=_outside_params(anatomy, vocabulary * hidden),
         notes=tuple(_notes(anatomy, heads, is_quantized=any(entry.scheme for entry in entries))),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....core.errors import CheckpointError, Option
-from ...model.facts import Facts
+from ...model.facts import Facts, LenientConfig
 
 TOWER_KEYS = ("vision_config", "audio_config")
 
@@ -84,7 +84,7 @@ class ModelShape:
         section = self.facts.get(key)
         if not isinstance(section, dict):
             return tp
-        tower = Facts(section)
+        tower = Facts(LenientConfig(section))
         names = "heads", "encoder_attention_heads", "intermediate_size", "encoder_ffn_dim"
         return math.gcd(tp, *(tower.count(name) or 0 for name in names))
 
@@ -92,7 +92,7 @@ class ModelShape:
 def head_sizes(facts: Facts, hidden: int) -> tuple[int | None, int | None, int]:
     """Return the heads, the key-value heads, and a head's mean size over keys and values."""
     heads = facts.count("heads") or None
-    is_multi_query = facts.get("multi_query") is True and not facts.get("new_decoder_architecture")
+    is_multi_query = facts.flag("multi_query") and not facts.flag("new_decoder_architecture")
     kv_heads = 1 if is_multi_query else facts.count("kv_heads") or heads
     key = facts.count("head_dim") or hidden // (heads or 1)
     if facts.count("latent_dim"):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ....core.dtypes import DTYPES
@@ -47,6 +47,13 @@ class BlockTensor(LazyTensor):
 
     def read_bytes(self) -> memoryview:
         return StoredTensor(TensorInfo(DTYPES["uint8"], (self.blob.size,)), self.blob).read_bytes()
+
+    def entry(self, index: int) -> LazyTensor | None:
+        info = replace(self.info, shape=self.info.shape[1:])
+        if info.numel % info.dtype.block_values:
+            return None
+        blocks = replace(self.blob, offset=self.blob.offset + index * info.nbytes, size=info.nbytes)
+        return BlockTensor(info, blocks, self.name)
 
     def read(self) -> Tensor:
         raise CheckpointError(

@@ -133,5 +133,5 @@ def test_experts_fp16_and_nodes_that_stages_do_not_fill(tmp_path):
 
 @pytest.mark.parametrize("choices", [Choices(zero=2), Choices(vpp=2)])
 def test_what_tinker_lacks_is_refused(choices):
-    with pytest.raises(PlanError, match="Leave out --tinker-compatible"):
+    with pytest.raises(PlanError, match="Leave out the tinker_compatible"):
         plan_training(profile=tinker_folder(), tinker_compatible=True, choices=choices, **JOB)

@@ -96,7 +96,7 @@ def test_a_lora_on_experts_asks_for_the_config(saved, tmp_path):
     tensors = {f"{module}.lora_A.weight": torch.rand(2, 32)}
     tensors[f"{module}.lora_B.weight"] = torch.rand(8, 2)
     save_file(tensors, source := tmp_path / "adapter_model.safetensors")
-    with pytest.raises(CheckpointError, match=r"adapts experts.*--config"):
+    with pytest.raises(CheckpointError, match=r"adapts experts.*config argument"):
         reshard(source, tmp_path / "cut", Layout(ep_size=2))
     reshard(source, tmp_path / "cut", Layout(ep_size=2), config=saved("qwen3-moe"))
     assert [len(file["model"]) for file in rank_files(tmp_path / "cut").values()] == [2, 0]
@@ -110,7 +110,7 @@ def test_the_weights_file_brings_its_config_along(adapter, tmp_path):
 @pytest.mark.parametrize("config", [".", "adapter_config.json"])
 def test_a_trained_adapter_merges_with_its_layout(config, adapter, tmp_path):
     run = as_trained(adapter, tmp_path / "run", TP2_PP2)
-    with pytest.raises(CheckpointError, match="--source-layout"):
+    with pytest.raises(CheckpointError, match="source_layout argument"):
         reshard(run, tmp_path / "back", "hf")
     bare = reshard(run, tmp_path / "bare", "hf", source_layout=TP2_PP2)
     assert "Warning: there is no adapter_config.json" in str(bare)

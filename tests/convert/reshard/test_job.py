@@ -186,7 +186,7 @@ def test_an_output_is_replaced_only_on_request_and_only_whole(target, tiny_vl, t
 
     out = reshard(tiny_vl, tmp_path / "out", Layout([3, 3])).path
     before = content()
-    with pytest.raises(OutputError, match="--force"):
+    with pytest.raises(OutputError, match="overwrite=True"):
         reshard(tiny_vl, out, target)
     with pytest.raises(OutputError, match="also an input"):
         reshard(out, out, target, overwrite=True)

@@ -52,7 +52,7 @@ def test_a_folder_is_also_looked_for_beside_the_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "sets none of"),
+        ("# nothing", "sets none of"),
         ("[1, 5]", "not a group of settings"),
         ("tp_size: [2\n", "neither JSON nor YAML.*line 2"),
         ("tp_size: !!python/object/apply:len [[1]]", "neither JSON nor YAML"),
@@ -63,7 +63,7 @@ def test_a_folder_is_also_looked_for_beside_the_file(tmp_path):
         ("parallel_config: {tp_size: 2, save_vit_only: true}", "save_vit_only has no effect under"),
         (f"{PARALLEL}\ncommon_model_config: {{ep_size: 2}}", "Move it under parallel_config"),
         ("target_parallel_config: {ep_size: 2}\ntp_size: 2", "tp_size has no effect at the top"),
-        ("tp_size: 2\nsave_vit_only: maybe", "neither true nor false"),
+        ("tp_size: 2\nsave_vit_only: maybe", "must be true or false"),
         pytest.param("a: b\n" * 50_000, "too long", id="long"),
     ],
 )

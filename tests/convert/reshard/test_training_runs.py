@@ -68,7 +68,7 @@ def test_a_run_merges_with_its_config(layout, run, tiny_vl, tmp_path):
 
 
 def test_a_run_opens_by_any_of_its_names_once_it_has_a_config(run, tiny_vl):
-    with pytest.raises(CheckpointError, match=r"no config\.json.*--config"):
+    with pytest.raises(CheckpointError, match=r"no config\.json.*config argument"):
         open_checkpoint(run)
     shutil.copyfile(tiny_vl / "config.json", run / "config.json")
     for path in (run, run / "iter_0000120", run / "latest_checkpointed_iteration.txt"):

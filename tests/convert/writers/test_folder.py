@@ -15,7 +15,7 @@ QUANTIZE = ["quantize", "model", "out", "--format", "ct-int4", "--shard-size", "
 WATCHED = """
 import os, sys
 from weightsmith.cli.main import main
-from weightsmith.convert import folder_writer
+from weightsmith.convert.writers import folder as folder_writer
 
 def watched(shard, path, progress, write=folder_writer.write_safetensors):
     if os.environ.get("DIE_AT", "never") in path.name:
@@ -61,7 +61,7 @@ def test_a_folder_has_shards_an_index_the_config_and_the_tokenizer(model, tmp_pa
 
 def test_replaces_only_a_model_and_only_on_request(model, tmp_path):
     save_folder(model, "out", shard_bytes=1)
-    with pytest.raises(OutputError, match="--force"):
+    with pytest.raises(OutputError, match="overwrite=True"):
         save_folder(model, "out")
     save_folder(model, "out", overwrite=True)
     assert len(list(tmp_path.glob("out/*.safetensors"))) == 1
@@ -98,12 +98,11 @@ def test_two_jobs_never_mix_their_shards(model, tmp_path):
     other = quantize(model, "ct-int8")[0]
 
     def start_other(done):
-        if not (tmp_path / "out").exists() and any(tmp_path.glob(".out.*/*.safetensors")):
-            save_folder(other, "out")
+        with pytest.raises(OutputError, match="another run"):
+            save_folder(other, "out", overwrite=True)
 
-    with pytest.raises(OutputError):
-        save_folder(model, "out", shard_bytes=1, overwrite=True, progress=start_other)
-    assert_same(open_checkpoint("out"), other)
+    save_folder(model, "out", shard_bytes=1, progress=start_other)
+    assert_same(open_checkpoint("out"), model)
 
 
 def test_subfolders_are_copied_or_named(model, tmp_path):

@@ -75,7 +75,7 @@ def test_a_missing_or_misshapen_part_is_refused_by_layer(case):
 @pytest.mark.parametrize("case", ["awq_gemm", "ct_nvfp4", "fp8_block", "modelopt_nvfp4"])
 def test_no_config_is_refused(case):
     bare = replace(open_checkpoint(golden(case)), config={}, side_files=())
-    with pytest.raises(SchemeError, match="--config"):
+    with pytest.raises(SchemeError, match="the config argument"):
         detect(bare)
 
 
@@ -168,7 +168,7 @@ def test_a_side_file_may_name_its_own_method(tmp_path):
 def test_detection_imports_no_torch():
     script = """
 import sys
-from weightsmith.loaders.dialects.detection import detect
+from weightsmith.formats.dialects.detection import detect
 from weightsmith.loaders.opening import open_checkpoint
 assert all(detect(open_checkpoint(path)).weights for path in sys.argv[1:])
 assert "torch" not in sys.modules

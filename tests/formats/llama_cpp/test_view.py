@@ -9,10 +9,12 @@ import transformers
 from safetensors.torch import load_file, save_file
 from transformers.modeling_gguf_pytorch_utils import load_gguf_checkpoint
 
-from weightsmith import open_checkpoint
+from weightsmith import dequantize, open_checkpoint
 from weightsmith.core.errors import SchemeError
 from weightsmith.formats.llama_cpp import with_transformers_names
+from weightsmith.loaders.containers.gguf.file import BlockTensor
 from weightsmith.loaders.tensors.lazy import Derived
+from weightsmith.loaders.tensors.views import unstack
 from weightsmith.tests.gguf_files import gguf_writer
 from weightsmith.tests.support import shared
 
@@ -260,18 +262,17 @@ def test_numbers_and_special_tokens(llama):
     assert checkpoint.metadata == {"author": "me"}
 
 
-def test_nothing_is_read_early_and_each_stack_of_experts_once(as_gguf):
-    checkpoint = as_gguf(tiny("Qwen3MoeForCausalLM", **EXPERTS), "qwen3moe")
-    reads = []
-    tensors = {
-        name: Derived(tensor.info, lambda name=name: reads.append(name) or checkpoint[name])
-        for name, tensor in checkpoint.tensors.items()
-    }
-    view = with_transformers_names(replace(checkpoint, tensors=tensors))
-    assert not reads
-    in_order = dict(view)
-    assert reads == list(checkpoint)
-    torch.testing.assert_close({name: view[name] for name in sorted(view)}, in_order)
+def test_an_expert_is_decoded_from_its_own_blocks_alone(tmp_path, monkeypatch):
+    kind = gguf.GGMLQuantizationType.Q8_0
+    blocks = gguf.quantize(torch.randn(3, 4, 64).numpy(), kind)
+    with gguf_writer(tmp_path / "experts.gguf", "test") as writer:
+        writer.add_tensor("stack", blocks, raw_dtype=kind)
+    plain, _ = dequantize(open_checkpoint(tmp_path / "experts.gguf"), dtype="float32")
+    reads, read = [], BlockTensor.read_bytes
+    monkeypatch.setattr(BlockTensor, "read_bytes", lambda t: reads.append(t.info.nbytes) or read(t))
+    for expert, own in zip(unstack(plain.tensors["stack"]), blocks, strict=True):
+        assert torch.equal(expert.read(), torch.from_numpy(gguf.dequantize(own, kind)))
+    assert reads == [own.nbytes for own in blocks]
 
 
 def test_other_checkpoints_are_left_alone(llama):

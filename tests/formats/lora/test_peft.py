@@ -46,7 +46,7 @@ def test_a_raw_state_dict_means_the_same(tmp_path):
         (PAIR, {"peft_type": "IA3"}, "IA3 adapter"),
         (PAIR, {"target_parameters": ["experts.down_proj"]}, "fused experts"),
         (PAIR, {"r": 8}, "has rank 4, but adapter_config.json says 8"),
-        (PAIR, {"lora_alpha": "6"}, "no valid lora_alpha"),
+        (PAIR, {"lora_alpha": "six"}, "lora_alpha must be a finite number"),
         (PAIR, {"alpha_pattern": {"(": 1}}, "no valid alpha_pattern"),
         (PAIR | {"fc.lora_diag": A}, {}, "variant of LoRA"),
         (PAIR | {"fc.lora_A.other.weight": A}, {}, "holds both"),
@@ -68,3 +68,9 @@ def test_without_a_config_only_the_scale_is_unknown(tmp_path):
     assert list(adapter.layers) == ["fc"]
     with pytest.raises(CheckpointError, match="strength is unknown"):
         adapter.scale("fc")
+
+
+@pytest.mark.parametrize(("written", "scale"), [("false", 6 / 4), ("true", 6 / 2)])
+def test_settings_in_quotes_mean_what_they_say(tmp_path, written, scale):
+    adapter = open_adapter(saved(tmp_path, PAIR, use_rslora=written, r="4", lora_alpha="6.0"))
+    assert [adapter.scale(module) for module in adapter.layers] == [scale]

@@ -68,8 +68,8 @@ def test_what_is_no_whole_language_model_is_refused(tmp_path):
         (sizes | {"layer_types": ["linear_attention", "full_attention"]}, "recurrent layers"),
         (sizes | {"num_experts": 4}, "how many experts a token uses"),
         (sizes | {"num_experts": 4, "num_experts_per_tok": 5}, "from 1 to 4"),
-        (sizes | {"intermediate_size": "24"}, "intermediate_size is not a whole number"),
-        (sizes | {"num_key_value_heads": -1}, "num_key_value_heads is not a whole number"),
+        (sizes | {"intermediate_size": "24k"}, "intermediate_size must be a whole number"),
+        (sizes | {"num_key_value_heads": -1}, "num_key_value_heads must be a whole number"),
     ):
         with pytest.raises(CheckpointError, match=message):
             read_shape(write_config(tmp_path, **config))

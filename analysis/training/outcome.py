@@ -1,0 +1,43 @@
+"""What a search for layouts found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .accelerators import Accelerator
+from .megatron import megatron_flags
+from .search.plan import Plan
+from .shape.sizes import TOWER_KEYS, ModelShape
+
+
+@dataclass(frozen=True)
+class Outcome:
+    source: str
+    shape: ModelShape | None
+    """None for a profile."""
+    accelerator: Accelerator
+    memory_limit_mib: float | None
+    strategies_considered: int
+    best: tuple[Plan, ...]
+    """Fastest first. Empty if nothing fits."""
+    rejected: Plan | None
+    """The fastest that does not fit."""
+    plan: Plan
+    """The best, or where nothing fits, the one that needs least memory."""
+    notes: tuple[str, ...] = ()
+    detail: bool = False
+
+    @property
+    def fits(self) -> bool:
+        return bool(self.best)
+
+    @property
+    def megatron_flags(self) -> str:
+        """The winner's. Empty if nothing fits."""
+        vocabulary = self.shape.vocabulary if self.shape else None
+        return megatron_flags(self.plan, vocabulary) if self.fits else ""
+
+    @property
+    def needs_engine_names(self) -> bool:
+        """The flags leave Megatron-LM its default layers. A model with towers is MindSpeed-MM's."""
+        return self.shape is not None and not any(map(self.shape.facts.get, TOWER_KEYS))

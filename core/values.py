@@ -1,0 +1,28 @@
+"""Numbers and truth values as people and programs write them. Each gives None for anything else."""
+
+from __future__ import annotations
+
+MAX_NUMBER = 1e38  # within float32, and safe to multiply
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+def as_number(value: object) -> float | None:
+    """Read 0.5 or "0.5", but not true, NaN or infinity."""
+    try:
+        number = float(value) if isinstance(value, str) else value
+    except ValueError:
+        return None
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        return None
+    return number if abs(number) <= MAX_NUMBER else None
+
+
+def as_integer(value: object) -> int | None:
+    """Read 2, 2.0 or "2"."""
+    number = as_number(value)
+    return None if number is None or number % 1 else int(number)
+
+
+def as_truth(value: object) -> bool | None:
+    """Read true, "True" or 1, and their opposites."""
+    return _TRUTH.get(str(value).strip().lower()) if isinstance(value, str | int) else None
