@@ -107,7 +107,7 @@ def run(arguments: Namespace) -> MatteReport:
     if arguments.model is None and (arguments.config or arguments.tokenizer):
         raise MattingError("--config and --tokenizer are for SDMatte.", "Give --model too.")
     if arguments.invert and not (arguments.mask or arguments.trimap):
-        raise MattingError("--invert turns a mask or a trimap over.", "Give one too.")
+        raise MattingError("--invert needs --mask or --trimap.", "Give one too.")
     if (arguments.mask or arguments.trimap) and (
         arguments.box or arguments.points or arguments.not_points
     ):

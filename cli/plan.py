@@ -49,7 +49,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--global-batch-size", metavar="N", type=int, help="default: 8 for each device")
     add("--precision", choices=PRECISIONS, help="default: the profile's, or bf16")
     add("--master-multiplier", metavar="X", type=float, help="times the 16-bit weights (bf16: 2)")
-    add("--optimizer-multiplier", metavar="X", type=float, help="likewise (Adam: 4)")
+    add(
+        "--optimizer-multiplier", metavar="X", type=float, help="times the 16-bit weights (Adam: 4)"
+    )
     add("--lora-rank", metavar="N", type=int, default=0, help="train a LoRA on all linear layers")
     add("--no-flash-attention", action="store_true", help="attention keeps its scores")
 

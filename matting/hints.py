@@ -125,7 +125,7 @@ def fit_plane(
         advice = f"Give the {what} of this image."
         if math.isclose(rows / columns, width / height, rel_tol=ASPECT_TOLERANCE):
             advice = f"A photo is turned upright by its EXIF tag, so turn the {what} likewise."
-        raise MattingError(f"{sizes}, which is another shape.", advice)
+        raise MattingError(f"{sizes}, so their aspect ratios differ.", advice)
     resize = resize_nearest if what == "trimap" else resize_bilinear  # blending would add grey
     return resize(plane, height, width), (f"{sizes}, so the {what} was resized.",)
 

@@ -31,7 +31,7 @@ DOUBT = 0.1  # of the outline may disagree with the edges
 ADVICE = "It needs a mask or a trimap, or the segmenter: download sam2.1-tiny and use that."
 NOT_PLAIN = "The image has no transparency and no plain backdrop."
 NOT_DISTINCT = "The subject cannot be told from its backdrop or its shadow by colour."
-SHADOWED = "A pale rim was kept. If that is a shadow, use the segmenter, sam2.1-tiny."
+SHADOWED = "The cut-out has a pale outline. If that is a shadow, use the segmenter, sam2.1-tiny."
 
 
 def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tuple[str, ...]]:

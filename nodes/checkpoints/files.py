@@ -17,7 +17,7 @@ from ..host.folders import (
     numbered_output,
     view_records,
 )
-from ..host.schema import advanced, schema
+from ..host.schema import advanced, schema, switch, text
 from .links import CheckpointLink, CheckpointType
 
 CATEGORY = "weightsmith/checkpoints"
@@ -39,11 +39,10 @@ class OpenCheckpoint(io.ComfyNode):
                     tooltip="A file or model folder under ComfyUI's model or input folders.",
                 ),
                 advanced(
-                    io.String.Input(
+                    text(
                         "section",
-                        default="",
-                        optional=True,
-                        tooltip="The part of a pickle to take, such as model_ema. Usually empty.",
+                        "",
+                        "The part of a pickle to take, such as model_ema. Usually empty.",
                     )
                 ),
             ],
@@ -135,11 +134,10 @@ class SaveCheckpoint(io.ComfyNode):
                     default="checkpoints/weightsmith",
                     tooltip="A name under the output folder. Files are numbered, never replaced.",
                 ),
-                io.Boolean.Input(
+                switch(
                     "as_folder",
-                    default=False,
-                    optional=True,
-                    tooltip="Write a model folder with shards, config and tokenizer, not one file.",
+                    False,
+                    "Write a model folder with shards, config and tokenizer, not one file.",
                 ),
             ],
             is_output_node=True,

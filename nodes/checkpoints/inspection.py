@@ -13,7 +13,7 @@ from ...analysis.inspect.figures import DEFAULT_CONTEXT
 from ...core.errors import WeightsmithError
 from ..host.feedback import report_outputs, reported
 from ..host.memory import take_snapshot
-from ..host.schema import advanced, schema
+from ..host.schema import advanced, choice, integer, schema, switch, text
 from .links import CheckpointLink, CheckpointType
 
 CATEGORY = "weightsmith/inspection"
@@ -38,20 +38,18 @@ class Inspect(io.ComfyNode):
             ],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="The model. No weight is read."),
-                io.Int.Input(
+                integer(
                     "context",
-                    default=DEFAULT_CONTEXT,
-                    min=1,
-                    max=MAX_CONTEXT,
-                    optional=True,
-                    tooltip="The tokens at which to size the KV cache.",
+                    DEFAULT_CONTEXT,
+                    1,
+                    MAX_CONTEXT,
+                    "The tokens at which to size the KV cache.",
                 ),
                 advanced(
-                    io.Boolean.Input(
+                    switch(
                         "no_cache",
-                        default=False,
-                        optional=True,
-                        tooltip="Count again on every run, and leave the cache of reports alone.",
+                        False,
+                        "Count again on every run, and leave the cache of reports alone.",
                     )
                 ),
             ],
@@ -92,40 +90,23 @@ class Fit(io.ComfyNode):
             search_aliases=["VRAM calculator", "will it fit", "memory estimate", "offload"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="The model. No weight is read."),
-                io.String.Input(
-                    "vram",
-                    default="",
-                    optional=True,
-                    tooltip="Of each GPU, such as 24G. Empty is what ComfyUI's would have free.",
-                ),
-                io.Int.Input(
+                text("vram", "", "Memory per GPU, such as 24G. Leave empty for this GPU's."),
+                integer(
                     "gpus",
-                    default=1,
-                    min=0,
-                    max=MAX_GPUS,
-                    optional=True,
-                    tooltip="How many GPUs share the model. With 0 it has to fit in RAM.",
+                    1,
+                    0,
+                    MAX_GPUS,
+                    "How many GPUs share the model. With 0 it has to fit in RAM.",
                 ),
-                io.String.Input(
-                    "ram", default="", optional=True, tooltip="Such as 64G. Empty is what is free."
-                ),
-                io.Int.Input(
+                text("ram", "", "Such as 64G. Leave empty for what is free now."),
+                integer(
                     "context",
-                    default=0,
-                    min=0,
-                    max=MAX_CONTEXT,
-                    optional=True,
-                    tooltip="In tokens. 0 is 32,768, or the model's longest if that is less.",
+                    0,
+                    0,
+                    MAX_CONTEXT,
+                    "In tokens. 0 is 32,768, or the model's longest if that is less.",
                 ),
-                advanced(
-                    io.Combo.Input(
-                        "kv_dtype",
-                        options=list(KV_DTYPES),
-                        default="float16",
-                        optional=True,
-                        tooltip="The type of the KV cache.",
-                    )
-                ),
+                advanced(choice("kv_dtype", "float16", KV_DTYPES, "The type of the KV cache.")),
             ],
             outputs=[
                 *report_outputs(),

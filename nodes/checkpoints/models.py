@@ -11,7 +11,7 @@ from ...core.errors import WeightsmithError
 from ...core.text import quoted
 from ..host.building import build_clip, build_model, loadable
 from ..host.feedback import history_of, node_progress
-from ..host.schema import schema
+from ..host.schema import choice, schema
 from ..host.text_encoders import CLIP_TYPES, DEFAULT_TYPE, text_encoders
 from .files import CATEGORY
 from .links import CheckpointLink, CheckpointType
@@ -39,12 +39,11 @@ class ToModel(io.ComfyNode):
                     tooltip="A diffusion model, alone or with its VAE and text encoders. "
                     "Quantized formats that are not ComfyUI's own are dequantized.",
                 ),
-                io.Combo.Input(
+                choice(
                     "weight_dtype",
-                    options=list(WEIGHT_DTYPES),
-                    default="default",
-                    optional=True,
-                    tooltip="How the weights are held in memory, as in Load Diffusion Model.",
+                    "default",
+                    WEIGHT_DTYPES,
+                    "How the weights are held in memory, as in Load Diffusion Model.",
                 ),
             ],
             outputs=[io.Model.Output("model", tooltip="For a sampler.")],

@@ -13,7 +13,7 @@ from ...formats.targets.formats import FORMATS, MAX_GROUP_SIZE
 from ...formats.targets.plain import OUTPUT_DTYPES
 from ..host.feedback import checkpoint_and_report, node_progress
 from ..host.folders import checkpoint_roots, find_weights, fingerprint
-from ..host.schema import advanced, schema
+from ..host.schema import advanced, choice, integer, schema, text
 from .links import CheckpointLink, CheckpointType
 
 CATEGORY = "weightsmith/quantization"
@@ -30,20 +30,18 @@ class Dequantize(io.ComfyNode):
             search_aliases=["GGUF to safetensors", "fp8 to bf16", "upcast", "unquantize"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="A quantized checkpoint."),
-                io.Combo.Input(
+                choice(
                     "dtype",
-                    options=list(OUTPUT_DTYPES),
-                    default="auto",
-                    optional=True,
-                    tooltip="The type of the decoded weights. auto is the model's own.",
+                    "auto",
+                    OUTPUT_DTYPES,
+                    "The type of the decoded weights. auto is the model's own.",
                 ),
                 _layers_input("ignore", "Layers to leave quantized"),
                 advanced(
-                    io.String.Input(
+                    text(
                         "config",
-                        default="",
-                        optional=True,
-                        tooltip="A JSON file to override the quantization config: input/my.json.",
+                        "",
+                        "A JSON file to override the quantization config: input/my.json.",
                     )
                 ),
                 *_device_inputs(),
@@ -102,18 +100,19 @@ class Quantize(io.ComfyNode):
                     tooltip="comfy-fp8 is for ComfyUI; the others for transformers and vLLM.",
                 ),
                 advanced(
-                    io.Int.Input(
+                    integer(
                         "group_size",
-                        default=0,
-                        min=0,
-                        max=MAX_GROUP_SIZE,
-                        optional=True,
-                        tooltip="How many columns share a scale. 0 is the largest that fits.",
+                        0,
+                        0,
+                        MAX_GROUP_SIZE,
+                        "How many columns share a scale. 0 is the largest that fits.",
                     )
                 ),
                 _layers_input("ignore", "Layers to keep in full precision"),
                 advanced(
-                    _layers_input("include", "Embeddings, routers or heads to quantize after all")
+                    _layers_input(
+                        "include", "Layers to quantize that are normally kept in full precision"
+                    )
                 ),
                 *_device_inputs(),
             ],
@@ -149,29 +148,27 @@ class Quantize(io.ComfyNode):
 
 def _layers_input(name: str, meaning: str) -> io.Input:
     tooltip = f"{meaning}, with spaces between: exact names, or re: and a pattern."
-    return io.String.Input(name, default="", optional=True, tooltip=tooltip)
+    return text(name, "", tooltip)
 
 
 def _device_inputs() -> list[io.Input]:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return [
         advanced(
-            io.Combo.Input(
+            choice(
                 "device",
-                options=["auto", "cpu", *gpus],
-                default="auto",
-                optional=True,
-                tooltip="Where the arithmetic runs. auto is ComfyUI's device.",
+                "auto",
+                ["auto", "cpu", *gpus],
+                "Where the arithmetic runs. auto is ComfyUI's device.",
             )
         ),
         advanced(
-            io.Int.Input(
+            integer(
                 "max_memory_mib",
-                default=DEFAULT_MEMORY_BYTES // MIB,
-                min=1,
-                max=MIB,
-                optional=True,
-                tooltip="The most memory that the work takes on that device, in MiB.",
+                DEFAULT_MEMORY_BYTES // MIB,
+                1,
+                MIB,
+                "The most memory that the work takes on that device, in MiB.",
             )
         ),
     ]

@@ -18,7 +18,7 @@ from ..host.folders import (
     numbered_output,
     view_records,
 )
-from ..host.schema import schema
+from ..host.schema import schema, text
 from .files import CATEGORY
 from .links import CheckpointLink, CheckpointType, LayoutType
 
@@ -41,20 +41,18 @@ class Reshard(io.ComfyNode):
                     optional=True,
                     tooltip="From Plan Training. It replaces the sizes and lists in the settings.",
                 ),
-                io.String.Input(
+                text(
                     "filename_prefix",
-                    default="resharded/model",
-                    optional=True,
-                    tooltip="A name under the output folder. Folders are numbered, never replaced.",
+                    "resharded/model",
+                    "A name under the output folder. Folders are numbered, never replaced.",
                 ),
-                io.String.Input(
+                text(
                     "settings",
-                    default="",
-                    multiline=True,
-                    optional=True,
-                    placeholder="tp_size: 2\nllm_pp_layers: [14, 14]",
-                    tooltip="A layout as YAML or JSON; a layout file's name, as input/tp2.yaml; or "
+                    "",
+                    "A layout as YAML or JSON; a layout file's name, as input/tp2.yaml; or "
                     "hf (merge) or dcp. With no layout at all, one rank file is written.",
+                    multiline=True,
+                    placeholder="tp_size: 2\nllm_pp_layers: [14, 14]",
                 ),
             ],
             is_output_node=True,

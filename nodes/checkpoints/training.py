@@ -8,21 +8,11 @@ from ...analysis.training.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from ...analysis.training.job import MAX_COUNT, MAX_DEVICES, PRECISIONS, RECOMPUTE, Choices
 from ...core.errors import PlanError
 from ..host.feedback import node_progress, report_outputs, reported
-from ..host.schema import advanced, schema
+from ..host.schema import advanced, choice, integer, schema, text
 from .inspection import CATEGORY
 from .links import CheckpointLink, CheckpointType, LayoutType
 
 SEARCH = "search"
-
-
-def _count(name: str, default: int, most: int, tooltip: str) -> io.Input:
-    return io.Int.Input(
-        name, default=default, min=min(default, 1), max=most, optional=True, tooltip=tooltip
-    )
-
-
-def _choice(name: str, options: list[str], default: str, tooltip: str) -> io.Input:
-    return io.Combo.Input(name, options=options, default=default, optional=True, tooltip=tooltip)
 
 
 class PlanTraining(io.ComfyNode):
@@ -43,34 +33,33 @@ class PlanTraining(io.ComfyNode):
             search_aliases=["megatron", "parallel layout", "fine-tune memory", "training cost"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="A language model. No weight is read."),
-                _choice(
-                    "accelerator", list(ACCELERATORS), DEFAULT_ACCELERATOR, "What it is trained on."
-                ),
-                _count("devices", 8, MAX_DEVICES, "How many accelerators there are in all."),
-                _count("devices_per_node", 8, MAX_DEVICES, "How many share one machine."),
-                io.String.Input(
+                choice("accelerator", DEFAULT_ACCELERATOR, ACCELERATORS, "What it is trained on."),
+                integer("devices", 8, 1, MAX_DEVICES, "How many accelerators there are in all."),
+                integer("devices_per_node", 8, 1, MAX_DEVICES, "How many share one machine."),
+                text(
                     "memory_limit",
-                    default="",
-                    optional=True,
-                    tooltip="Of each device, such as 70G. Empty is the accelerator's memory.",
+                    "",
+                    "Of each device, such as 70G. Empty is the accelerator's memory.",
                 ),
-                _count(
-                    "seq_length", 0, MAX_COUNT, "In tokens. 0 is 4,096, or the model's longest."
+                integer(
+                    "seq_length", 0, 0, MAX_COUNT, "In tokens. 0 is 4,096, or the model's longest."
                 ),
-                _count("global_batch_size", 0, MAX_COUNT, "In sequences. 0 is 8 for each device."),
-                _count(
-                    "lora_rank", 0, MAX_COUNT, "Train a LoRA of this rank. 0 trains everything."
+                integer(
+                    "global_batch_size", 0, 0, MAX_COUNT, "In sequences. 0 is 8 for each device."
                 ),
-                advanced(
-                    _choice("precision", list(PRECISIONS), "bf16", "The type of the weights.")
+                integer(
+                    "lora_rank", 0, 0, MAX_COUNT, "Train a LoRA of this rank. 0 trains everything."
                 ),
+                advanced(choice("precision", "bf16", PRECISIONS, "The type of the weights.")),
                 *(
-                    advanced(_count(name, 0, MAX_DEVICES, f"{meaning}. 0 is searched."))
+                    advanced(
+                        integer(name, 0, 0, MAX_DEVICES, f"{meaning}. At 0, the planner chooses.")
+                    )
                     for name, meaning in fixed.items()
                 ),
                 advanced(
-                    _choice(
-                        "recompute", [SEARCH, *RECOMPUTE], SEARCH, "What is computed a second time."
+                    choice(
+                        "recompute", SEARCH, [SEARCH, *RECOMPUTE], "What is computed a second time."
                     )
                 ),
             ],

@@ -16,6 +16,7 @@ from torch import Tensor
 from ...matting import options
 from ..host.folders import fingerprint
 from ..host.matting_model import ManagedModel, load_model
+from ..host.schema import integer, switch, text
 from ..matting.matte import CATEGORY, MattingModelType
 from ..matting.model_kinds import MATTING_MODELS
 
@@ -56,11 +57,11 @@ class SDMatteApply(StandIn):
             io.Image.Input("image", tooltip="The photos."),
             io.Mask.Input("trimap", tooltip="A trimap or a rough mask."),
             _size_input("inference_size"),
-            _switch("is_transparent", False, "The subject is glass, smoke or the like."),
+            switch("is_transparent", False, "The subject is glass, smoke or the like."),
             io.Combo.Input("output_mode", modes, tooltip="RGBA, or else RGB over black."),
-            _switch("mask_refine", True, "Lift the alpha to full resolution."),
+            switch("mask_refine", True, "Lift the alpha to full resolution."),
             io.Float.Input("trimap_constraint", default=0.8, optional=True, tooltip=UNUSED),
-            _switch("force_cpu", False, "Run SDMatte on the CPU."),
+            switch("force_cpu", False, "Run SDMatte on the CPU."),
         ]
         outputs = [io.Mask.Output("alpha_mask"), io.Image.Output("matted_image")]
         return cls.schema_of(inputs, outputs)
@@ -91,24 +92,21 @@ class AILabSDMatte(StandIn):
 
     @classmethod
     def define_schema(cls) -> io.Schema:
-        def pixels(name: str, least: int, tooltip: str) -> io.Input:
-            return io.Int.Input(name, default=0, min=least, max=64, optional=True, tooltip=tooltip)
-
         inputs = [
             io.Image.Input("image", tooltip="The photos."),
             io.Combo.Input("model", ["SDMatte", "SDMatte_plus"], tooltip="The weights' name."),
             io.Combo.Input("device", ["Auto", "CPU", "GPU"], tooltip="Where SDMatte runs."),
             _size_input("process_res"),
             io.Mask.Input("mask", optional=True, tooltip="A trimap or a rough mask."),
-            _switch("transparent_object", True, "The subject is glass, smoke or the like."),
-            _switch("mask_refine", True, "Lift the alpha to full resolution."),
+            switch("transparent_object", True, "The subject is glass, smoke or the like."),
+            switch("mask_refine", True, "Lift the alpha to full resolution."),
             io.Float.Input("sensitivity", default=0.9, optional=True, tooltip=UNUSED),
-            pixels("mask_blur", 0, "Blur the alpha by this many pixels."),
-            pixels("mask_offset", -64, "Grow or shrink the alpha by the square of this."),
-            _switch("invert_output", False, "Keep the background and not the subject."),
-            _switch("unload_model", False, UNUSED),
+            integer("mask_blur", 0, 0, 64, "Blur the alpha by this many pixels."),
+            integer("mask_offset", 0, -64, 64, "Grow or shrink the alpha by the square of this."),
+            switch("invert_output", False, "Keep the background and not the subject."),
+            switch("unload_model", False, UNUSED),
             io.Combo.Input("background", ["Alpha", "Color"], optional=True, tooltip="RGBA or RGB."),
-            io.String.Input("background_color", default="#222222", optional=True, tooltip="RGB's."),
+            text("background_color", "#222222", "RGB's."),
         ]
         outputs = [io.Image.Output("IMAGE"), io.Mask.Output("MASK"), io.Image.Output("MASK_IMAGE")]
         return cls.schema_of(inputs, outputs)
@@ -148,7 +146,7 @@ class RuiSDMatteLoader(StandIn):
             file_input(),
             io.Combo.Input("precision", ["fp32", "fp16"], tooltip="The weights' number type."),
             io.Combo.Input("device", ["auto", "cpu"], tooltip="Where SDMatte runs."),
-            _switch("attention_slicing", True, UNUSED),
+            switch("attention_slicing", True, UNUSED),
         ]
         return cls.schema_of(inputs, [MattingModelType.Output("sdmatte_model")])
 
@@ -171,8 +169,8 @@ class RuiSDMatte(StandIn):
             io.Mask.Input("mask", tooltip="A rough mask."),
             io.Combo.Input("prompt_type", list(RUI_PROMPTS), tooltip="What the mask becomes."),
             _size_input("inference_size"),
-            _switch("is_transparent", False, "The subject is glass, smoke or the like."),
-            io.String.Input("caption", default="", optional=True, tooltip="Words for the subject."),
+            switch("is_transparent", False, "The subject is glass, smoke or the like."),
+            text("caption", "", "Words for the subject."),
             io.Int.Input("point_radius", default=35, optional=True, tooltip=UNUSED),
             io.Int.Input(
                 "seed", default=0, max=options.MAX_SEED, optional=True, tooltip="Places the points."
@@ -207,10 +205,6 @@ def file_input(tooltip: str = "In models/SDMatte.") -> io.Input:
 def _size_input(name: str) -> io.Input:
     limits = {"min": options.MIN_SIZE, "max": options.MAX_SIZE, "step": options.SIZE_STEP}
     return io.Int.Input(name, default=options.DEFAULT_SIZE, tooltip="SDMatte's side.", **limits)
-
-
-def _switch(name: str, default: bool, tooltip: str) -> io.Input:
-    return io.Boolean.Input(name, default=default, optional=True, tooltip=tooltip)
 
 
 def file_named(stem: str) -> str:

@@ -145,5 +145,5 @@ def _make_room() -> None:
     for count, (status, path) in enumerate(sorted(files, key=lambda file: -file[0].st_mtime)):
         kept_bytes += status.st_size
         if kept_bytes > KEPT_BYTES or count >= KEPT_FILES:
-            with suppress(OSError):  # Windows keeps a file that is being supported
+            with suppress(OSError):  # Windows keeps a file that is being sent
                 path.unlink()

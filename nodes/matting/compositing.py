@@ -8,7 +8,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..host.feedback import node_progress
-from ..host.schema import schema
+from ..host.schema import integer, schema, switch, text
 from .matte import CATEGORY, invert_input
 from .prompt_inputs import planes, with_pure_ends
 
@@ -31,13 +31,12 @@ class Trimap(io.ComfyNode):
                     optional=True,
                     tooltip="The photo. With it, the band is chosen place by place.",
                 ),
-                io.Int.Input(
+                integer(
                     "band",
-                    default=0,
-                    min=0,
-                    max=MAX_SIDE,
-                    optional=True,
-                    tooltip="Unknown pixels on each side of the edge. 0 chooses for you.",
+                    0,
+                    0,
+                    MAX_SIDE,
+                    "Unknown pixels on each side of the edge. 0 chooses for you.",
                 ),
                 invert_input(),
             ],
@@ -66,11 +65,6 @@ class Trimap(io.ComfyNode):
 class Composite(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        def pixels(name: str, tooltip: str) -> io.Int.Input:
-            return io.Int.Input(
-                name, default=0, min=0, max=MAX_SIDE, optional=True, tooltip=tooltip
-            )
-
         return schema(
             node_id="WeightsmithComposite",
             display_name="Composite (Weightsmith)",
@@ -87,21 +81,23 @@ class Composite(io.ComfyNode):
                     optional=True,
                     tooltip="Used in place of the colour. It is scaled to cover the picture.",
                 ),
-                io.String.Input(
-                    "colour",
-                    default="white",
-                    optional=True,
-                    tooltip="A name such as white, or #f4f4f4, or 244,244,244.",
+                text("colour", "white", "A name such as white, or #f4f4f4, or 244,244,244."),
+                switch("crop", False, "Crop to the subject. A canvas or a margin does so too."),
+                integer(
+                    "width",
+                    0,
+                    0,
+                    MAX_SIDE,
+                    "The result's width. With both sides at 0, nothing is scaled.",
                 ),
-                io.Boolean.Input(
-                    "crop",
-                    default=False,
-                    optional=True,
-                    tooltip="Crop to the subject. A canvas or a margin does so too.",
+                integer(
+                    "height",
+                    0,
+                    0,
+                    MAX_SIDE,
+                    "The result's height. If one side is 0, the result is square.",
                 ),
-                pixels("width", "The canvas that the subject is fitted to. 0 with 0 is none."),
-                pixels("height", "The canvas's height. If one side is 0, the canvas is square."),
-                pixels("margin", "Pixels left free around the subject."),
+                integer("margin", 0, 0, MAX_SIDE, "Pixels left free around the subject."),
                 invert_input(),
             ],
             outputs=[

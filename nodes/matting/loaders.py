@@ -8,18 +8,14 @@ from ...matting import options
 from ..host.feedback import history
 from ..host.folders import fingerprint
 from ..host.matting_model import load_model
-from ..host.schema import advanced, schema
+from ..host.schema import advanced, choice, schema
 from ..host.segmenter import load_managed
 from .matte import CATEGORY, MattingModelType, SegmenterType
 from .model_kinds import MATTING_MODELS, SEGMENTER_MODELS
 
 
 def _device_input(tooltip: str) -> io.Input:
-    return advanced(
-        io.Combo.Input(
-            "device", options=["auto", "cpu"], default="auto", optional=True, tooltip=tooltip
-        )
-    )
+    return advanced(choice("device", "auto", ["auto", "cpu"], tooltip))
 
 
 class LoadSegmenter(io.ComfyNode):
@@ -63,7 +59,7 @@ class LoadMattingModel(io.ComfyNode):
             node_id="WeightsmithLoadMattingModel",
             display_name="Load Matting Model (Weightsmith)",
             category=CATEGORY,
-            description="Load SDMatte from one .pth or .safetensors file, strictly.",
+            description="Load SDMatte from a .pth or .safetensors file.",
             search_aliases=["SDMatte loader", "LiteSDMatte", "matting model"],
             inputs=[
                 io.Combo.Input(
@@ -72,21 +68,19 @@ class LoadMattingModel(io.ComfyNode):
                     tooltip="Weights in models/SDMatte or models/RMBG/SDMatte.",
                 ),
                 advanced(
-                    io.Combo.Input(
+                    choice(
                         "precision",
-                        options=list(options.PRECISIONS),
-                        default="auto",
-                        optional=True,
-                        tooltip="auto is float16 on a GPU, and float32 where that overflows.",
+                        "auto",
+                        options.PRECISIONS,
+                        "auto is float16 on a GPU, and float32 where that overflows.",
                     )
                 ),
                 advanced(
-                    io.Combo.Input(
+                    choice(
                         "variant",
-                        options=list(options.VARIANTS),
-                        default="auto",
-                        optional=True,
-                        tooltip="SDMatte_plus takes boxes only. auto goes by the file's name.",
+                        "auto",
+                        options.VARIANTS,
+                        "SDMatte_plus takes boxes only. auto goes by the file's name.",
                     )
                 ),
                 _device_input("cpu is slow, but needs no room on the GPU."),

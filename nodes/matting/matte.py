@@ -14,7 +14,7 @@ from ...matting import options
 from ..host.feedback import node_progress
 from ..host.matting_model import ManagedModel
 from ..host.preview import matte_preview
-from ..host.schema import advanced, schema
+from ..host.schema import advanced, choice, integer, schema, switch, text
 from ..host.segmenter import ManagedSegmenter, RemovalSelector
 from .prompt_inputs import frames
 from .report import first_warned, matte_history
@@ -28,16 +28,15 @@ MattingModelType = io.Custom("WEIGHTSMITH_MATTING_MODEL")
 SegmenterType = io.Custom("WEIGHTSMITH_SEGMENTER")
 
 
-def candidate_input(tooltip: str) -> io.Int.Input:
-    return io.Int.Input("candidate", default=0, min=0, max=2, optional=True, tooltip=tooltip)
+def candidate_input(tooltip: str) -> io.Input:
+    return integer("candidate", 0, 0, 2, tooltip)
 
 
-def invert_input() -> io.Boolean.Input:
-    return io.Boolean.Input(
+def invert_input() -> io.Input:
+    return switch(
         "invert_mask",
-        default=False,
-        optional=True,
-        tooltip="Make 0 the subject. For a file's own transparency, never for a painted mask.",
+        False,
+        "Turn on if the mask is a file's own transparency. Leave off for a painted mask.",
     )
 
 
@@ -55,7 +54,7 @@ class Matte(io.ComfyNode):
                 MattingModelType.Input(
                     "model",
                     optional=True,
-                    tooltip="SDMatte, for the edge. Without it, the built-in solver finds that.",
+                    tooltip="SDMatte. Without it, the built-in solver finds the edge.",
                 ),
                 io.Mask.Input("mask", optional=True, tooltip="A rough mask. 1 is the subject."),
                 io.Mask.Input(
@@ -76,64 +75,50 @@ class Matte(io.ComfyNode):
                     tooltip='Points to keep, as [{"x": 10, "y": 20}]. Needs a segmenter or model.',
                 ),
                 advanced(
-                    io.Combo.Input(
+                    choice(
                         "prompt",
-                        options=list(options.PROMPT_KINDS),
-                        default="mask",
-                        optional=True,
-                        tooltip="What a mask or trimap is turned into for SDMatte.",
+                        "mask",
+                        options.PROMPT_KINDS,
+                        "What a mask or trimap is turned into for SDMatte.",
                     )
                 ),
                 advanced(
-                    io.Int.Input(
+                    integer(
                         "size",
-                        default=options.DEFAULT_SIZE,
-                        min=options.MIN_SIZE,
-                        max=options.MAX_SIZE,
+                        options.DEFAULT_SIZE,
+                        options.MIN_SIZE,
+                        options.MAX_SIZE,
+                        "The side of the square that SDMatte works at.",
                         step=options.SIZE_STEP,
-                        optional=True,
-                        tooltip="The side of the square that SDMatte works at.",
                     )
                 ),
-                io.Boolean.Input(
+                switch(
                     "transparent",
-                    default=False,
-                    optional=True,
-                    tooltip="Tell SDMatte that the subject is glass, smoke or the like.",
+                    False,
+                    "Tell SDMatte that the subject is glass, smoke or the like.",
                 ),
+                advanced(text("caption", "", "Describe the subject for SDMatte.")),
                 advanced(
-                    io.String.Input(
-                        "caption",
-                        default="",
-                        optional=True,
-                        tooltip="Words for SDMatte's subject.",
+                    switch(
+                        "refine", True, "Sharpen SDMatte's alpha at the photo's full resolution."
                     )
                 ),
                 advanced(
-                    io.Boolean.Input(
-                        "refine",
-                        default=True,
-                        optional=True,
-                        tooltip="Lift SDMatte's alpha to full resolution. Off only resizes it.",
-                    )
-                ),
-                advanced(
-                    io.Int.Input(
-                        "points_seed",  # the browser would change one named "seed" on every run
-                        default=0,
-                        min=0,
-                        max=options.MAX_SEED,
-                        optional=True,
-                        tooltip="Places the points that are drawn from a mask.",
+                    # The browser would change an input named "seed" on every run.
+                    integer(
+                        "points_seed",
+                        0,
+                        0,
+                        options.MAX_SEED,
+                        "Places the points that are drawn from a mask.",
                     )
                 ),
                 invert_input(),
                 advanced(
-                    io.Boolean.Input(
+                    switch(
                         "decontaminate",
-                        default=True,
-                        optional=True,
-                        tooltip="Take the old background's colour out of hair and soft edges.",
+                        True,
+                        "Take the old background's colour out of hair and soft edges.",
                     )
                 ),
                 io.Custom(f"{SegmenterType.io_type},BACKGROUND_REMOVAL").Input(
@@ -147,20 +132,18 @@ class Matte(io.ComfyNode):
                     force_input=True,
                     tooltip="Points to leave out, such as negative_coords. Needs a segmenter.",
                 ),
-                candidate_input("What one click means: 0 the whole object, 1 and 2 the others."),
-                io.Boolean.Input(
+                candidate_input("After one click, 0 selects the whole object, and 1 or 2 a part."),
+                switch(
                     "fill_holes",
-                    default=False,
-                    optional=True,
-                    tooltip="Keep all that the found subject encloses. It does not change a mask.",
+                    False,
+                    "Fill holes in the selected subject. A connected mask is not changed.",
                 ),
                 advanced(
-                    io.Combo.Input(
+                    choice(
                         "device",
-                        options=["cpu", "gpu"],
-                        default="cpu",
-                        optional=True,
-                        tooltip="Where the solver runs. The models go by their loaders' device.",
+                        "cpu",
+                        ["cpu", "gpu"],
+                        "Where the solver runs. Each model's device is set on its loader.",
                     )
                 ),
             ],

@@ -12,7 +12,7 @@ from ...core.errors import MattingError
 from ...core.text import printable
 from ...matting.hints import Point
 from ..host.preview import image_preview
-from ..host.schema import schema
+from ..host.schema import schema, text
 from .matte import CATEGORY, candidate_input
 from .prompt_inputs import read_points
 
@@ -28,25 +28,16 @@ class PromptEditor(io.ComfyNode):
             search_aliases=["draw box", "click points", "points editor", "select subject"],
             inputs=[
                 io.Image.Input("image", tooltip="The image to draw on. Of a batch, the first."),
-                io.String.Input(
-                    "box",
-                    default="",
-                    optional=True,
-                    tooltip="X0,Y0,X1,Y1 in the image's pixels. Drag on the image to set it.",
+                text("box", "", "X0,Y0,X1,Y1 in the image's pixels. Drag on the image to set it."),
+                text(
+                    "points", "", '[{"x": 10, "y": 20}] in pixels. Click on the image to add one.'
                 ),
-                io.String.Input(
-                    "points",
-                    default="",
-                    optional=True,
-                    tooltip='[{"x": 10, "y": 20}] in pixels. Click on the image to add one.',
-                ),
-                io.String.Input(
+                text(
                     "not_points",
-                    default="",
-                    optional=True,
-                    tooltip="Points to leave out, in the same form. Shift-click to add one.",
+                    "",
+                    "Points to leave out, in the same form. Shift-click to add one.",
                 ),
-                candidate_input("Which of the things that one click can mean. Other steps it."),
+                candidate_input("Which match to use for a click. Press Other to cycle."),
             ],
             outputs=[
                 io.Custom("BOUNDING_BOX").Output(

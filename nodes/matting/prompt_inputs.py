@@ -78,7 +78,7 @@ def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
     is_stand_in_size = masks.shape[-2:] == BLANK_MASK_SHAPE != image_shape
     if is_stand_in_size and (not masks.any() or (masks == 1).all()):  # or after Invert Mask
         raise MattingError(
-            "This photo has no mask yet: Load Image gave its blank 64x64.",
+            "This photo has no mask yet, so Load Image gave an empty one of 64x64.",
             "Right-click Load Image, open the mask editor, and paint over the subject. Or use Load "
             "Image (as Mask).",
         )

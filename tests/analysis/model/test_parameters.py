@@ -87,3 +87,20 @@ def test_a_shape_that_the_headers_imply_is_not_read(tmp_path, monkeypatch):
     assert [scheme.name for scheme in report.schemes] == [
         "compressed-tensors: int4 in groups of 32"
     ]
+
+
+def test_a_corrupt_marker_is_named_as_dequantize_names_it(tmp_path):
+    tensors = {
+        "a.weight": ("int8", (4, 8)),
+        "a.weight_scale": (1,),
+        "a.comfy_quant": ("uint8", (9,)),
+    }
+    report = inspect_model(write_model(tmp_path, tensors))
+    assert "marker 'a.comfy_quant' is not valid JSON" in report.notes[0]
+
+
+def test_a_setting_in_quotes_is_read_and_one_of_the_wrong_type_is_named(tmp_path):
+    config = {"hidden_size": "8", "num_attention_heads": 2.0, "max_position_embeddings": "long"}
+    report = inspect_model(write_model(tmp_path, {"a.weight": (8, 8)}, config))
+    assert (report.hidden_size, report.attention_heads, report.max_context) == (8, 2, None)
+    assert "max_position_embeddings must be a whole number" in report.notes[-1]

@@ -84,7 +84,7 @@ def test_a_frame_of_haze_has_an_empty_trimap(server):
     ("inputs", "cause"),
     [
         ({"alpha": None}, "Connect its alpha"),
-        ({"alpha": ["1", 1]}, "blank 64x64"),
+        ({"alpha": ["1", 1]}, "no mask yet"),
         ({"colour": "../samples/photo.png"}, "is not a colour"),
         ({"margin": 400}, "no room"),
     ],

@@ -200,8 +200,8 @@ def test_a_warning_is_said_once_with_its_images_and_the_range_of_its_figures(ser
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [
-        ({"mask": ["1", 1]}, "blank 64x64"),
-        ({"mask": ["6", 0]}, "blank 64x64"),
+        ({"mask": ["1", 1]}, "no mask yet"),
+        ({"mask": ["6", 0]}, "no mask yet"),
         ({"points": "10, 20"}, "Give JSON like"),
         ({"not_points": "[1]"}, "The not_points input is"),
         ({"points": '[{"x": 1, "y": 1, "label": "no"}]'}, "0 to leave it out"),
