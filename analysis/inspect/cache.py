@@ -1,7 +1,7 @@
 """Reports kept in the user's cache folder. Whatever goes wrong here only costs time.
 
 Layout: one file per model, named by its fingerprint's subject. The first line is a checksum of the
-fingerprint's state and the rest, which is the report as JSON.
+fingerprint's state and the rest, which is the report as JSON. So a half-written file is a miss.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
-from ...core.errors import OutputError
 from ...core.files import writing
 from ...core.user_folder import user_folder
 from .fingerprints import Fingerprint
@@ -21,8 +20,7 @@ from .report import ModelReport
 
 MAX_ENTRIES = 500  # more models than a machine holds; each takes tens of kilobytes
 SUFFIX = ".report"
-# RuntimeError is what a user without a home folder gets.
-_FAILURES = (OSError, OutputError, RuntimeError)
+_FAILURES = (OSError, RuntimeError)  # the second: there is no home folder
 
 
 def cache_folder() -> Path:

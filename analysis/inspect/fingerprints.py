@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +15,8 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import PIPELINE_INDEX, is_model_file
 from ...loaders.containers.shards import NUMBERED
 from ...loaders.tensors.table import infos_of
+
+PACKAGE = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,16 @@ def _state(files: Iterable[Path]) -> str:
 @cache
 def _own_code() -> str:
     """An update by `git pull` changes how reports are made without changing any version."""
-    return _digest([_stamp(file) for file in sorted(Path(__file__).parent.glob("*.py"))])
+    return _digest([_stamp(file) for file in _modules_in(PACKAGE)])
+
+
+def _modules_in(package: Path) -> Iterator[Path]:
+    """Go only into packages, and so not through a virtual environment or a folder of models."""
+    for path in _listing(package):
+        if path.suffix == ".py":
+            yield path
+        elif os.path.isfile(path / "__init__.py"):  # noqa: PTH113
+            yield from _modules_in(path)
 
 
 def _stamp(path: Path) -> tuple[object, ...]:

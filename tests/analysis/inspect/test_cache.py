@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from weightsmith.analysis.inspect import cache, inspection
 from weightsmith.analysis.inspect.inspection import clear_cache, inspect_model
 from weightsmith.loaders.opening import open_checkpoint
 from weightsmith.tests.analysis.models import write_model
+from weightsmith.tests.support import ROOT
 
 CONFIG = {"num_hidden_layers": 1, "num_key_value_heads": 2, "head_dim": 4}
 TENSORS = {"layers.0.mlp.weight": (4, 4), "head.weight": (2, 4)}
@@ -37,6 +40,25 @@ def test_a_change_of_the_same_size_within_a_second_is_seen(model, inner):
     assert (report.cached, report.kv.nbytes(1)) == (False, 64)
     config.unlink()
     assert inspect_model(model / inner).kv is None
+
+
+def test_a_change_to_any_of_our_code_is_seen(model, tmp_path):
+    copy = tmp_path / "code/weightsmith"
+    for path in ROOT.glob("*/__init__.py"):
+        shutil.copytree(path.parent, copy / path.parent.name)
+    shutil.copy(ROOT / "__init__.py", copy)
+    script = f"import weightsmith; print(weightsmith.inspect_model({str(model)!r}).cached)"
+
+    def is_cached():
+        environment = {**os.environ, "PYTHONPATH": str(copy.parent)}
+        output = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=model)
+        return output.strip() == b"True"
+
+    assert [is_cached(), is_cached()] == [False, True]
+    for module in ("__init__.py", "core/dtypes.py", "loaders/containers/gguf/header.py"):
+        with (copy / module).open("a", encoding="utf-8") as file:
+            file.write("\n")
+        assert [is_cached(), is_cached()] == [False, True], module
 
 
 def test_a_view_is_cached_as_what_it_is(model):
