@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +15,8 @@ from ....core.text import quoted
 
 MAX_BYTES = 16 << 20  # a profile has a few hundred rows
 SEPARATORS = ";\t|,"  # the comma last, because it may be the decimal mark
-MIN_SEPARATORS = 2  # of the smallest table: two rows of two
 
-_SEPARATOR_LINE = re.compile(r'\A"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_SAVE_AGAIN = "Save it as CSV UTF-8."
 _SPACING = re.compile(r"[\s'’]")  # between thousands, in French and in Switzerland
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
 
@@ -58,30 +57,21 @@ class Sheet:
     def number(self, row: Row, column: int, name: str) -> float:
         cell = self.text(row, column, name)
         if (value := self.parse(cell)) is None:
-            raise ProfileError(
-                self.path, f"line {row.line} has {quoted(cell)} for {name}.", "Give a number."
-            )
+            advice = _SAVE_AGAIN if "\N{REPLACEMENT CHARACTER}" in cell else "Give a number."
+            raise ProfileError(self.path, f"line {row.line} has {quoted(cell)} for {name}.", advice)
         return value
 
 
 def read_sheet(path: Path) -> Sheet:
     text = _read_text(path)
-    if stated := _SEPARATOR_LINE.match(text):
-        separator, text = stated[1], "\n" + text[stated.end() :]
-    else:
-        separator = next((mark for mark in SEPARATORS if text.count(mark) >= MIN_SEPARATORS), ",")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = []
     try:
-        for record in reader:
-            cells = [cell.strip() for cell in record]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append(Row(reader.line_num, tuple(cells)))
+        for separator in SEPARATORS:
+            rows = list(_rows(text, separator))
+            if sum(len(row.cells) > 1 for row in rows) > 1:  # a title alone may have any mark
+                break
     except csv.Error as error:
-        raise ProfileError(path, f"this is not a CSV file ({error}).", "Save it as one.") from error
-    if not rows:
+        raise ProfileError(path, f"this is not a CSV file ({error}).", _SAVE_AGAIN) from error
+    if not any(cell.strip(SEPARATORS) for row in rows for cell in row.cells):
         raise ProfileError(path, "the file is empty.", "Copy it again from the profiler's output.")
     return Sheet(path, tuple(rows), _decimal_mark(rows))
 
@@ -90,21 +80,26 @@ def _read_text(path: Path) -> str:
     try:
         if not path.is_file():
             raise ProfileError(path, "there is no such file.", "Give the folder that Tinker wrote.")
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        if path.stat().st_size > MAX_BYTES:
+            problem = f"this is over {MAX_BYTES >> 20} MiB, which is too large for a profile."
+            raise ProfileError(path, problem, "Check the path.")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        problem = f"cannot read this ({error.strerror or error}). Check its permissions."
-        raise ProfileError(path, problem) from error
-    if len(data) > MAX_BYTES:
-        raise ProfileError(path, f"this is over {MAX_BYTES >> 20} MiB, so no profile.", "Check it.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data:
-        raise ProfileError(path, "this is a workbook or another binary file.", "Save it as CSV.")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")  # Windows' code pages agree on all that a number holds
+        problem = f"cannot read this ({error.strerror or error})."
+        raise ProfileError(path, problem, "Check its permissions.") from error
+    if "\0" in text:
+        raise ProfileError(path, "this is a workbook, UTF-16 text or a binary file.", _SAVE_AGAIN)
+    return text
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    for record in reader:
+        cells = [cell.strip() for cell in record]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells and not cells[0].lower().startswith("sep="):  # a hint for Excel
+            yield Row(reader.line_num, tuple(cells))
 
 
 def _decimal_mark(rows: list[Row]) -> str:

@@ -41,7 +41,9 @@ SAVED = {
     "mark": (str, "utf-8-sig"),
     "semicolons": (each_cell(str, ";"), "cp1252"),
     "german": (each_cell(lambda cell: cell.replace(".", ","), ";"), "utf-8-sig"),
-    "unicode text": (each_cell(lambda cell: cell.replace(".", ","), "\t"), "utf-16"),
+    "tabs": (each_cell(lambda cell: cell.replace(".", ","), "\t"), "utf-8"),
+    "stray tabs": (lambda text: text.replace("\n", "\t\n"), "utf-8"),
+    "title in a code page": (lambda text: "Größen\n" + text, "cp1252"),
     "quoted commas": (each_cell(lambda cell: f'"{cell.replace(".", ",")}"', ","), "utf-8"),
     "thousands": (each_cell(lambda cell: f'"{grouped(cell)}"', ","), "utf-8"),
     "german thousands": (
@@ -51,10 +53,6 @@ SAVED = {
     "french thousands": (
         each_cell(lambda cell: grouped(cell).translate({44: "\u202f", 46: ","}), ";"),
         "utf-8",
-    ),
-    "french in its code page": (
-        each_cell(lambda cell: grouped(cell).translate({44: "\xa0", 46: ","}), ";"),
-        "cp1252",
     ),
     "no zeros": (each_cell(lambda cell: cell.removesuffix(".000").replace(".", ","), ";"), "utf-8"),
     "empty rows": (lambda text: ",,,\n\n" + text.replace("\n", ",,\n , ,\n"), "utf-8"),
@@ -156,6 +154,16 @@ def test_what_is_missing_or_wrong_is_named(folder, file, change, message):
     assert caught.value.path == folder / file
 
 
+@pytest.mark.parametrize(
+    ("change", "encoding"),
+    [(str, "utf-16"), (each_cell(lambda cell: grouped(cell).replace(",", "\xa0"), ";"), "cp1252")],
+)
+def test_text_that_cannot_be_read_asks_for_utf8(folder, change, encoding):
+    edit(folder / BLOCKS, change, encoding)
+    with pytest.raises(ProfileError, match="Save it as CSV UTF-8"):
+        read_profile(folder)
+
+
 def test_missing_files(folder):
     (folder / "p2p_inter_node.csv").unlink()
     profile = read_profile(folder / BLOCKS)
@@ -181,7 +189,9 @@ def test_two_more_columns_are_a_blocks_multipliers(folder):
 
 
 def test_the_profiles_own_settings(folder):
-    with pytest.raises(PlanError, match="how many layers the model has. Give the layers argument"):
+    with pytest.raises(
+        PlanError, match=r"how many layers the model has\. Give the layers argument"
+    ):
         plan_training(profile=folder)
     assert "taken to be of 4,096 tokens" in str(plan_training(profile=folder, layers=4))
     edit(folder / BLOCKS, lambda text: text.replace("dense_7b", "chatglm3_6b"))
