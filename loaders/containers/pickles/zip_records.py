@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from ....core.text import quoted
 from ...reading.source import MalformedError, RefusedError, SourceFile, copy_range, fill, truncated
-from .checksums import crc32
 
 if TYPE_CHECKING:
     from io import BufferedReader
@@ -70,7 +69,7 @@ class ZipRecord:
                 self.seek(file)
                 fill(buffer, file)
                 if self._needs_checking():
-                    self._check(crc32(buffer))
+                    self._check(zlib.crc32(buffer))
                 return
             self.verify(file)
             if self.is_stored:
