@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.tensor_info import Shape, TensorInfo
+from .reading.file_system import DISK, FileSystem
 from .tensors.lazy import LazyTensor
 from .tensors.table import infos_of
 
@@ -48,6 +49,8 @@ class Checkpoint(Mapping[str, "Tensor"]):
     """What was done to the files' values, in enough detail to tell two results apart."""
     pickle_classes: tuple[str, ...] = ()
     """The classes and functions that its pickles name. None of them was imported."""
+    file_system: FileSystem = DISK
+    """Where the side files are read from."""
 
     # Mapping's own equality would read every tensor of both sides.
     __eq__ = object.__eq__

@@ -12,14 +12,14 @@ from .containers.files import container_of, open_file
 from .containers.folders import holds_weights, is_model_file, open_folder, with_config
 from .containers.shards import NUMBERED, open_index, open_numbered
 from .containers.training_folders import TrainingFolder, find_training_folder
-from .reading.source import SourceFile, reading
+from .reading.file_system import DISK, FileSystem
+from .reading.source import reading
 
 # What DataParallel and torch.compile put in front of every name.
 WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 MAX_WRAPPER_PREFIXES = 8
 
 
-@without_cycle_collection()
 def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None) -> Checkpoint:
     """Open safetensors, GGUF, a PyTorch pickle, an index of shards or a model folder.
 
@@ -28,22 +28,30 @@ def open_checkpoint(path: str | os.PathLike[str], *, section: str | None = None)
     dotted path of the weights inside a pickle, such as "model_ema"; by default they are found.
     Raises CheckpointError, here or when a damaged tensor is read.
     """
-    path = Path(path)
+    return open_in(DISK, Path(path), section)
+
+
+@without_cycle_collection()
+def open_in(file_system: FileSystem, path: Path, section: str | None = None) -> Checkpoint:
     with reading(path):
-        if training := training_folder_at(path):
+        if file_system is DISK and (training := training_folder_at(path)):
             from .megatron.folder import open_training_folder
 
             checkpoint = open_training_folder(training, section)
-        elif path.is_dir():
-            checkpoint = open_folder(path, section)
-        elif (container := container_of(SourceFile.at(path))) == "json":
-            checkpoint = with_config(open_index(path, section), path.parent)
+        elif file_system.is_folder(path):
+            checkpoint = open_folder(path, section, file_system)
+        elif (container := container_of(file_system.source(path))) == "json":
+            checkpoint = with_config(
+                open_index(path, section, file_system), path.parent, file_system
+            )
         elif container == "gguf" and NUMBERED.search(path.name):
-            checkpoint = open_numbered(path, section)
-        elif is_model_file(path) and path.with_name("config.json").is_file():
-            checkpoint = with_config(open_file(path, section), path.parent)
+            checkpoint = open_numbered(path, section, file_system)
+        elif is_model_file(path) and file_system.is_file(path.with_name("config.json")):
+            checkpoint = with_config(
+                open_file(path, section, file_system), path.parent, file_system
+            )
         else:
-            checkpoint = open_file(path, section)
+            checkpoint = open_file(path, section, file_system)
             if (shard := NUMBERED.search(path.name)) and int(shard[2]) > 1:
                 checkpoint = checkpoint.noting(
                     "This is only one shard of a model. Open its folder for all of them."

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import CheckpointError, FileError, MattingError
 from ..core.files import check_free_space, check_output, parents_of, writing
@@ -13,10 +15,14 @@ from ..core.progress import Progress, no_progress
 from ..core.staging import rename
 from ..core.text import format_bytes, quoted
 from ..core.user_folder import user_folder
-from ..loaders.hub.client import STREAM_BYTES, HubClient
 from ..loaders.opening import open_checkpoint
-from ..loaders.reading.source import MalformedError, RefusedError
+from ..loaders.reading.source import RefusedError, reading
 from .options import RELEASED, SEGMENTERS, USUAL_FOLDER
+
+if TYPE_CHECKING:
+    from ..loaders.hub.client import Chunk
+
+HASH_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -73,17 +79,17 @@ def download_weights(
     one. What has arrived of an interrupted download stays in a .part file, and the next call goes
     on from there. The file gets its name only when its SHA-256 is right and it opens.
     """
+    from ..loaders.hub.client import HubClient
+
     file = _released_file(name)
     release = RELEASED[file]
     if folder is USUAL_FOLDER and file in SEGMENTERS:
         folder = models_folder()
-    path, address = Path(folder, file), f"{release.repository}/{release.file}"
+    path, address = Path(folder, file), Path(release.repository, release.file)
     check_output(path, overwrite=overwrite)
-    try:
+    with reading(address):
         client = HubClient(release.repository, "main")
-        file_bytes = client.read_part(release.file, 0, 1).file_bytes
-    except (MalformedError, RefusedError) as error:
-        raise FileError(address, str(error)) from error
+        _, file_bytes = client.read_part(release.file, 0, 1)
     expected = release.sha256 or client.last_sha256
 
     # Named for what it is a part of, so that two releases are never joined.
@@ -92,9 +98,10 @@ def download_weights(
         resumed_bytes = min(part.stat().st_size, file_bytes) if part.exists() else 0
         check_free_space(path, file_bytes - resumed_bytes, on=path.parent)
         try:
-            _fetch_rest(client, release.file, part, file_bytes, progress)
-        except (MalformedError, RefusedError) as error:
-            raise FileError(address, f"{error} A second try goes on where this ended.") from error
+            _store(client.stream(release.file, resumed_bytes), part, file_bytes, progress)
+        except RefusedError as error:
+            advice = f"{error.advice} A second try goes on where this ended."
+            raise FileError(address, error.problem, advice) from error
         try:
             sha256 = _check_arrived(part, expected)
         except CheckpointError as error:
@@ -119,7 +126,7 @@ def _check_arrived(part: Path, expected: str | None) -> str:
     """Return the file's SHA-256, if it is the expected one and the file opens."""
     digest = hashlib.sha256()
     with part.open("rb") as file:
-        while data := file.read(STREAM_BYTES):
+        while data := file.read(HASH_CHUNK_BYTES):
             digest.update(data)
     if expected not in (None, sha256 := digest.hexdigest()):
         raise CheckpointError(
@@ -129,23 +136,18 @@ def _check_arrived(part: Path, expected: str | None) -> str:
     return sha256
 
 
-def _fetch_rest(
-    client: HubClient, file: str, part: Path, file_bytes: int, progress: Progress
-) -> None:
+def _store(chunks: Iterator[Chunk], part: Path, file_bytes: int, progress: Progress) -> None:
     part.touch()
     with part.open("r+b") as output:
-
-        def store(position: int, data: bytes) -> None:
+        for data, position, _ in chunks:
             if position + len(data) > file_bytes:
-                raise RefusedError(f"the server sends more than the {file_bytes:,} bytes it named.")
-            with writing(part):
+                raise RefusedError(
+                    f"the server sends more than the {file_bytes:,} bytes that it named.",
+                    "Check HF_ENDPOINT.",
+                )
+            if data:
                 output.seek(position)
                 output.write(data)
-            progress((position + len(data)) / file_bytes)
-
-        while (held_bytes := output.seek(0, os.SEEK_END)) < file_bytes:
-            client.stream(file, held_bytes, store)
-            if output.seek(0, os.SEEK_END) == held_bytes:
-                raise RefusedError(f"the server stops at {held_bytes:,} of {file_bytes:,} bytes.")
-        output.truncate(file_bytes)
+                progress(output.tell() / file_bytes)
+        output.truncate(min(output.seek(0, os.SEEK_END), file_bytes))
         os.fsync(output.fileno())

@@ -12,6 +12,8 @@ from pathlib import Path
 from unittest import mock
 from urllib.parse import unquote
 
+from huggingface_hub import constants
+
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 CHUNK_BYTES = 1 << 16
 
@@ -35,7 +37,7 @@ class Hub:
     redirects: bool = False
     """Send weights from a second port, as the hub does from its storage hosts."""
     token: str | None = None
-    """Makes the model gated."""
+    """Makes the model gated, and every other token invalid."""
     delay_seconds: float = 0
     answers: list = field(default_factory=list)
     """Each (status, headers, body) here answers one request for a file, in place of the file."""
@@ -70,6 +72,12 @@ def serve_hub(folder, repository="owner/name", **behaviour):
             "no_proxy": "127.0.0.1",
         }
         stack.enter_context(mock.patch.dict(os.environ, variables))
+        read_at_import = {
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,
+            "HF_TOKEN_PATH": os.devnull,
+        }
+        stack.enter_context(mock.patch.multiple(constants, **read_at_import))
         yield hub
 
 
@@ -113,10 +121,13 @@ class _Handler(BaseHTTPRequestHandler):
         listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)/revision/([^/]+)", self.path)
         file = re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", self.path)
         match = file or (self.hub.lists_files and listing)
+        sent = self.headers["Authorization"]
         if not match:
             self.answer(404)
+        elif sent and self.hub.token and sent != f"Bearer {self.hub.token}":
+            self.answer(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
         elif match[1] != self.hub.repository:
-            self.answer(401, {"X-Error-Code": "RepoNotFound"})
+            self.answer(404 if sent else 401, {"X-Error-Code": "RepoNotFound"})
         elif unquote(match[2]) not in (*self.hub.revisions, COMMIT):
             self.answer(404, {"X-Error-Code": "RevisionNotFound"})
         elif file:

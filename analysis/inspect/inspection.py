@@ -12,6 +12,7 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import with_config
 from ...loaders.containers.shards import NUMBERED, open_numbered
 from ...loaders.opening import open_checkpoint
+from ...loaders.reading.file_system import DISK
 from ...loaders.reading.source import reading
 from . import fingerprints
 from .cache import clear_cache, load_report, store_report
@@ -70,7 +71,7 @@ def open_whole(path: Path, section: str | None) -> Checkpoint:
     if shard is None or len(checkpoint.files) > 1 or checkpoint.format == "gguf":
         return checkpoint
     with reading(path):
-        whole = with_config(open_numbered(path, section), path.parent)
+        whole = with_config(open_numbered(path, section, DISK), path.parent)
     return whole.noting("This file is a shard. The figures are those of all shards together.")
 
 

@@ -157,7 +157,7 @@ def facts_of(checkpoint: Checkpoint, component: str = "") -> Facts:
 def _params_file(checkpoint: Checkpoint) -> dict[str, Any]:
     """Read what Meta's and Mistral's own releases have in place of a config."""
     paths = [path for path in checkpoint.side_files if path.name == "params.json"]
-    return read_object(paths[0]) if paths else {}
+    return read_object(paths[0], checkpoint.file_system) if paths else {}
 
 
 def _from_config(config: Mapping[str, Any]) -> Facts:

@@ -7,7 +7,7 @@ from ...loaders.hub.address import is_hub_path
 
 
 def local_or_from_hub(path: str) -> str | Checkpoint:
-    """Open an hf:// address. Its client is imported only then, because that takes 40 ms."""
+    """Open an hf:// address. huggingface_hub is slow to import, so that happens only then."""
     if is_hub_path(path):
         from ...loaders.hub.opening import open_from_hub
 

@@ -91,11 +91,11 @@ def settings_of(checkpoint: Checkpoint) -> Settings:
     values: dict[str, Any] = {}
     for path in checkpoint.side_files:
         if path.name in SETTINGS_FILES:
-            own = read_object(path)
+            own = read_object(path, checkpoint.file_system)
             own = section_in(own) or own
             values |= {"quant_method": own.get("method") or SETTINGS_FILES[path.name], **own}
         elif path.name == "params.json" and not checkpoint.config:  # Mistral's
-            own = section_in(read_object(path))
+            own = section_in(read_object(path, checkpoint.file_system))
             values |= {"quant_method": "fp8"} if own.get("qformat_weight") == "fp8_e4m3" else own
     values |= section_in(checkpoint.config)
     if not values and SECTION in checkpoint.metadata:

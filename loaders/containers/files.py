@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ...core.text import quoted
 from ..checkpoint import Checkpoint
+from ..reading.file_system import DISK, FileSystem
 from ..reading.sniff import HEAD_BYTES, Container, identify
-from ..reading.source import RefusedError, SourceFile, reading
+from ..reading.source import DamagedError, RefusedError, SourceFile, reading
 from .safetensors import open_safetensors
 
 
@@ -16,9 +17,9 @@ def container_of(source: SourceFile) -> Container:
         return identify(file.read(HEAD_BYTES))
 
 
-def open_file(path: Path, section: str | None = None) -> Checkpoint:
+def open_file(path: Path, section: str | None = None, file_system: FileSystem = DISK) -> Checkpoint:
     """Open a safetensors file, a GGUF file or a pickle, with its names as they are stored."""
-    source = SourceFile.at(path)
+    source = file_system.source(path)
     container = container_of(source)
     with reading(path):
         # Only the reader that is needed is imported: each takes as long as a large header does.
@@ -27,7 +28,7 @@ def open_file(path: Path, section: str | None = None) -> Checkpoint:
 
             return (open_zip if container == "zip" else open_pickle)(source, section)
         if container == "json":
-            raise RefusedError("this is JSON, not weights.", "Download the file again.")
+            raise DamagedError("this is JSON, not weights.", "Download the file again.")
         refuse_section(section)
         if container == "gguf":
             from .gguf.file import open_gguf

@@ -9,8 +9,9 @@ from pathlib import Path
 from ...core.errors import CheckpointError
 from ...core.text import examples, quoted
 from ..checkpoint import Checkpoint
+from ..reading.file_system import DISK, FileSystem
 from ..reading.json_files import read_object
-from ..reading.source import reading
+from ..reading.source import DamagedError
 from .files import open_file
 from .shards import NUMBERED, open_index, open_numbered
 from .training_folders import MEGATRON_FILES, UNTRAINED
@@ -36,21 +37,21 @@ def is_weights_name(name: str) -> bool:
     return _as_one_file(name).lower().endswith(WEIGHT_SUFFIXES) and not name.startswith(".")
 
 
-def open_folder(folder: Path, section: str | None) -> Checkpoint:
+def open_folder(folder: Path, section: str | None, file_system: FileSystem) -> Checkpoint:
     """Open a transformers or diffusers folder, or any folder with one checkpoint in it."""
-    if (folder / PIPELINE_INDEX).is_file():
-        return _open_pipeline(folder, section)
-    return _open_model(folder, section)
+    if file_system.is_file(folder / PIPELINE_INDEX):
+        return _open_pipeline(folder, section, file_system)
+    return _open_model(folder, section, file_system)
 
 
 def holds_weights(folder: Path) -> bool:
     """Tell whether a folder has weights of its own, apart from what its subfolders hold."""
-    return bool(_candidates(_files_in(folder)).keys() - {UNTRAINED, *MEGATRON_FILES, *SIDE_WEIGHTS})
+    names = _candidates(_files_in(folder, DISK)).keys()
+    return bool(names - {UNTRAINED, *MEGATRON_FILES, *SIDE_WEIGHTS})
 
 
-def _open_model(folder: Path, section: str | None) -> Checkpoint:
-    files = _files_in(folder)
-    candidates = _candidates(files)
+def _open_model(folder: Path, section: str | None, file_system: FileSystem) -> Checkpoint:
+    candidates = _candidates(_files_in(folder, file_system))
     if not candidates:
         raise CheckpointError(
             folder,
@@ -68,16 +69,16 @@ def _open_model(folder: Path, section: str | None) -> Checkpoint:
         )
     path = candidates.pop(tied[0])
     if INDEX.search(path.name):
-        checkpoint = open_index(path, section)
+        checkpoint = open_index(path, section, file_system)
     elif NUMBERED.search(path.name):
-        checkpoint = open_numbered(path, section)
+        checkpoint = open_numbered(path, section, file_system)
     else:
-        checkpoint = open_file(path, section)
+        checkpoint = open_file(path, section, file_system)
     opened = {file.name for file in checkpoint.files}
     others = [name for name, file in candidates.items() if file.name not in opened]
     if others:
         checkpoint = checkpoint.noting(f"Opened {quoted(path.name)}, not {examples(others)}.")
-    return with_config(replace(checkpoint, path=folder), folder)
+    return with_config(replace(checkpoint, path=folder), folder, file_system)
 
 
 def is_model_file(path: Path) -> bool:
@@ -85,38 +86,39 @@ def is_model_file(path: Path) -> bool:
     return _STANDARD_NAME.fullmatch(path.name) is not None
 
 
-def with_config(checkpoint: Checkpoint, folder: Path) -> Checkpoint:
+def with_config(checkpoint: Checkpoint, folder: Path, file_system: FileSystem = DISK) -> Checkpoint:
     """Attach a folder's side files, and its config if it has one."""
     side_files = tuple(
         file
-        for file in _files_in(folder)
+        for file in _files_in(folder, file_system)
         if file.name in SIDE_WEIGHTS or not is_weights_name(file.name)
     )
-    checkpoint = replace(checkpoint, side_files=side_files)
+    checkpoint = replace(checkpoint, side_files=side_files, file_system=file_system)
     path = folder / "config.json"
-    if not path.is_file():
+    if not file_system.is_file(path):
         return checkpoint
-    return replace(checkpoint, config=read_object(path), files=(*checkpoint.files, path))
+    return replace(
+        checkpoint, config=read_object(path, file_system), files=(*checkpoint.files, path)
+    )
 
 
-def _open_pipeline(folder: Path, section: str | None) -> Checkpoint:
+def _open_pipeline(folder: Path, section: str | None, file_system: FileSystem) -> Checkpoint:
     """Join a diffusers pipeline's models, each under the name of its folder."""
-    with reading(folder):
-        subfolders = sorted(path for path in folder.iterdir() if path.is_dir())
-    components = read_object(folder / PIPELINE_INDEX)
+    components = read_object(folder / PIPELINE_INDEX, file_system)
     models = [
         path
-        for path in subfolders
-        if path.name in components and any(is_weights_name(file.name) for file in _files_in(path))
+        for path in file_system.entries(folder)
+        if path.name in components
+        and file_system.is_folder(path)
+        and any(is_weights_name(file.name) for file in _files_in(path, file_system))
     ]
-    parts = [_open_model(path, section) for path in models]
+    parts = [_open_model(path, section, file_system) for path in models]
     if not parts:
-        return _open_model(folder, section)
+        return _open_model(folder, section, file_system)
     names = [part.path.name for part in parts]
     absent = [name for name, kind in components.items() if has_weights(kind) and name not in names]
     if absent:
-        raise CheckpointError(
-            folder,
+        raise DamagedError(
             f"the weights of {examples(absent)} are missing.",
             "Download them, or open the folder of one component.",
         )
@@ -141,10 +143,11 @@ def has_weights(component: object) -> bool:
     return False
 
 
-def _files_in(folder: Path) -> list[Path]:
-    with reading(folder):
-        paths = sorted(folder.iterdir())
-        return [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
+def _files_in(folder: Path, file_system: FileSystem) -> list[Path]:
+    paths = file_system.entries(folder)
+    return [
+        path for path in paths if not (path.name.startswith(".") or file_system.is_folder(path))
+    ]
 
 
 def _as_one_file(name: str) -> str:

@@ -2,67 +2,58 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
-from operator import getitem
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
-from ...core.errors import CheckpointError
 from ...core.files import leaves_folder
 from ...core.text import counted, examples, quoted
 from ..checkpoint import Checkpoint
-from ..reading.json_files import PLAIN_STRING, RUN, parse_around_run, parse_object, read_json_bytes
-from ..reading.source import SourceFile, reading
+from ..reading.file_system import FileSystem
+from ..reading.json_files import read_object
+from ..reading.source import DamagedError, RefusedError, reading
 from ..tensors.table import Row, TensorTable, rows_of
 from .files import container_of, open_file, refuse_section
 
 NUMBERED = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
-USUAL_PLACE = rf"{PLAIN_STRING}: ?{PLAIN_STRING},[ \r\n]*"  # a tensor and its shard, in an index
 
 
-def open_index(index: Path, section: str | None) -> Checkpoint:
+def open_index(index: Path, section: str | None, file_system: FileSystem) -> Checkpoint:
     """Open the shards that a `weight_map` lists, and check that they hold what it says."""
-    names, places = _weight_map(index)
-    paths = {place: _shard_path(index, place) for place in sorted(set(places))}
-    shards = _open_all(index, list(paths.values()), section)
-    rows = {place: rows_of(shard.tensors) for place, shard in zip(paths, shards, strict=True)}
-    try:
-        listed = dict(zip(names, map(getitem, map(rows.__getitem__, places), names), strict=True))
-    except KeyError:
-        absent = {n: place for n, place in zip(names, places, strict=True) if n not in rows[place]}
-        raise CheckpointError(
-            index,
-            f"{counted(len(absent), 'tensor')} that it lists are missing from their shards: "
-            f"{examples(absent)} (the first from {quoted(next(iter(absent.values())))}).",
-            "Download the index and the shards again, from the same revision.",
-        ) from None
+    with reading(index):
+        places = _weight_map(read_object(index, file_system))
+        paths = {place: _shard_path(index, place) for place in sorted(set(places.values()))}
+        _check_present(list(paths.values()), file_system)
+        shards = [open_file(path, section, file_system) for path in paths.values()]
+        rows = {place: rows_of(shard.tensors) for place, shard in zip(paths, shards, strict=True)}
+        try:
+            listed = {name: rows[place][name] for name, place in places.items()}
+        except KeyError:
+            absent = {name: place for name, place in places.items() if name not in rows[place]}
+            raise DamagedError(
+                f"{counted(len(absent), 'tensor')} that it lists are missing from their shards: "
+                f"{examples(absent)} (the first from {quoted(next(iter(absent.values())))}).",
+                "Download the index and the shards again, from the same revision.",
+            ) from None
     return _join(index, shards, listed, index_files=(index,))
 
 
-def _weight_map(index: Path) -> tuple[list[str], list[str]]:
-    """Return the tensors' names, and those of their shards."""
-    text = read_json_bytes(index)
-    match parse_around_run(text, USUAL_PLACE):
-        case {"weight_map": dict(rest)}, [names, places] if next(iter(rest), None) == RUN:
-            del rest[RUN]
-        case _:
-            with reading(index):
-                content = parse_object(text, "content")
-            names, places, rest = [], [], content.get("weight_map", {})
-            if not isinstance(rest, dict) or not rest:
-                raise CheckpointError(
-                    index,
-                    f"this is JSON ({examples(content) or 'empty'}) but not an index of shards, "
-                    "which has a weight_map.",
-                    "Open the weights file or the model's folder.",
-                )
-    if not all(isinstance(place, str) for place in rest.values()):
-        raise CheckpointError(index, "its weight_map is corrupt.", "Download it again.")
-    return [*names, *rest], [*places, *rest.values()]
+def _weight_map(content: dict[str, Any]) -> dict[str, str]:
+    """Map each tensor's name to that of its shard."""
+    places = content.get("weight_map")
+    if not isinstance(places, dict) or not places:
+        raise RefusedError(
+            f"this is JSON ({examples(content) or 'empty'}) but not an index of shards, "
+            "which has a weight_map.",
+            "Open the weights file or the model's folder.",
+        )
+    if not all(isinstance(place, str) for place in places.values()):
+        raise DamagedError("its weight_map is corrupt.", "Download it again.")
+    return places
 
 
-def open_numbered(shard: Path, section: str | None) -> Checkpoint:
+def open_numbered(shard: Path, section: str | None, file_system: FileSystem) -> Checkpoint:
     """Open every file of the series that NAME-00001-of-00003 belongs to."""
     match = NUMBERED.search(shard.name)
     assert match is not None
@@ -73,45 +64,34 @@ def open_numbered(shard: Path, section: str | None) -> Checkpoint:
         return shard.with_name(f"{before}{number:0{width}}{after}")
 
     # gpt-oss counts from 0 up to and including the total; a few writers stop one short of it.
-    first = 0 if numbered(0).exists() else 1
-    last = total if first == 1 or numbered(total).exists() else total - 1
+    first = 0 if file_system.is_file(numbered(0)) else 1
+    last = total if first == 1 or file_system.is_file(numbered(total)) else total - 1
     paths = [numbered(number) for number in range(first, last + 1)] or [shard]
-    if container_of(SourceFile.at(shard)) == "gguf":
-        return _open_split_gguf(shard, paths, section)
-    return _join(shard.parent, _open_all(shard.parent, paths, section), {}, index_files=())
+    with reading(shard.parent):
+        _check_present(paths, file_system)
+    if container_of(file_system.source(shard)) == "gguf":
+        from .gguf.file import open_gguf
 
-
-def _open_split_gguf(shard: Path, paths: Sequence[Path], section: str | None) -> Checkpoint:
-    """Open the parts together, because the first describes the tensors of the others."""
-    from .gguf.file import open_gguf
-
-    with reading(shard):
-        refuse_section(section)
-    _check_present(shard.parent, paths)
-    return open_gguf(*map(SourceFile.at, paths))
+        with reading(shard):
+            refuse_section(section)
+        return open_gguf(*map(file_system.source, paths))  # the first describes the others
+    shards = [open_file(path, section, file_system) for path in paths]
+    return _join(shard.parent, shards, {}, index_files=())
 
 
 def _shard_path(index: Path, name: str) -> Path:
     if leaves_folder(name) or not name.isprintable():
-        raise CheckpointError(
-            index,
+        raise RefusedError(
             f"it names a shard outside its own folder, {quoted(name)}.",
             "Put the shards beside the index and list them by file name.",
         )
     return index.parent.joinpath(*PureWindowsPath(name).parts)
 
 
-def _open_all(owner: Path, paths: Sequence[Path], section: str | None) -> list[Checkpoint]:
-    _check_present(owner, paths)
-    return [open_file(path, section) for path in paths]
-
-
-def _check_present(owner: Path, paths: Sequence[Path]) -> None:
-    # Unlike Path.is_file, this also says no to a name that is too long.
-    missing = [path.name for path in paths if not os.path.isfile(path)]  # noqa: PTH113
-    if missing:
-        raise CheckpointError(
-            owner,
+def _check_present(paths: Sequence[Path], file_system: FileSystem) -> None:
+    file_system.prefetch(paths)
+    if missing := [path.name for path in paths if not file_system.is_file(path)]:
+        raise DamagedError(
             f"{len(missing):,} of {counted(len(paths), 'shard')} missing: {examples(missing)}.",
             "Download them into the same folder.",
         )
@@ -128,12 +108,12 @@ def _join(
     for shard in shards if sum(map(len, shards)) > len(listed) else ():
         for name, row in rows_of(shard.tensors).items():
             if name in unlisted:
-                raise CheckpointError(
-                    shard.path,
-                    f"tensor {quoted(name)} is in another shard too, so these files are not parts "
-                    "of one model.",
-                    "Download them again, from the same revision.",
-                )
+                with reading(shard.path):
+                    raise DamagedError(
+                        f"tensor {quoted(name)} is in another shard too, so these files are not "
+                        "parts of one model.",
+                        "Download them again, from the same revision.",
+                    )
             if name not in listed:
                 unlisted[name] = row
     notes = [note for shard in shards for note in shard.notes]

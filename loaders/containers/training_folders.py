@@ -15,8 +15,7 @@ from pathlib import Path
 
 from ...core.errors import CheckpointError
 from ...core.text import examples, quoted
-from ..reading.sniff import decode_text
-from ..reading.source import FileRange, SourceFile, read_range, reading
+from ..reading.source import reading
 
 TRACKER = "latest_checkpointed_iteration.txt"
 RELEASE = "release"
@@ -75,8 +74,8 @@ def find_training_folder(path: Path) -> TrainingFolder | None:
 
 
 def _tracked(tracker: Path, iterations: list[Path]) -> Path:
-    source = SourceFile.at(tracker)
-    text = decode_text(read_range(FileRange(source, 0, source.size), 0, 256)).strip()
+    with reading(tracker), tracker.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(256).strip()
     folder = tracker.with_name(f"iter_{int(text):07}" if text.isdecimal() else RELEASE)
     if folder not in iterations or not (text.isdecimal() or text == RELEASE):
         names = examples([folder.name for folder in iterations])

@@ -46,10 +46,10 @@ class HubFile(SourceFile):
             yield cast(mmap.mmap, self.head)
 
     def fetch(self, start: int, count: int, *, may_skip: bool = False) -> bytes:
-        part = self.client.read_part(self.name, start, count, may_skip=may_skip)
-        if part.file_bytes != self.size:
+        data, file_bytes = self.client.read_part(self.name, start, count, may_skip=may_skip)
+        if file_bytes != self.size:
             raise RefusedError("the file has changed since it was opened.", "Open it again.")
-        return part.data
+        return data
 
     def with_head(self, nbytes: int) -> HubFile:
         """Return the file with at least its first `nbytes` held."""
@@ -65,10 +65,10 @@ class HubFile(SourceFile):
 def fetch_header(client: HubClient, name: str, path: Path) -> HubFile:
     """Fetch what opening a file needs. `path` is how messages name it."""
     if name.lower().endswith(".json"):
-        text = client.read_document(name)
+        text = client.read_json(name)
         return HubFile(path, len(text), 0, client, name, text)
-    first = client.read_part(name, 0, HEAD_BYTES)
-    file = HubFile(path, first.file_bytes, 0, client, name, first.data)
+    head, file_bytes = client.read_part(name, 0, HEAD_BYTES)
+    file = HubFile(path, file_bytes, 0, client, name, head)
     container = identify(file.head)
     if container in ("zip", "pickle"):
         raise RefusedError(

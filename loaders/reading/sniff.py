@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import Literal
 
-from .source import RefusedError, truncated
+from .source import DamagedError, RefusedError, truncated
 
 Container = Literal["gguf", "safetensors", "zip", "pickle", "json"]
 
@@ -20,6 +19,8 @@ CONTAINERS: tuple[tuple[Container, bytes], ...] = (
     ("zip", rb"PK(\x03\x04|\x05\x06)"),
     ("pickle", rb"\x80[\x02-\x05]|\(dp\d|\}q|ccollections\n|L1195\d{20}L"),
 )
+
+JSON_START = rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff\x00)?\s*\{"  # with any byte-order mark
 
 _UNPACK = "Unpack it and open the checkpoint inside."
 _EXPORT = "Export the weights as safetensors from the program that wrote it."
@@ -58,7 +59,7 @@ def identify(head: bytes) -> Container:
         if re.match(signature, head, re.DOTALL):
             return container
     refuse_failed_download(head)
-    if decode_text(head).startswith("{") and len(head) > 8:
+    if re.match(JSON_START, head) and len(head) > 8:
         return "json"
     for signature, kind, advice in OTHER_FORMATS:
         if re.match(signature, head, re.DOTALL):
@@ -66,7 +67,7 @@ def identify(head: bytes) -> Container:
     if len(head) <= 8:
         raise truncated("it is too short for any header")
     if not any(head):
-        raise RefusedError(
+        raise DamagedError(
             "the file is corrupt: it starts with zeros, as an unfinished download does.",
             "Download it again.",
         )
@@ -80,14 +81,8 @@ def identify(head: bytes) -> Container:
 def refuse_failed_download(head: bytes) -> None:
     """Recognise what a download leaves behind when it did not get the file."""
     if not head:
-        raise RefusedError("the file is empty.", "Download or copy it again.")
-    text = decode_text(head)
+        raise DamagedError("the file is empty.", "Download or copy it again.")
+    text = head.decode("utf-8-sig", "replace").lstrip()
     for pattern, problem, advice in FAILED_DOWNLOADS:
         if re.match(pattern, text, re.IGNORECASE):
-            raise RefusedError(problem, advice)
-
-
-def decode_text(head: bytes) -> str:
-    """Decode UTF-8, or UTF-16 with its mark, without the white space in front."""
-    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").lstrip()
+            raise DamagedError(problem, advice)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import mmap
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -27,7 +26,11 @@ class RefusedError(WeightsmithError):
     """Content that is sound but not supported. `reading` adds the path."""
 
 
-class TruncatedError(RefusedError):
+class DamagedError(RefusedError):
+    """Files that are not what their writer saved, so that a fresh copy would help."""
+
+
+class TruncatedError(DamagedError):
     """Content that ends too early."""
 
 
@@ -62,7 +65,7 @@ def about_tensor(name: str) -> Iterator[None]:
     except MalformedError as error:
         raise MalformedError(f"tensor {quoted(name)}: {error}") from error
     except RefusedError as error:
-        raise RefusedError(f"tensor {quoted(name)}: {error.problem}", error.advice) from error
+        raise type(error)(f"tensor {quoted(name)}: {error.problem}", error.advice) from error
 
 
 def truncated(detail: str) -> TruncatedError:
@@ -80,8 +83,6 @@ class SourceFile:
 
     @classmethod
     def at(cls, path: Path) -> SourceFile:
-        if (find := _find_source.get()) is not None:
-            return find(path)
         with reading(path):
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
@@ -102,19 +103,6 @@ class SourceFile:
         """Map the file, for a parser that hops over most of it."""
         with self.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield data
-
-
-_find_source: ContextVar[Callable[[Path], SourceFile] | None] = ContextVar("find", default=None)
-
-
-@contextmanager
-def sources_from(find: Callable[[Path], SourceFile]) -> Iterator[None]:
-    """Let `find` answer for `SourceFile.at` in this thread, for files whose bytes lie elsewhere."""
-    previous = _find_source.set(find)
-    try:
-        yield
-    finally:
-        _find_source.reset(previous)
 
 
 class Blob(Protocol):

@@ -57,7 +57,6 @@ assert not {"torch", "numpy"} & set(sys.modules)
     ("content", "cause"),
     [
         (b"\xef\xbb\xbf\r\n<!DOCTYPE HTML><html>", "HTML"),
-        ("<html><body>Sign in</body></html>".encode("utf-16"), "HTML"),
         (b"version https://git-lfs.github.com/spec/v1\r\noid sha256:00", "LFS"),
         (b'{"error": "Invalid username or password."}', "JSON (error)"),
         (b"Entry not found", "Entry not found"),

@@ -8,7 +8,7 @@ from safetensors.torch import save
 from weightsmith import WeightsmithError, download_weights
 from weightsmith.cli.main import main
 from weightsmith.matting.download import downloaded_segmenter
-from weightsmith.tests.hub_server import serve_hub
+from weightsmith.tests.hub_server import COMMIT, serve_hub
 
 WEIGHTS = save({"weight": torch.arange(1e6)})
 NAME = "SDMatte.safetensors"
@@ -105,6 +105,23 @@ def test_a_dropped_connection_is_taken_up_again(hub, tmp_path):
         (200, {"Content-Length": size, "Connection": "close"}, WEIGHTS[:1000]),
     ]
     assert download_weights("SDMatte", tmp_path).path.read_bytes() == WEIGHTS
+
+
+def test_a_rate_limit_is_waited_out(hub, tmp_path):
+    hub.answers.append((429,))
+    assert download_weights("SDMatte", tmp_path).path.read_bytes() == WEIGHTS
+
+
+def test_a_server_that_stops_leaves_a_part_to_go_on_from(hub, tmp_path):
+    size = len(WEIGHTS)
+    headers = {"Content-Length": size, "X-Repo-Commit": COMMIT}
+    hub.answers += [(200, headers, WEIGHTS[: size // 2])] * 5
+    with pytest.raises(WeightsmithError, match=r"server stops at .* A second try goes on"):
+        download_weights("SDMatte", tmp_path / "models")
+    assert [path.suffix for path in (tmp_path / "models").iterdir()] == [".part"]
+    report = download_weights("SDMatte", tmp_path / "models")
+    assert report.resumed_bytes > size // 4
+    assert report.path.read_bytes() == WEIGHTS
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from ....core.tensor_info import TensorInfo
 from ....core.text import counted, printable, quoted
 from ...checkpoint import Checkpoint
 from ...reading.source import (
+    DamagedError,
     FileRange,
     MalformedError,
     RefusedError,
@@ -128,7 +129,7 @@ def _check_place_in_split(keys: Mapping[str, Any], number: int, count: int) -> N
 def _check_tensor_count(keys: Mapping[str, Any], found: int) -> None:
     expected = keys.get("split.tensors.count", found)
     if keys.get("split.count") and expected != found:
-        raise RefusedError(
+        raise DamagedError(
             f"its parts hold {counted(found, 'tensor')}, not {printable(str(expected))}.",
             "Download them again, from the same revision.",
         )

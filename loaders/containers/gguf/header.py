@@ -21,7 +21,7 @@ from typing import Any
 from ....core.dtypes import DTYPES, DType
 from ....core.tensor_info import TensorInfo
 from ....core.text import counted, quoted
-from ...reading.source import MalformedError, RefusedError, about_tensor, truncated
+from ...reading.source import DamagedError, MalformedError, RefusedError, about_tensor, truncated
 from ...tensors.stored import MAX_DIMENSIONS, as_shape
 
 MAGIC = b"GGUF"
@@ -126,7 +126,7 @@ class _Cursor:
         """Move on, and return the position before."""
         start, self.position = self.position, self.position + nbytes
         if self.position > MAX_HEADER_BYTES:
-            raise RefusedError(
+            raise DamagedError(
                 f"its header takes at least {self.position:,} bytes and the limit is "
                 f"{MAX_HEADER_BYTES:,}.",
                 "The file is probably corrupt; download it again.",

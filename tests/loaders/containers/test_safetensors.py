@@ -47,6 +47,10 @@ def test_a_header_length_that_spells_a_pickle(tmp_path):
         ({"a": entry(0, 0, "U8", [0, 2**50, 2**50])}, b"", "too large"),
         ({"a": entry(0, 4, "Q4")}, bytes(4), "'Q4'"),
         ({"a": 3}, b"", "no dtype"),
+        ({"a": entry(0, 2), "b": entry(2, 4, "U8", [2.0])}, bytes(4), "not a whole number"),
+        ({"a": entry(0, 2, "U8", [[2]])}, bytes(2), "no shape"),
+        ({"a": {**entry(0, 1), "shape": ""}}, bytes(1), "not a list"),
+        ({"a": {**entry(0, 1), "data_offsets": [0, 1, 2]}}, bytes(1), "no pair of offsets"),
         ({}, b"", "no tensors"),
         (b'{"a": 1, "a": 2}', b"", "twice"),
         pytest.param(b'{"a":' + b"[" * 200_000, b"", "nested too deeply", id="deep"),
@@ -58,7 +62,7 @@ def test_refuses(tmp_path, header, data, cause):
     assert cause in caught.value.problem
 
 
-def test_the_librarys_own_layout_is_read_at_once_and_as_strictly(tmp_path):
+def test_a_header_is_read_as_strictly_as_by_the_library(tmp_path):
     """Whichever byte of a header is damaged, the result is the library's or a refusal."""
     tensors = {name: torch.full((2, 5), n).byte() for n, name in enumerate(["a", "é", "c", "d"])}
     whole, rng, path = save(tensors, {"about": '"e":{"f"},'}), random.Random(0), tmp_path / "m"
@@ -76,23 +80,14 @@ def test_the_librarys_own_layout_is_read_at_once_and_as_strictly(tmp_path):
                 assert_same(open_checkpoint(path), expected)
 
 
-@pytest.mark.parametrize("names", ["aab", "aba", ["__metadata__", "__metadata__", "a"]])
-def test_a_name_twice_in_the_librarys_layout(tmp_path, names):
-    members = (f'"{name}":{json.dumps(entry(n, n + 1))}' for n, name in enumerate(names))
-    header = f"{{{','.join(members)}}}".replace(" ", "").encode()
-    with pytest.raises(CheckpointError, match="twice"):
-        open_checkpoint(write(tmp_path / "m", header, bytes(3)))
-
-
-@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"indent": "\t"}, {"ensure_ascii": False}])
-@pytest.mark.parametrize("metadata", [{}, {"a": "x", "b": "y"}])
-def test_an_index_gives_its_order_however_it_is_spelled(tmp_path, options, metadata):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_index_gives_its_order(tmp_path, encoding):
     places = {"d": "1", "b": "2", "é": "1", "a": "2", "c": "1"}
     for shard in "12":
         own = {name: torch.tensor(int(shard)) for name in places if places[name] == shard}
         save_file(own, tmp_path / shard)
-    index = json.dumps({"metadata": metadata, "weight_map": places}, **options)
-    (tmp_path / "index").write_text(index, encoding="utf-8")
+    index = json.dumps({"weight_map": places}, ensure_ascii=False)
+    (tmp_path / "index").write_text(index, encoding=encoding)
     found = open_checkpoint(tmp_path / "index")
     assert [(name, str(found[name].item())) for name in found] == list(places.items())
 

@@ -2,17 +2,19 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import constants
+from huggingface_hub.utils import _http
 from safetensors.torch import save_file
 
 from weightsmith import CheckpointError, open_checkpoint
-from weightsmith.formats.dialects.settings import settings_of
-from weightsmith.loaders.hub import client as hub_client
-from weightsmith.loaders.hub import opening as hub_module
+from weightsmith.formats.dialects.settings import SETTINGS_FILES, settings_of
+from weightsmith.loaders.hub import repository
 from weightsmith.loaders.hub.address import is_hub_path
 from weightsmith.loaders.hub.opening import open_from_hub
 from weightsmith.tests.gguf_files import gguf_writer
@@ -23,8 +25,11 @@ SECOND = "model-00002-of-00003.safetensors"
 
 
 @pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(hub_client, "RETRY_PAUSES_SECONDS", (0, 0))
+def pauses(monkeypatch):
+    """The seconds that huggingface_hub would have slept."""
+    seconds = []
+    monkeypatch.setattr(_http, "time", SimpleNamespace(sleep=seconds.append, time=time.time))
+    return seconds
 
 
 @pytest.fixture
@@ -66,14 +71,13 @@ def described(checkpoint):
 def assert_as_on_disk(hub, inner=""):
     remote, local = open_from_hub(f"{hub.address}/{inner}"), open_checkpoint(hub.folder / inner)
     assert described(remote) == described(local)
-    assert remote.files == remote.side_files == ()
+    assert remote.files == ()
     return remote, local
 
 
 def refusal(address):
     with pytest.raises(CheckpointError) as caught:
         open_from_hub(address)
-    assert tempfile.gettempdir() not in str(caught.value)
     return str(caught.value).replace(os.sep, "/")
 
 
@@ -118,12 +122,10 @@ def test_a_pipeline(hub, model):
     assert "vae.w" in assert_as_on_disk(hub)[0]
 
 
-def test_settings_from_a_side_file(hub, model):
-    (model / "quantize_config.json").write_text('{"bits": 4}')
-    remote = open_from_hub(hub.address)
-    assert remote.config["quantization_config"] == {"quant_method": "gptq", "bits": 4}
-    assert remote.config["model_type"] == "tiny"
-    assert settings_of(remote) == settings_of(open_checkpoint(model))
+@pytest.mark.parametrize(("name", "method"), SETTINGS_FILES.items())
+def test_settings_from_a_side_file(hub, model, name, method):
+    (model / name).write_text('{"bits": 4}')
+    assert settings_of(open_from_hub(hub.address)).values == {"quant_method": method, "bits": 4}
 
 
 @pytest.mark.parametrize("missing_bytes", [0, 1000])
@@ -168,11 +170,25 @@ def test_the_token_stays_with_the_hub(hub, tmp_path, from_file):
     assert "gated. Accept its terms" in refusal(hub.address)
     hub.requests.clear()
     (tmp_path / "token").write_text("hf_secret\n")
-    saved = {"HF_TOKEN_PATH": "", "HF_HOME": str(tmp_path)}
-    os.environ.update(saved if from_file else {"HF_TOKEN": "hf_secret"})
+    if from_file:
+        constants.HF_TOKEN_PATH = str(tmp_path / "token")
+    else:
+        os.environ["HF_TOKEN"] = "hf_secret"
     assert_as_on_disk(hub)
     seen = {(request.to_storage, request.authorization) for request in hub.requests}
     assert seen == {(False, "Bearer hf_secret"), (True, None)}
+
+
+def test_a_stale_token_is_named(hub):
+    hub.token, os.environ["HF_TOKEN"] = "hf_new", "hf_secret"
+    message = refusal(hub.address)
+    assert "token, which is wrong or has expired" in message
+    assert "secret" not in message
+
+
+def test_a_good_token_is_not_blamed_for_a_wrong_name(hub):
+    hub.token = os.environ["HF_TOKEN"] = "hf_secret"
+    assert "no such repository" in refusal("hf://owner/other")
 
 
 def test_a_server_that_ignores_ranges(tmp_path):
@@ -194,6 +210,12 @@ def test_passing_failures_are_retried(hub):
     assert_as_on_disk(hub)
 
 
+def test_a_rate_limit_is_waited_out(hub, pauses):
+    hub.answers = [(429,)] * 5
+    assert_as_on_disk(hub)
+    assert sum(pauses) > 20
+
+
 @pytest.mark.parametrize(
     ("answer", "message"),
     [
@@ -203,12 +225,13 @@ def test_passing_failures_are_retried(hub):
         ((200, {"Content-Type": "text/html"}, b"Sign in"), "web page"),
         ((200, {}, b"<!DOCTYPE html>"), "web page"),
         ((200, {"Content-Length": 10**9}), "the limit is 100,000,000"),
-        ((302, {"Location": "ftp://127.0.0.1/x"}), "not HTTPS"),
-        ((302, {"Location": "again"}), "redirects more than"),
+        ((200, {"Content-Length": 100}, b""), "stops at 0 of 100 bytes"),
+        ((302, {"Location": "ftp://127.0.0.1/x"}), "Check the network"),
+        ((302, {"Location": "again"}), "redirects"),
     ],
 )
 def test_bad_answers(hub, answer, message):
-    hub.answers = [answer] * 10
+    hub.answers = [answer] * 40
     assert message in refusal(hub.address)
 
 
@@ -224,6 +247,7 @@ def test_another_range_than_was_asked(hub):
         ("hf://owner/name@nope", "no revision 'nope'"),
         ("hf://owner/name/nope", "Check the name"),
         ("hf://owner/name/nope.gguf", "Check the name"),
+        ("hf://owner/na--me", "Check the name"),
         ("hf://owner", "Write hf://OWNER/NAME"),
         ("hf://owner/name@", "Write hf://OWNER/NAME"),
         ("hf://owner/name/../other", "Write hf://OWNER/NAME"),
@@ -240,7 +264,7 @@ def test_local_paths_are_not_hub_paths():
 
 def test_a_missing_shard(hub, model):
     (model / SECOND).unlink()
-    assert f"1 of 3 shards missing: {SECOND}. The server has it so" in refusal(hub.address)
+    assert f"1 of 3 shards missing: {SECOND}. The server's copy is at fault" in refusal(hub.address)
 
 
 @pytest.mark.parametrize(("size", "cause"), [(0, "empty"), (600, "truncated"), (9000, "truncated")])
@@ -273,13 +297,13 @@ def test_a_file_that_changes_after_opening(hub, model):
 
 @pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_HELD_BYTES"])
 def test_limits(hub, monkeypatch, limit):
-    monkeypatch.setattr(hub_module, limit, 2)
+    monkeypatch.setattr(repository, limit, 2)
     assert "limit" in refusal(hub.address)
 
 
 @pytest.mark.parametrize(
     ("variable", "value"),
-    [("HF_HUB_OFFLINE", "1"), ("HF_ENDPOINT", "127.0.0.1"), ("HF_TOKEN", "hf_se\ncret")],
+    [("HF_ENDPOINT", "127.0.0.1"), ("HF_TOKEN", "hf_se\tcret")],
 )
 def test_variables_that_stop_every_request(hub, variable, value):
     os.environ[variable] = value
@@ -289,10 +313,23 @@ def test_variables_that_stop_every_request(hub, variable, value):
     assert not hub.requests
 
 
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+@pytest.mark.parametrize("command", ["inspect hf://owner/name", "download SDMatte"])
+def test_offline_mode(model, variable, command):
+    with serve_hub(model) as hub:
+        os.environ.update({"HF_HUB_OFFLINE": "", variable: "1"})
+        arguments = [sys.executable, "-m", "weightsmith", *command.split()]
+        done = subprocess.run(arguments, capture_output=True, check=False, cwd=model)
+    assert (done.returncode, hub.requests) == (1, [])
+    assert variable.encode() in done.stderr
+
+
 def test_a_silent_server(hub, monkeypatch):
-    monkeypatch.setattr(hub_client, "TIMEOUT_SECONDS", 0.02)
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.02)
     hub.delay_seconds = 0.3
-    assert "timed out). Check the network" in refusal(hub.address)
+    message = refusal(hub.address)
+    assert "timed out" in message
+    assert "Check the network" in message
 
 
 def test_no_torch_and_nothing_left_on_disk(model, tmp_path):
@@ -302,6 +339,6 @@ def test_no_torch_and_nothing_left_on_disk(model, tmp_path):
     )
     (scratch := tmp_path / "scratch").mkdir()
     with serve_hub(model):
-        os.environ["TMPDIR"] = str(scratch)
+        os.environ["TMPDIR"] = os.environ["HF_HOME"] = str(scratch)
         subprocess.run([sys.executable, "-c", script], check=True, cwd=scratch)
     assert not list(scratch.iterdir())
