@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from .matting.sdmatte.model import SDMatte as SDMatte
     from .matting.select.loading import load_segmenter as load_segmenter
     from .matting.select.segmenter import Segmenter as Segmenter
-    from .matting.solver.solving import make_trimap as make_trimap
+    from .matting.solver.trimap import make_trimap as make_trimap
 
 __version__ = "0.3.0"
 WEB_DIRECTORY = "./web"
@@ -98,7 +98,7 @@ _PUBLIC = {
     ".matting.sdmatte.model": ("SDMatte",),
     ".matting.select.loading": ("load_segmenter",),
     ".matting.select.segmenter": ("Segmenter",),
-    ".matting.solver.solving": ("make_trimap",),
+    ".matting.solver.trimap": ("make_trimap",),
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = list(_MODULE_OF)

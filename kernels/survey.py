@@ -13,7 +13,7 @@ from ..core.scheme import WHOLE, Scheme
 from .dequantize.numbers import code_values
 from .dequantize.operands import Operands
 from .dequantize.weights import DEQUANTIZE
-from .devices import CPU, resolve_device
+from .devices import CPU, enough_memory, resolve_device
 from .nn.attention import ATTEND
 from .nn.convolution import CONVOLVE, CONVOLVE_ANY
 from .nn.lora import MERGE_LORA
@@ -34,12 +34,11 @@ SAMPLE_SCHEMES = {
     **{f"GGUF {name}": Scheme.of_blocks(name) for name in BLOCK_TYPES},
 }
 SAMPLE_ROWS, SAMPLE_COLUMNS = 8, 256
-# Each operation's kinds of call. The device is filled in.
+# The kinds of call that an operation tells apart. The device is filled in.
 SAMPLE_CALLS: dict[Operation[..., Any], dict[str, Call]] = {
     DEQUANTIZE: {name: Call(CPU, torch.bfloat16, (), s) for name, s in SAMPLE_SCHEMES.items()},
     CONVOLVE: {"3x3 in float32": Call(CPU, shape=(1, 512, 128, 128))},
     CONVOLVE_ANY: {"float32": Call(CPU), "float16": Call(CPU, torch.float16)},
-    **{operation: {"all": Call(CPU)} for operation in (ATTEND, QUANTIZE, MERGE_LORA)},
 }
 
 
@@ -67,10 +66,8 @@ class KernelReport:
             for c in choices:
                 moved = f", on {c.runs_on}" * (c.runs_on != device)
                 lines.append(f"  {c.operation:25}{c.scheme:24}{c.back_end}{moved}")
-            reasons = {
-                (c.operation, *item): None for c in choices for item in c.passed_over.items()
-            }
-            lines += [f"  {operation}: not {name} ({why})." for operation, name, why in reasons]
+            reasons = ((c.operation, *item) for c in choices for item in c.passed_over.items())
+            lines += dict.fromkeys(f"  {what}: not {name} ({why})." for what, name, why in reasons)
         lines.append("Back ends, best first, and what they need:")
         for operation, back_ends in self.back_ends.items():
             each = (name + f" ({', '.join(n)})" * bool(n) for name, n in back_ends.items())
@@ -86,22 +83,23 @@ class KernelReport:
 
 
 @torch.no_grad()
+@enough_memory("Free some on the device, or choose another.")
 def survey_kernels(
     device: torch.device | str = "auto", others: Iterable[Operation[..., Any]] = ()
 ) -> KernelReport:
     """Report on this layer's operations, and on `others` from the layers above."""
-    samples = SAMPLE_CALLS | {operation: {"all": Call(CPU)} for operation in others}
+    operations = DEQUANTIZE, QUANTIZE, MERGE_LORA, CONVOLVE, CONVOLVE_ANY, ATTEND, *others
     choices = {
         str(each): [
             _choice(operation, label, call._replace(device=each))
-            for operation, calls in samples.items()
-            for label, call in calls.items()
+            for operation in operations
+            for label, call in SAMPLE_CALLS.get(operation, {"all": Call(CPU)}).items()
         ]
         for each in dict.fromkeys((resolve_device(device), CPU))
     }
     back_ends = {
         operation.name: {b.name: [need.text for need in b.needs] for b in operation.back_ends}
-        for operation in samples
+        for operation in operations
     }
     return KernelReport(choices, back_ends)
 

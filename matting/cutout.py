@@ -17,7 +17,7 @@ from ..core.errors import OutputError
 from ..core.files import check_output
 from ..core.staging import staged_file
 from .finish.backgrounds import Background, covering, load_background
-from .finish.framing import centred, check_canvas, scaled_to_fit, subject_extent
+from .finish.framing import area_of, centred, check_canvas, scaled_to_fit
 
 # The formats that hold transparency without loss, by suffix.
 CUTOUT_FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP"}
@@ -28,6 +28,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 95, "subsampling": 0},
 }
 MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
+VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
 STRIP_PIXELS = 1 << 20  # rounded at a time, so that saving holds no second copy in floats
 
 
@@ -52,7 +53,7 @@ class Cutout:
         With a `canvas` (width, height), it is scaled to fit inside the margin, and centred.
         """
         check_canvas(canvas, margin)
-        extent = subject_extent(self.alpha)
+        extent = area_of(self.alpha > VISIBLE)
         colours, alpha = self.foreground[extent], self.alpha[extent]
         width, height = canvas or (alpha.shape[1] + 2 * margin, alpha.shape[0] + 2 * margin)
         colours, alpha = scaled_to_fit(colours, alpha, height - 2 * margin, width - 2 * margin)

@@ -22,30 +22,17 @@ class Release:
     sha256: str | None = None
 
 
-def _sam(size: str, file_bytes: int, sha256: str) -> tuple[str, Release]:
-    release = Release(f"facebook/sam2.1-hiera-{size}", "model.safetensors", file_bytes, sha256)
-    return f"sam2.1-{size}.safetensors", release
-
-
+_SAM_BYTES_AND_HASHES = {
+    "tiny": (155_908_064, "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7"),
+    "small": (184_305_280, "0a4067b11ce1e23d5229203f11c718a823060d15a4b23fa2372a7d4b77cbbc60"),
+    "base-plus": (323_476_296, "2012733a0de5d03efd1bba550a2847c4551be9ef2e0d497c83074df66189f780"),
+    "large": (897_897_416, "dc407dce21301fd94abb395c5099b4f2c455fdc8a8f261ac3d0ea6d4cd197230"),
+}
 # What can be downloaded, by the name that it is saved under. The smaller come first.
-SEGMENTERS = dict(
-    [
-        _sam(
-            "tiny", 155_908_064, "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7"
-        ),
-        _sam(
-            "small", 184_305_280, "0a4067b11ce1e23d5229203f11c718a823060d15a4b23fa2372a7d4b77cbbc60"
-        ),
-        _sam(
-            "base-plus",
-            323_476_296,
-            "2012733a0de5d03efd1bba550a2847c4551be9ef2e0d497c83074df66189f780",
-        ),
-        _sam(
-            "large", 897_897_416, "dc407dce21301fd94abb395c5099b4f2c455fdc8a8f261ac3d0ea6d4cd197230"
-        ),
-    ]
-)
+SEGMENTERS = {
+    f"sam2.1-{size}.safetensors": Release(f"facebook/sam2.1-hiera-{size}", "model.safetensors", *of)
+    for size, of in _SAM_BYTES_AND_HASHES.items()
+}
 SDMATTES = {
     release.file: release
     for release in (

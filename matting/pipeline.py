@@ -26,7 +26,7 @@ from .pictures.resize import resize_bilinear
 from .select.own_alpha import is_cut_out
 from .select.selection import Selector
 from .select.subject import find_subject
-from .solver.solving import check_both_known
+from .solver.trimap import check_both_known
 
 if TYPE_CHECKING:
     from .sdmatte.model import SDMatte

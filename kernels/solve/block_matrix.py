@@ -10,6 +10,8 @@ TF32 on a GPU, and for blocks this small is faster than a batched matmul.
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -36,7 +38,7 @@ class BlockMatrix:
             self._earlier.append(_Couplings(block[:, :, :own], slots[:own]))
             self._later.append(_Couplings(block[:, :, own + 1 :], slots[own + 1 :]))
         self._own = torch.stack([blocks[at, :, :, own] for at, own in enumerate(OWN_LINK)], 2)
-        self._inverses = [_invert(own) for own in self._own.unbind(2)]
+        self._inverses = [invert(own)[0] for own in self._own.unbind(2)]
 
     def solve_lower(self, b: Tensor) -> tuple[Tensor, Tensor]:
         """Return x with (L + D) x = b, and L x."""
@@ -135,12 +137,14 @@ def _multiply(left: Tensor, right: Tensor) -> Tensor:
     return _sum_of_products(left[:, :, None].unbind(1), right.unbind())
 
 
-def _invert(matrices: Tensor) -> Tensor:
-    """Invert positive definite matrices [4, 4, n] by Gauss-Jordan elimination."""
-    identity = torch.eye(4, dtype=matrices.dtype, device=matrices.device)
-    both = torch.cat([matrices, identity[..., None].expand_as(matrices)], 1)  # [4, 8, n]
-    for pivot in range(4):
-        row = both[pivot] / both[pivot, pivot]
-        both = both - both[:, pivot, None] * row
-        both[pivot] = row
-    return both[:, 4:].contiguous()
+def invert(matrices: Tensor, least_pivot: float = -math.inf) -> tuple[Tensor, list[Tensor]]:
+    """Invert positive definite [k, k, n] by Gauss-Jordan elimination. Also return the pivots."""
+    size, pivots = len(matrices), []
+    identity = torch.eye(size, dtype=matrices.dtype, device=matrices.device)
+    both = torch.cat([matrices, identity[..., None].expand_as(matrices)], 1)  # [k, 2k, n]
+    for at in range(size):
+        pivots.append(both[at, at].clamp(min=least_pivot))
+        row = both[at] / pivots[-1]
+        both = both - both[:, at, None] * row
+        both[at] = row
+    return both[:, size:].contiguous(), pivots

@@ -9,8 +9,6 @@ from torch.nn.functional import interpolate, pad
 from ...core.errors import MattingError
 from ..pictures.images import MAX_PIXELS
 
-VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
-
 
 def check_canvas(canvas: tuple[int, int] | None, margin: int) -> None:
     if margin < 0:
@@ -35,13 +33,13 @@ def extent(inside: Tensor) -> tuple[int, int, int, int]:
     return int(columns[0]), int(rows[0]), int(columns[-1]), int(rows[-1])
 
 
-def subject_extent(alpha: Tensor) -> tuple[slice, slice]:
-    """Return the rows and columns that hold the subject, or all if there is none."""
-    visible = alpha > VISIBLE
-    if not visible.any():
-        return slice(0, alpha.shape[0]), slice(0, alpha.shape[1])
-    left, top, right, bottom = extent(visible)
-    return slice(top, bottom + 1), slice(left, right + 1)
+def area_of(region: Tensor, margin: int = 0) -> tuple[slice, slice]:
+    """Return the rows and columns that hold a bool region and a margin, or all if it is empty."""
+    if not region.any():
+        return slice(None), slice(None)
+    left, top, right, bottom = extent(region)
+    rows = slice(max(0, top - margin), bottom + margin + 1)
+    return rows, slice(max(0, left - margin), right + margin + 1)
 
 
 def scaled_to_fit(colours: Tensor, alpha: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.errors import ImageError, OutputError
+from ...core.errors import FileError, ImageError, Option, OutputError, WeightsmithError
 from ..cutout import check_cutout_paths
 
 READABLE_SUFFIXES = frozenset(
@@ -20,6 +20,7 @@ READABLE_SUFFIXES = frozenset(
 UNREADABLE_SUFFIXES = frozenset(
     ".arw .cr2 .cr3 .dng .exr .heic .heif .jxl .nef .orf .psd .raf .rw2".split()  # noqa: SIM905
 )
+WRITE_BOTH = Option("overwrite", "Write both with {}.")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Job:
     prompt: Path | None = None
     is_done: bool = False
     """Whether its outputs exist, and are to be kept."""
-    problem: str | None = None
+    problem: WeightsmithError | None = None
     """Why it cannot be done."""
 
 
@@ -79,7 +80,7 @@ def plan_jobs(
             prompt, problem = _only(masks_by_stem[_key(image)], image, prompts)
         is_done = skip_done and len(existing) == 1 + bool(alpha_file)
         if cutout in existing and not (is_done or overwrite):
-            problem = f"{cutout}: this exists, but its alpha does not. Write both with --force."
+            problem = OutputError(cutout, "this exists, but its alpha does not.", option=WRITE_BOTH)
         job = Job(image, cutout, alpha_file, prompt, is_done, problem)
         other = jobs.setdefault(_key(cutout), job)
         if other is not job:
@@ -140,11 +141,13 @@ def _place(destination: str, image: Path, several: bool) -> Path:
     return Path(destination, f"{image.stem}.png") if several or is_folder else Path(destination)
 
 
-def _only(found: list[Path], image: Path, folder: Path) -> tuple[Path | None, str | None]:
+def _only(found: list[Path], image: Path, folder: Path) -> tuple[Path | None, FileError | None]:
     """Return a photo's one mask, or else the problem."""
     found = [mask for mask in found if mask.stem == image.stem] or found
     if len(found) == 1:
         return found[0], None
     if found:
-        return None, f"{image}: both {found[0]} and {found[1]} have its name. Remove one."
-    return None, f"{image}: {folder} has no image with its name. Add {image.stem}.png there."
+        problem, advice = f"both {found[0]} and {found[1]} have its name.", "Remove one."
+    else:
+        problem, advice = f"{folder} has no image with its name.", f"Add {image.stem}.png there."
+    return None, FileError(image, problem, advice)

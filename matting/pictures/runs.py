@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -50,7 +51,7 @@ class MatteReport:
                 for job, notes in self.written
             ],
             "skipped": [str(job.image) for job in self.skipped],
-            "failed": [{"image": str(job.image), "error": job.problem} for job in self.failed],
+            "failed": [{"image": str(job.image), "error": _failure(job)} for job in self.failed],
         }
 
 
@@ -68,19 +69,20 @@ def run_jobs(
         try:
             written.append((job, work(job, nth_of(progress, index, len(due)))))
         except WeightsmithError as error:
-            failed.append(replace(job, problem=_naming_its_files(error, job)))
+            failed.append(replace(job, problem=copy(error)))  # without its traceback's tensors
     failed.sort(key=lambda job: job.image)
     skipped = tuple(job for job in jobs if job.is_done)
     report = MatteReport(model, segmenter, tuple(written), skipped, tuple(failed))
     if failed and len(jobs) == 1:
-        raise MattingError(str(failed[0].problem))
+        raise MattingError(_failure(failed[0]))
     if failed:
-        problems = "".join(f"\n  {job.problem}" for job in failed)
+        problems = "".join(f"\n  {_failure(job)}" for job in failed)
         raise PartlyDoneError(f"{len(failed):,} of {len(jobs):,} photos failed:{problems}", report)
     return report
 
 
-def _naming_its_files(error: WeightsmithError, job: Job) -> str:
-    if error.path:
-        return error.message(as_flag)
-    return f"{job.image}{f' with {job.prompt}' if job.prompt else ''}: {error.message(as_flag)}"
+def _failure(job: Job) -> str:
+    """Word a job's problem for the command, under the file that it concerns."""
+    assert job.problem is not None
+    inputs = f"{job.image} with {job.prompt}" if job.prompt else job.image
+    return f"{job.problem.path or inputs}: {job.problem.explanation(as_flag)}"

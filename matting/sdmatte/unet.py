@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from ...kernels.nn.convolution import conv3x3
 from ...kernels.nn.group_norm import group_norm
-from .config import UNetConfig
+from .config import LEVELS, UNetConfig
 from .layers import Attention, Downsample, ResnetBlock, Upsample, same_size_conv, to_map, to_tokens
 
 EPS = 1e-5
 TRANSFORMER_NORM_EPS = 1e-6
 OUTSIDE_PROMPT_BIAS = -10_000.0
 BOX_COORDINATES = 4
+LOWEST = LEVELS - 1
 
 
 @dataclass(frozen=True)
@@ -33,30 +34,25 @@ class Conditioning:
 class UNet(nn.Module):
     def __init__(self, config: UNetConfig, latent_channels: int) -> None:
         super().__init__()
-        widths, heads, depth = (
-            config.block_out_channels,
-            config.attention_head_dim,
-            config.layers_per_block,
-        )
+        widths, depth = config.block_out_channels, config.layers_per_block
         self.conv_in = same_size_conv(2 * latent_channels, widths[0])
         self.aux_conv_in = same_size_conv(latent_channels, config.cross_attention_dim)
         self.time_embedding = SinusoidEmbedding(widths[0], 4 * widths[0])
         self.bbox_embedding = SinusoidEmbedding(config.bbox_embeddings_input_dim, 4 * widths[0])
         self.point_embedding = SinusoidEmbedding(config.point_embeddings_input_dim, 4 * widths[0])
 
-        lowest = len(widths) - 1
         skips = [widths[0]]  # the widths of what the way down leaves for the way up
         self.down_blocks = nn.ModuleList()
         for level, width in enumerate(widths):
             inputs = [skips[-1]] + [width] * (depth - 1)
-            self.down_blocks.append(DownLevel(config, inputs, level, is_lowest=level == lowest))
-            skips += [width] * (depth if level == lowest else depth + 1)
-        self.mid_block = Middle(config, widths[-1], heads[-1])
+            self.down_blocks.append(DownLevel(config, inputs, level))
+            skips += [width] * (depth if level == LOWEST else depth + 1)
+        self.mid_block = Middle(config, widths[-1], config.attention_head_dim[-1])
         self.up_blocks = nn.ModuleList()
-        for level in range(lowest, -1, -1):
-            from_below = [widths[min(level + 1, lowest)]] + [widths[level]] * depth
+        for level in range(LOWEST, -1, -1):
+            from_below = [widths[min(level + 1, LOWEST)]] + [widths[level]] * depth
             inputs = [width + skips.pop() for width in from_below]
-            self.up_blocks.append(UpLevel(config, inputs, level, is_lowest=level == lowest))
+            self.up_blocks.append(UpLevel(config, inputs, level))
         self.conv_norm_out = nn.GroupNorm(config.norm_num_groups, widths[0], EPS)
         self.conv_out = same_size_conv(widths[0], latent_channels)
 
@@ -112,14 +108,12 @@ class SinusoidEmbedding(nn.Module):
 class Level(nn.Module):
     """Residual blocks at one resolution. Above the lowest, a transformer follows each."""
 
-    def __init__(
-        self, config: UNetConfig, inputs: Sequence[int], level: int, *, is_lowest: bool
-    ) -> None:
+    def __init__(self, config: UNetConfig, inputs: Sequence[int], level: int) -> None:
         super().__init__()
         self.width, heads = config.block_out_channels[level], config.attention_head_dim[level]
         self.resnets = nn.ModuleList(_resnet(config, channels, self.width) for channels in inputs)
         self.attentions = nn.ModuleList(
-            [] if is_lowest else [Transformer(config, self.width, heads) for _ in inputs]
+            Transformer(config, self.width, heads) for _ in inputs if level < LOWEST
         )
 
     def step(self, index: int, x: Tensor, conditioning: Conditioning) -> Tensor:
@@ -128,11 +122,9 @@ class Level(nn.Module):
 
 
 class DownLevel(Level):
-    def __init__(
-        self, config: UNetConfig, inputs: Sequence[int], level: int, *, is_lowest: bool
-    ) -> None:
-        super().__init__(config, inputs, level, is_lowest=is_lowest)
-        self.downsamplers = nn.ModuleList([] if is_lowest else [Downsample(self.width, padding=1)])
+    def __init__(self, config: UNetConfig, inputs: Sequence[int], level: int) -> None:
+        super().__init__(config, inputs, level)
+        self.downsamplers = nn.ModuleList([Downsample(self.width, 1)] if level < LOWEST else [])
 
     def forward(self, x: Tensor, conditioning: Conditioning) -> list[Tensor]:
         """Return the output of every step."""
@@ -144,10 +136,8 @@ class DownLevel(Level):
 
 
 class UpLevel(Level):
-    def __init__(
-        self, config: UNetConfig, inputs: Sequence[int], level: int, *, is_lowest: bool
-    ) -> None:
-        super().__init__(config, inputs, level, is_lowest=is_lowest)
+    def __init__(self, config: UNetConfig, inputs: Sequence[int], level: int) -> None:
+        super().__init__(config, inputs, level)
         self.upsamplers = nn.ModuleList([Upsample(self.width)] if level > 0 else [])
 
     def forward(self, x: Tensor, skips: list[Tensor], conditioning: Conditioning) -> Tensor:

@@ -46,10 +46,6 @@ def load_segmenter(
     return Segmenter(Network(sam), f"sam2.1-{size.name}", report, checkpoint.notes)
 
 
-def is_segmenter(checkpoint: Checkpoint) -> bool:
-    return any(name.endswith(".pos_embed_window") for name in checkpoint)
-
-
 def _find_size(checkpoint: Checkpoint) -> Size:
     widths = [shape[-1] for name, shape in checkpoint.shapes.items() if _BLOCK.search(name)]
     for size in SIZES:

@@ -16,12 +16,14 @@ from .network import Network
 from .scene import Scene
 from .selection import Selection
 
-WORKING_BYTES = 1 << 30  # twice what any size was measured to take on a CPU
 KEPT_PROMPTS = 32  # with their masks, since each further click asks about the earlier ones again
 
 
 class Segmenter:
     """Selects by a box and points, or finds the main subject. Threads may share one."""
+
+    working_bytes = 1 << 30
+    """For encoding an image, beside the weights: twice what any size took on a CPU."""
 
     def __init__(
         self, network: Network, variant: str, report: AdaptReport, notes: tuple[str, ...]
@@ -39,11 +41,6 @@ class Segmenter:
 
     def to_json(self) -> dict[str, object]:
         return {"variant": self.variant, **self.report.to_json(), "notes": list(self.notes)}
-
-    @property
-    def working_bytes(self) -> int:
-        """An estimate of the memory that encoding an image needs beside the weights."""
-        return WORKING_BYTES
 
     def select(self, pixels: Tensor, hint: Hint, candidate: int = 0) -> Selection:
         """Find in pixels [H, W, 3] what the hint's box and points mean, or else the main subject.

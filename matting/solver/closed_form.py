@@ -62,26 +62,10 @@ def solve_alpha(image: Tensor, trimap: Tensor, progress: Progress = no_progress)
     In `trimap` [H, W], 0 is background and 1 is foreground, and both are kept exactly. Any other
     value is unknown. If only one of the two occurs, every unknown pixel takes that value.
     """
-    _check_shapes(image, trimap)
     trimap = trimap.to(image.device, torch.float32)
-    if not ((trimap == 0).any() or (trimap == 1).any()):
-        raise MattingError(
-            "The trimap is grey everywhere, so nothing says what the subject is.",
-            "Paint some of the subject pure white and some of the background pure black.",
-        )
     alpha = clear_haze(_solve(image.float(), trimap, progress))
     progress(1)
     return alpha
-
-
-def _check_shapes(image: Tensor, trimap: Tensor) -> None:
-    if image.ndim != 3 or image.shape[2] != 3 or not image.numel():
-        raise MattingError(f"The image has shape {list(image.shape)}.", "Give one as [H, W, 3].")
-    if trimap.shape != image.shape[:2]:
-        raise MattingError(
-            f"The trimap has shape {list(trimap.shape)}, but the image is {list(image.shape[:2])}.",
-            "Give a trimap of the image's size, with one channel.",
-        )
 
 
 def _solve(image: Tensor, trimap: Tensor, progress: Progress) -> Tensor:

@@ -12,6 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ...kernels.solve.block_matrix import invert
 from .cells import Cells
 
 NOISE = 0.005  # a difference in colour that means nothing
@@ -64,16 +65,10 @@ class Colours:
 
     @cached_property
     def _inverse(self) -> tuple[Tensor, Tensor]:
-        """The covariance's inverse and the log of its determinant, by Gauss-Jordan elimination."""
-        identity = torch.eye(3, dtype=self.mean.dtype)[..., None].expand_as(self.covariance)
-        both = torch.cat([self.covariance + NOISE**2 * identity, identity], 1)
-        pivots = []
-        for at in range(3):
-            pivots.append(both[at, at].clamp(min=NOISE**2))
-            row = both[at] / pivots[-1]
-            both = both - both[:, at, None] * row
-            both[at] = row
-        return both[:, 3:], torch.stack(pivots).log_().sum(0)
+        """The covariance's inverse and the log of its determinant."""
+        noise = NOISE**2 * torch.eye(3, dtype=self.mean.dtype)[..., None]
+        inverse, pivots = invert(self.covariance + noise, least_pivot=NOISE**2)
+        return inverse, torch.stack(pivots).log_().sum(0)
 
 
 def evaluate(factors: list[Tensor], terms: Tensor) -> Tensor:

@@ -14,14 +14,14 @@ from torch.nn.functional import avg_pool2d
 from ...core.progress import Progress, no_progress, portion
 from ...kernels.image.morphology import dilate
 from ...kernels.solve.laplacian import LEAST_PULL
-from ..finish.framing import extent
+from ..finish.framing import area_of
 from ..pictures.resize import resize_bilinear
 from ..select.own_alpha import is_matte
 from .band import FURTHEST, find_band, touching
 from .closed_form import HAZE, Effort, clear_haze, improve, refine
 from .exactness import antialiased, exactness
 from .flaws import without_flaws
-from .pyramid import UNKNOWN, Area, doubled, halve_problem
+from .pyramid import UNKNOWN, doubled, halve_problem
 
 WORKING_SIDE = 1440  # a longer photo is halved until it is not, and the alpha is lifted back
 UNIT_SIDE, LEAST_UNIT = 1024, 0.7  # a unit is one pixel of a photo this long
@@ -84,7 +84,7 @@ def _solve(
     progress(0.1)
     # In a soft mask, what looks like a speck may be a hair.
     mended = torch.zeros_like(given) if is_soft else dilate(subject != given, 1)
-    near = _around(subject | (own > 0), round(FURTHEST * unit))
+    near = area_of(subject | (own > 0), round(FURTHEST * unit))
     pixels, subject = pixels[near].contiguous(), subject[near]
     own = antialiased(own[near].where(~mended[near], subject))
 
@@ -104,14 +104,6 @@ def _solve_band(
         guess = improve(pixels.to(device), guess, unknown, pull + LEAST_PULL, EFFORT, solving)
     alpha = clear_haze(guess).cpu()
     return alpha.mul_(touching(dilate(alpha > 0, 1), subject))  # or a thing behind it would float
-
-
-def _around(region: Tensor, margin: int) -> Area:
-    left, top, right, bottom = extent(region)
-    return (
-        slice(max(0, top - margin), bottom + margin + 1),
-        slice(max(0, left - margin), right + margin + 1),
-    )
 
 
 def _halved(pixels: Tensor, mask: Tensor, is_soft: bool) -> tuple[Tensor, Tensor]:

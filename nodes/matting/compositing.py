@@ -48,7 +48,7 @@ class Trimap(io.ComfyNode):
         cls, mask: Tensor, image: Tensor | None = None, band: int = 0, invert_mask: bool = False
     ) -> io.NodeOutput:
         from ...matting.frames import pair
-        from ...matting.solver.solving import make_trimap
+        from ...matting.solver.trimap import make_trimap
 
         pairs, progress = pair(mask=planes(mask, image), image=image), node_progress()
         height, width = pairs[0]["mask" if image is None else "image"].shape[:2]

@@ -206,9 +206,6 @@ def test_nothing_to_solve(trimap, expected):
 @pytest.mark.parametrize(
     ("image", "trimap", "message"),
     [
-        (noise(4, 4, 3), torch.full((4, 4), 0.5), "grey everywhere"),
-        (noise(4, 4, 4), left_to_right(4, 4), r"\[4, 4, 4\]"),
-        (noise(4, 4, 3), left_to_right(4, 5), r"\[4, 5\], but the image is \[4, 4\]"),
         (noise(4, 4, 3) * torch.nan, left_to_right(4, 4), "numbers from 0 to 1"),
         (noise(50, 50, 3) / 0, left_to_right(50, 50), "numbers from 0 to 1"),
     ],

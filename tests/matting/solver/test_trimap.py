@@ -2,7 +2,9 @@ import pytest
 import torch
 from scipy import ndimage
 
+from weightsmith import make_trimap, matte
 from weightsmith.core.errors import MattingError
+from weightsmith.matting.pictures.images import load_photo
 from weightsmith.matting.solver.closed_form import solve_alpha
 from weightsmith.matting.solver.trimap import trimap_from_mask
 from weightsmith.tests.matting.composites import make_composite
@@ -66,17 +68,17 @@ def test_a_soft_mask_is_cut_at_one_half():
 
 
 @pytest.mark.parametrize(
-    ("mask", "band", "message"),
-    [(torch.zeros(1, 4, 4), 1, r"\[1, 4, 4\]"), (torch.zeros(4, 4), -1, "0 or more")],
+    ("mask", "options", "message"),
+    [
+        (torch.zeros(2, 9, 9), {}, r"\[2, 9, 9\]"),
+        (torch.zeros(0, 4), {}, r"\[0, 4\]"),
+        (torch.zeros(4, 4), {"band": -1}, "0 or more"),
+        (torch.ones(4, 4), {"image": torch.ones(4, 5, 3)}, "4x4 and the image is 5x4"),
+    ],
 )
-def test_refusals(mask, band, message):
+def test_refusals(mask, options, message):
     with pytest.raises(MattingError, match=message):
-        trimap_from_mask(mask, band)
-
-
-def test_an_image_of_another_size_is_refused():
-    with pytest.raises(MattingError, match=r"\[4, 5, 3\], but the mask is \[4, 4\]"):
-        trimap_from_mask(torch.ones(4, 4), pixels=torch.ones(4, 5, 3))
+        make_trimap(mask, **options)
 
 
 def test_a_given_band_is_used_whatever_the_image():
@@ -112,3 +114,26 @@ def test_any_mask_on_any_image_keeps_the_sides_that_it_has(size, share):
     trimap = trimap_from_mask(mask, pixels=values[..., :3])
     assert trimap.shape == size
     assert trimap.aminmax() == mask.aminmax()
+
+
+FUR = make_composite(160, 200, "fur", seed=3)
+
+
+def test_a_trimap_from_a_mask_suits_the_solver():
+    mask = FUR.rough_mask()
+    trimap = make_trimap(1 - mask, FUR.pixels, invert=True)
+    assert trimap.unique().tolist() == [0, 0.5, 1]
+    alpha = matte(FUR.pixels, trimap=trimap).alpha
+    assert (alpha - FUR.alpha).abs().sum() < (mask - FUR.alpha).abs().sum() / 3
+
+
+def test_a_trimap_that_is_grey_everywhere_is_refused():
+    with pytest.raises(MattingError, match="any grey is unknown"):
+        matte(FUR.pixels, trimap=torch.full((160, 200), 0.5))
+
+
+def test_a_trimap_takes_the_images_size():
+    assert make_trimap(FUR.rough_mask()[::2, ::2], load_photo(FUR.pixels).pixels).shape == (
+        160,
+        200,
+    )
