@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..matting.pictures.images import Photo
     from ..matting.pictures.jobs import Job
     from ..matting.pictures.runs import MatteReport
-    from ..matting.pipeline import Matter
+    from ..matting.pipeline import Pipeline
     from ..matting.sdmatte.model import SDMatte
     from ..matting.select.segmenter import Segmenter
 
@@ -102,7 +102,7 @@ def run(arguments: Namespace) -> MatteReport:
     from ..matting.finish.framing import check_canvas
     from ..matting.pictures.jobs import plan_jobs
     from ..matting.pictures.runs import run_jobs
-    from ..matting.pipeline import Matter
+    from ..matting.pipeline import Pipeline
 
     if arguments.model is None and (arguments.config or arguments.tokenizer):
         raise MattingError("--config and --tokenizer are for SDMatte.", "Give --model too.")
@@ -132,7 +132,7 @@ def run(arguments: Namespace) -> MatteReport:
     has_work = not all(job.is_done for job in jobs)
     segmenter = _load_segmenter(arguments) if has_work else None
     model = _load_model(arguments) if has_work and arguments.model else None
-    work = partial(_write, arguments, Matter(model, settings, device, segmenter), background)
+    work = partial(_write, arguments, Pipeline(model, settings, device, segmenter), background)
     with progress_bar("Matting") as progress:
         return run_jobs(jobs, work, model, segmenter, progress)
 
@@ -146,13 +146,13 @@ def _matches(path: Path) -> list[Path]:
 
 
 def _write(
-    arguments: Namespace, matter: Matter, background: Photo | None, job: Job, progress: Progress
+    arguments: Namespace, pipeline: Pipeline, background: Photo | None, job: Job, progress: Progress
 ) -> tuple[str, ...]:
     from ..matting.frames import Frame
 
     mask, trimap = (None, job.prompt) if arguments.trimap else (job.prompt, None)
     frame = Frame(job.image, mask, trimap, arguments.box, arguments.points, arguments.not_points)
-    (cutout,) = matter.cut_out([frame], 1, progress)
+    (cutout,) = pipeline.cut_out([frame], 1, progress)
     if arguments.crop or arguments.canvas or arguments.margin is not None:
         cutout = cutout.cropped(arguments.canvas, arguments.margin or 0)
     cutout.save(job.output, alpha=job.alpha, background=background, overwrite=True)

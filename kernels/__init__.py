@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 
-def _give_way() -> None:
-    """Stand aside for Hugging Face's `kernels`, which transformers imports if it is installed."""
+def _load_installed_kernels() -> None:
+    """Replace this package with Hugging Face's `kernels`, which transformers imports if it can."""
     root = Path(__file__).resolve().parents[1]
     elsewhere = [entry for entry in sys.path if Path(entry).resolve() != root]
     spec = importlib.machinery.PathFinder.find_spec(__name__, elsewhere)
@@ -17,4 +17,4 @@ def _give_way() -> None:
 
 
 if __name__ == "kernels":  # Python was started in the repository's root, and found this first
-    _give_way()
+    _load_installed_kernels()

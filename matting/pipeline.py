@@ -92,7 +92,7 @@ def matte(
         fill_holes,
     )
     frame = Frame(image, mask, trimap, box, points, not_points)
-    (cutout,) = Matter(model, settings, device, segmenter).cut_out([frame], 1, progress)
+    (cutout,) = Pipeline(model, settings, device, segmenter).cut_out([frame], 1, progress)
     return cutout
 
 
@@ -118,8 +118,8 @@ def matte_batch(
         image=images, mask=masks, trimap=trimaps, box=boxes, points=points, not_points=not_points
     )
     frames = (Frame(**given) for given in pairs)
-    matter = Matter(model, Settings(**settings), device, segmenter)
-    return matter.cut_out(frames, len(pairs), progress)
+    pipeline = Pipeline(model, Settings(**settings), device, segmenter)
+    return pipeline.cut_out(frames, len(pairs), progress)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ class _Task:
 
 
 @dataclass(frozen=True)
-class Matter:
+class Pipeline:
     """Cuts out frames, all with the same models and settings."""
 
     model: SDMatte | None

@@ -57,7 +57,7 @@ def _spread(passes: Passes, data: Tensor | Tiles, bits: int) -> Tensor:
     if bits == 8:
         return passes.copy(data, torch.uint8)
     count = 8 if 8 % bits else 8 // bits  # codes in a lane
-    lanes = _eights(passes, data, bits) if 8 % bits else passes.copy(data, LANES[count])
+    lanes = _lanes_of_eight(passes, data, bits) if 8 % bits else passes.copy(data, LANES[count])
     if bits == 1:  # each byte gets all eight, and keeps its own
         passes.update(Tensor.mul_, lanes, EVERY_BYTE)
         passes.update(Tensor.bitwise_and_, lanes, 0x8040_2010_0804_0201)
@@ -74,7 +74,7 @@ def _spread(passes: Passes, data: Tensor | Tiles, bits: int) -> Tensor:
     return lanes.view(torch.uint8)
 
 
-def _eights(passes: Passes, data: Tensor | Tiles, bits: int) -> Tensor:
+def _lanes_of_eight(passes: Passes, data: Tensor | Tiles, bits: int) -> Tensor:
     """Put each `bits` bytes, which are eight codes, into a 64-bit lane."""
     rows, nbytes = data[0].shape if isinstance(data, Tiles) else data.shape
     padded = passes.scratch((rows, nbytes + 8), torch.uint8)

@@ -76,12 +76,12 @@ def _q6_k(blocks: Tensor) -> tuple[Tensor, None]:
 def _iq4_xs(blocks: Tensor) -> tuple[Tensor, None]:
     """Eight scales: a word of low nibbles, after sixteen bits of high pairs."""
     head, low = _words(blocks, 0, 2)
-    lows = (_bytewise(low >> shift & 0xFFFF, 4) for shift in (0, 16))
-    highs = (_bytewise(head >> shift & 0xFF, 2) for shift in (16, 24))
+    lows = (_one_per_byte(low >> shift & 0xFFFF, 4) for shift in (0, 16))
+    highs = (_one_per_byte(head >> shift & 0xFF, 2) for shift in (16, 24))
     return _times(_half(blocks, 0), _six_bits(lows, highs)), None
 
 
-def _bytewise(four: Tensor, bits: int) -> Tensor:
+def _one_per_byte(four: Tensor, bits: int) -> Tensor:
     """Move each of four numbers to the start of its own byte. Other bits are left above them."""
     pair = (1 << 2 * bits) - 1
     halves = four & pair | (four >> 2 * bits) << 16

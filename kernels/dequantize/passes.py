@@ -21,18 +21,18 @@ from ..buffers import empty
 
 CACHE_LINE_BYTES = 64
 HUGE_PAGE_BYTES = 2 << 20
-KEPT_BYTES = 16 << 20  # only the pages that are used take memory
+SCRATCH_BYTES = 16 << 20  # only the pages that are used take memory
 
 
-class _Kept(threading.local):
+class _ThreadScratch(threading.local):
     """Each thread's scratch memory. Fresh pages for every matrix would add a tenth to its time."""
 
     def __init__(self) -> None:
-        pages = empty((KEPT_BYTES + HUGE_PAGE_BYTES,), torch.uint8)
-        self.memory = pages[-pages.data_ptr() % HUGE_PAGE_BYTES :][:KEPT_BYTES]
+        pages = empty((SCRATCH_BYTES + HUGE_PAGE_BYTES,), torch.uint8)
+        self.memory = pages[-pages.data_ptr() % HUGE_PAGE_BYTES :][:SCRATCH_BYTES]
 
 
-_kept = _Kept()
+_thread_scratch = _ThreadScratch()
 
 
 class Tiles(list[Any]):
@@ -44,7 +44,7 @@ class Passes:
 
     def __init__(self, tile_count: int) -> None:
         self.tile_count = tile_count
-        self._free = _kept.memory
+        self._free = _thread_scratch.memory
         self._passes: list[tuple[Callable[..., object], Iterable[Sequence[object]]]] = []
 
     def tiles(self, whole: Any) -> Tiles:

@@ -32,11 +32,11 @@ def dilate(region: Tensor, radius: int) -> Tensor:
     height, width = region.shape
     grown = pad(region, (slant,) * 4)  # room to leave the image on one slant and return on the next
     for down, right, length in (1, 1, slant), (1, -1, slant), (1, 0, straight), (0, 1, straight):
-        grown = _smear(grown, down, right, length)
+        grown = _grow_along(grown, down, right, length)
     return grown[slant : slant + height, slant : slant + width]
 
 
-def _smear(region: Tensor, down: int, right: int, length: int) -> Tensor:
+def _grow_along(region: Tensor, down: int, right: int, length: int) -> Tensor:
     """Grow a bool region by `length` steps both ways along a line, doubling the stride."""
     done = 0
     while done < length:

@@ -49,8 +49,8 @@ def _keys_that_count(query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
         for vectors in (query, key)
     )
     largest_score = longest_query * longest_key / math.sqrt(query.shape[-1])
-    is_hopeless: Tensor = bias < bias.max() - 2 * largest_score - UNDERFLOW
-    return (~is_hopeless).nonzero()[:, 0]
+    is_negligible: Tensor = bias < bias.max() - 2 * largest_score - UNDERFLOW
+    return (~is_negligible).nonzero()[:, 0]
 
 
 ATTEND = Operation("attend", _attend, BackEnd("fewer keys", _attend_to_fewer))

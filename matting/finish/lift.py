@@ -22,25 +22,26 @@ from ..pictures.resize import resize_bilinear, shrink_area
 # An area that stays this near to 0 or 1 becomes exactly that, and one further than twice as much
 # is left alone. Networks give 0.99 for a solid, and glass at 0.05 must stay.
 HAZE = 0.025
-SOFTNESS_COST = 4  # blurring also hides noise, so a softer lens must fit clearly better
+SOFTNESS_COST = 4  # blurring also hides noise, so a softer shrinking must fit clearly better
+SOFTENINGS = (0, 0.06, 0.15, 0.25)
 WINDOW_BLURS = 2  # each widens the window of the fit by a pixel on every side
 RIDGE = 3e-6  # colour detail of a smaller variance than this is rounding
 MAX_GAIN = 6  # over the bilinear alpha, so that nothing appears where the network saw nothing
 CORRECTIONS = 2  # more would remove more noise, but bring back the network's own errors
 
 
-class Lens(NamedTuple):
-    """One way in which the network may have seen the photo."""
+class Shrinking(NamedTuple):
+    """One way in which the photo may have been shrunk for the network."""
 
     resize: Callable[[Tensor, int, int], Tensor]
     softening: float = 0.0  # the outer weights of a three-pixel blur after that
 
-    def shrink(self, image: Tensor, like: Tensor) -> Tensor:
+    def apply(self, image: Tensor, like: Tensor) -> Tensor:
         """Shrink [H, W, C] to the height and width of `like`."""
         return _soften(self.resize(image, *like.shape[:2]), self.softening)
 
 
-LENSES = (Lens(resize_bilinear), *(Lens(shrink_area, blur) for blur in (0, 0.06, 0.15, 0.25)))
+SHRINKINGS = Shrinking(resize_bilinear), *(Shrinking(shrink_area, blur) for blur in SOFTENINGS)
 
 
 def lift_alpha(
@@ -48,12 +49,12 @@ def lift_alpha(
     pixels: Tensor,
     progress: Progress = no_progress,
     *,
-    lenses: Sequence[Lens] = LENSES,
+    shrinkings: Sequence[Shrinking] = SHRINKINGS,
 ) -> Tensor:
     """Resize `alpha` [h, w], of any aspect, to the photo [H, W, 3]. All are float32 in 0..1.
 
     The result [H, W] is on the alpha's device. Areas within `HAZE` of 0 or 1 become exactly that.
-    Each of the `lenses` is tried, so a caller who knows how the alpha was made saves time with one.
+    All `shrinkings` are tried, so a caller who knows how the alpha was made saves time with one.
     """
     height, width, _ = pixels.shape
     small = shrink_area(_clear_haze(alpha), min(height, len(alpha)), min(width, alpha.shape[1]))
@@ -62,7 +63,7 @@ def lift_alpha(
         progress(1.0)
         return small
     pixels = pixels.to(alpha.device).contiguous()
-    planes, lens = _best_fit(small, pixels, lenses, portion(progress, 0, 0.5))
+    planes, shrinking = _best_fit(small, pixels, shrinkings, portion(progress, 0, 0.5))
 
     lifted = resize_bilinear(small, height, width)[..., None]
     band = list(batches(mixed_patches(lifted[..., 0]), halo=0))
@@ -73,7 +74,7 @@ def lift_alpha(
         sharp.clamp_(1 - MAX_GAIN * (1 - smooth), MAX_GAIN * smooth)
         patches.write(lifted, sharp.clamp_(0, 1))
     for done in range(CORRECTIONS):
-        _correct(lifted, small[..., None], lens, band)
+        _correct(lifted, small[..., None], shrinking, band)
         progress(0.75 + 0.25 * (done + 1) / CORRECTIONS)
     return lifted[..., 0]
 
@@ -89,17 +90,17 @@ def _clear_haze(alpha: Tensor) -> Tensor:
 
 
 def _best_fit(
-    small: Tensor, pixels: Tensor, lenses: Sequence[Lens], progress: Progress
-) -> tuple[Tensor, Lens]:
-    """Return the planes for the lens through which the photo best explains the alpha."""
-    resizes = {lens.resize for lens in lenses}
+    small: Tensor, pixels: Tensor, shrinkings: Sequence[Shrinking], progress: Progress
+) -> tuple[Tensor, Shrinking]:
+    """Return the planes for the shrinking with which the photo best explains the alpha."""
+    resizes = {shrinking.resize for shrinking in shrinkings}
     resized = {resize: resize(pixels, len(small), small.shape[1]) for resize in resizes}
 
-    def fits() -> Iterator[tuple[float, Tensor, Lens]]:
-        for done, lens in enumerate(lenses):
-            progress(done / len(lenses))
-            planes, misfit = _fit(small, _soften(resized[lens.resize], lens.softening))
-            yield misfit * (1 + SOFTNESS_COST * lens.softening), planes, lens
+    def fits() -> Iterator[tuple[float, Tensor, Shrinking]]:
+        for done, shrinking in enumerate(shrinkings):
+            progress(done / len(shrinkings))
+            planes, misfit = _fit(small, _soften(resized[shrinking.resize], shrinking.softening))
+            yield misfit * (1 + SOFTNESS_COST * shrinking.softening), planes, shrinking
 
     return min(fits(), key=lambda fit: fit[0])[1:]
 
@@ -138,11 +139,11 @@ def _regress(moments: Tensor) -> tuple[Tensor, Tensor]:
     return matrix[:3, 3], matrix[3, 3]
 
 
-def _correct(lifted: Tensor, small: Tensor, lens: Lens, band: list[Patches]) -> None:
+def _correct(lifted: Tensor, small: Tensor, shrinking: Shrinking, band: list[Patches]) -> None:
     """Move the partly transparent pixels of `lifted` so that it shrinks to `small` again."""
     height, width, _ = lifted.shape
     freedom = (1 - lifted).mul_(lifted)
-    push = (small - lens.shrink(lifted, small)) / (lens.shrink(freedom, small) + 1e-3)
+    push = (small - shrinking.apply(lifted, small)) / (shrinking.apply(freedom, small) + 1e-3)
     for patches in band:
         values = patches.read(lifted)
         values.addcmul_(values * (1 - values), patches.read_enlarged(push, height, width))

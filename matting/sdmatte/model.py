@@ -31,7 +31,7 @@ MAX_VALUES = 2**31 - 1  # in one feature map: several CUDA kernels index with 32
 STAGES = (0.0, 0.2, 0.4, 0.65, 1.0)  # shares of the time: image, prompt, U-Net, decoder
 
 
-class Shot(NamedTuple):
+class PromptedImage(NamedTuple):
     image: Tensor  # float32 [S, S, 3] in 0..1
     prompt: Prompt
 
@@ -108,10 +108,10 @@ class SDMatte:
         if chunk is not None and chunk < 1:
             raise MattingError(f"The chunk size {chunk} cannot be used.", "Give 1 or more.")
 
-        def work(some: Sequence[Shot]) -> list[Tensor]:
+        def work(some: Sequence[PromptedImage]) -> list[Tensor]:
             return self._predict(some, transparent, caption, progress)
 
-        runs = groupby(starmap(_squashed, shots), key=lambda shot: len(shot.image))
+        runs = groupby(starmap(_at_prompt_size, shots), key=lambda shot: len(shot.image))
         return chain.from_iterable(
             in_chunks(work, run, self._chunk_size(size, chunk)) for size, run in runs
         )
@@ -125,7 +125,7 @@ class SDMatte:
 
     @torch.no_grad()
     def _predict(
-        self, shots: Sequence[Shot], transparent: bool, caption: str, progress: Progress
+        self, shots: Sequence[PromptedImage], transparent: bool, caption: str, progress: Progress
     ) -> list[Tensor]:
         network, text = self.network, self.captions.encode(caption)
         on_images, on_prompts, on_unet, on_decoder = (
@@ -152,6 +152,6 @@ class SDMatte:
         return cache.latents(pictures, encode, (weight.device, weight.dtype))
 
 
-def _squashed(image: Tensor, prompt: Prompt) -> Shot:
+def _at_prompt_size(image: Tensor, prompt: Prompt) -> PromptedImage:
     size = len(prompt.image)
-    return Shot(resize_bilinear(image.detach(), size, size).float(), prompt)
+    return PromptedImage(resize_bilinear(image.detach(), size, size).float(), prompt)

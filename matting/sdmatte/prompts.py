@@ -102,7 +102,7 @@ def mask_prompt(mask: Tensor, size: int) -> Prompt:
     image = resize_nearest(mask, size, size)
     if not image.any():
         return _empty(size)
-    return Prompt(image, _over(extent(image > 0), size))
+    return Prompt(image, _as_shares(extent(image > 0), size))
 
 
 def box_around(mask: Tensor, size: int) -> Prompt:
@@ -136,18 +136,18 @@ def draw_points(points: Sequence[tuple[int, int]], size: int, sigma: float) -> P
         # Rounded after each axis, as filtering the whole float32 image would.
         bump = np.outer(column.astype(np.float32), row).astype(np.float32)
         np.maximum(image, bump / bump.max(), out=image)
-    return Prompt(torch.from_numpy(image), _over([n for point in points for n in point], size))
+    return Prompt(torch.from_numpy(image), _as_shares([n for point in points for n in point], size))
 
 
 def _filled(x0: int, y0: int, x1: int, y1: int, size: int) -> Prompt:
     image = torch.zeros(size, size)
     image[y0:y1, x0:x1] = 1
-    return Prompt(image, _over((x0, y0, x1, y1), size))
+    return Prompt(image, _as_shares((x0, y0, x1, y1), size))
 
 
 def _empty(size: int) -> Prompt:
     return Prompt(torch.zeros(size, size), torch.tensor([0.0, 0.0, 1.0, 1.0]))
 
 
-def _over(values: Sequence[int], size: int) -> Tensor:
+def _as_shares(values: Sequence[int], size: int) -> Tensor:
     return torch.tensor([value / size for value in values], dtype=torch.float32)

@@ -39,25 +39,25 @@ def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tupl
     height, width, _ = pixels.shape
     scale = min(1, WORKING_SIDE / max(height, width))
     small = shrink_area(pixels, max(1, round(height * scale)), max(1, round(width * scale)))
-    shot = _Shot(small.cpu().numpy())
+    photo = _Comparison(small.cpu().numpy())
 
-    outside = shot.outside()
-    holes = shot.holes(outside) & (not fill_holes)
-    subject = parts_with(~(outside | holes), shot.distance * ~shot.is_bare, shot.speck)
-    solid = shot.solid(subject, outside)
-    if shot.disagreement(subject, solid) > DOUBT:
+    outside = photo.outside()
+    holes = photo.holes(outside) & (not fill_holes)
+    subject = parts_with(~(outside | holes), photo.distance * ~photo.is_bare, photo.speck)
+    solid = photo.solid(subject, outside)
+    if photo.disagreement(subject, solid) > DOUBT:
         raise MattingError(NOT_DISTINCT, ADVICE)
 
-    seen = subject & ~shot.is_bare
+    seen = subject & ~photo.is_bare
     trimap = np.select([solid, subject & grown(seen, 2)], [1, UNKNOWN], 0).astype(np.float32)
     enlarged = resize_nearest(torch.from_numpy(trimap), height, width)
     is_lone = ndimage.uniform_filter(seen.astype(np.float32), 4 * BLUR) < 0.4
-    is_opaque = shot.distance * solid.sum() > shot.distance[solid].sum()  # more than hair would be
-    shot.mark_wires(enlarged, pixels, subject & (is_lone | is_opaque) & ~grown(solid, BLUR))
+    is_opaque = photo.distance * solid.sum() > photo.distance[solid].sum()  # unlike hair
+    photo.mark_thin_parts(enlarged, pixels, subject & (is_lone | is_opaque) & ~grown(solid, BLUR))
 
     notes = []
-    skin = solid & ~shrunk(solid, 1)
-    if (skin & shot.is_plain & (shot.distance < shot.peak / 2)).sum() > DOUBT * skin.sum():
+    border = solid & ~shrunk(solid, 1)
+    if (border & photo.is_plain & (photo.distance < photo.peak / 2)).sum() > DOUBT * border.sum():
         notes.append(SHADOWED)
     if count := ndimage.label(holes & holes_in(solid))[1]:  # those between hairs are no surprise
         notes.append(
@@ -67,8 +67,8 @@ def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tupl
     return enlarged, tuple(notes)
 
 
-class _Shot:
-    """A photo beside its backdrop. Regions are bool [H, W]."""
+class _Comparison:
+    """A photo compared with its backdrop. Regions are bool [H, W]."""
 
     def __init__(self, pixels: Array) -> None:
         self.backdrop, self.tolerance = _fit_backdrop(pixels)
@@ -129,14 +129,14 @@ class _Shot:
         overrun = (self.is_edge & ~explained).sum() / 3  # an edge is about this wide
         return float((fading.sum() + overrun) / max(1, outline.sum()))
 
-    def mark_wires(self, trimap: Tensor, pixels: Tensor, zone: Array) -> None:
+    def mark_thin_parts(self, trimap: Tensor, pixels: Tensor, zone: Array) -> None:
         """Make lone thin parts solid along their middle, at full size, or the solver loses them."""
         height, width = trimap.shape
         rows, columns = resize_nearest(torch.from_numpy(zone), height, width).nonzero().T
         at = (rows * len(zone) // height).numpy(), (columns * zone.shape[1] // width).numpy()
         distance = np.abs(pixels[rows, columns].cpu().numpy() - self.backdrop[at]).max(axis=1)
-        crest = ndimage.maximum_filter(self.distance, BLUR)[at]
-        is_middle = torch.from_numpy(distance > np.maximum(0.9 * crest, DISTINCT))
+        nearby_peak = ndimage.maximum_filter(self.distance, BLUR)[at]
+        is_middle = torch.from_numpy(distance > np.maximum(0.9 * nearby_peak, DISTINCT))
         trimap[rows[is_middle], columns[is_middle]] = 1
 
     def _edges(self, change: Array) -> Array:

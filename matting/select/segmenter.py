@@ -11,9 +11,9 @@ from torch import Tensor
 from ...formats.names.adapt import AdaptReport
 from ...kernels.devices import enough_memory
 from ..hints import Hint
+from .chooser import Chooser
 from .guess import SIDE
 from .network import Network
-from .scene import Scene
 from .selection import Selection
 
 KEPT_PROMPTS = 32  # with their masks, since each further click asks about the earlier ones again
@@ -33,7 +33,7 @@ class Segmenter:
         self.report = report
         self.notes = notes
         self._lock = threading.Lock()
-        self._last: tuple[object, Scene] | None = None
+        self._last: tuple[object, Chooser] | None = None
 
     @property
     def summary(self) -> str:
@@ -51,7 +51,7 @@ class Segmenter:
         height, width, _ = pixels.shape
         hint = hint.scaled(SIDE / width, SIDE / height)
         with self._lock, enough_memory("Run the segmenter on the CPU, or use a smaller one."):
-            choice = self._scene(pixels).choose(hint)
+            choice = self._chooser(pixels).choose(hint)
         if not choice.guesses:
             return Selection(pixels.new_zeros(height, width), choice.notes)
         count = len(choice.guesses)
@@ -61,9 +61,9 @@ class Segmenter:
         mask = choice.guesses[candidate % count].mask(height, width)
         return Selection(mask.to(pixels.device), notes, count)
 
-    def _scene(self, pixels: Tensor) -> Scene:
+    def _chooser(self, pixels: Tensor) -> Chooser:
         key = pixels.shape, zlib.crc32(pixels.detach().cpu().contiguous().numpy().data)
         if self._last is None or self._last[0] != key:
-            encoding = self.network.encode(pixels)
-            self._last = key, Scene(lru_cache(KEPT_PROMPTS)(partial(self.network.decode, encoding)))
+            decode = partial(self.network.decode, self.network.encode(pixels))
+            self._last = key, Chooser(lru_cache(KEPT_PROMPTS)(decode))
         return self._last[1]

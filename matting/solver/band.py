@@ -71,11 +71,11 @@ class Band(NamedTuple):
 
 
 def find_band(pixels: Tensor, subject: Tensor, unit: float) -> Band:
-    """Survey `pixels` [H, W, 3] around a bool `subject` [H, W] that is neither empty nor full."""
+    """Examine `pixels` [H, W, 3] around a bool `subject` [H, W] that is neither empty nor full."""
     outline = dilate(subject, 1) & dilate(~subject, 1)
     distances = _distances(outline)
     cells = Cells(distances < FURTHEST * unit)
-    guess, pull = _survey(
+    guess, pull = _guess_and_pull(
         cells, cells.read(pixels), cells.read(subject), cells.read(distances), unit
     )
     guess = cells.written(guess, subject)
@@ -104,7 +104,7 @@ def _distances(outline: Tensor) -> Tensor:
     return distances.masked_fill_(dilate(outline, 1), 1.1).masked_fill_(outline, 0)
 
 
-def _survey(
+def _guess_and_pull(
     cells: Cells, pixels: Tensor, inside: Tensor, distances: Tensor, unit: float
 ) -> tuple[Tensor, Tensor]:
     """Return the guess and the pull. `pixels` is [cells, 64, 3], and all else [cells, 64]."""
@@ -120,30 +120,30 @@ def _survey(
 
     back = colours(FIRST_BACK, outside)
     # The less a pixel looks like the background, the less of that is mixed into it.
-    telling = (terms[:, CHANNELS] - back.mean.T[..., None]).square_().sum(1)
-    telling.add_(1e-3).sqrt_().mul_(mask)
-    front, error = colours(FIRST_FRONT, telling), depth.new_tensor(FIRST_ERROR)
-    verdict = _weigh(terms, front, back, mask, depth / error)
+    contrast = (terms[:, CHANNELS] - back.mean.T[..., None]).square_().sum(1)
+    contrast.add_(1e-3).sqrt_().mul_(mask)
+    front, error = colours(FIRST_FRONT, contrast), depth.new_tensor(FIRST_ERROR)
+    chances = _weigh(terms, front, back, mask, depth / error)
     length = (along_outline(mask * (distances == 0)) + 0.01) * unit
     off_outline = (depth > 2).float() * FINE
     for _ in range(ROUNDS - 1):
-        change = verdict.guess - mask
-        trust = 1 / (1 + (APART / verdict.apart) ** 2)
+        change = chances.guess - mask
+        trust = 1 / (1 + (APART / chances.apart) ** 2)
         detail = cells.blurred(change).sub_(change).abs_().mul_(off_outline).mul_(trust)
         strands, gaps = along_outline(detail * outside), along_outline(detail * mask)
         # Gaps with no strands beyond them are a pattern on a solid surface.
         area = PLAIN * along_outline(change.abs_().mul_(trust)) + strands + gaps.minimum(strands)
         error = (area / length + LEAST_ERROR) ** GROWTH
-        front = colours(FRONT, _purity(verdict.solid).mul_(telling))
-        back = colours(BACK, _purity(verdict.clear).mul_(outside))
-        verdict = _weigh(terms, front, back, mask, depth / error)
+        front = colours(FRONT, _purity(chances.solid).mul_(contrast))
+        back = colours(BACK, _purity(chances.clear).mul_(outside))
+        chances = _weigh(terms, front, back, mask, depth / error)
 
-    doubt = 1 - torch.maximum(verdict.clear, verdict.solid)
+    doubt = 1 - torch.maximum(chances.clear, chances.solid)
     doubt.add_(cells.blurred(doubt), alpha=NEIGHBOURS).add_(1e-4)
-    return verdict.guess, PULL / doubt.mul_(error.square())
+    return chances.guess, PULL / doubt.mul_(error.square())
 
 
-class _Verdict(NamedTuple):
+class _Chances(NamedTuple):
     """All [cells, 64], or [cells, 1]."""
 
     clear: Tensor  # the chances of the three kinds
@@ -155,7 +155,7 @@ class _Verdict(NamedTuple):
 
 def _weigh(
     terms: Tensor, front: Colours, back: Colours, mask: Tensor, errors_away: Tensor
-) -> _Verdict:
+) -> _Chances:
     """Weigh each pixel's colour against its distance from the outline, given in `errors_away`."""
     line = front.mean - back.mean
     covariance = MIX_SPREAD * (front.covariance + back.covariance) + MIX_LINE * line * line[:, None]
@@ -174,7 +174,7 @@ def _weigh(
     clear, solid = clear.mul_(mixed), solid.mul_(mixed)
     share = leaning.sub_(0.5).mul_((1 - GAIN * explained).clamp_(min=0)).add_(share).add_(0.5)
     apart = explained / (1 - explained).clamp(min=1e-4) * (MIX_SPREAD / MIX_LINE)
-    return _Verdict(clear, mixed, solid, share.clamp_(0, 1).mul_(mixed).add_(solid), apart)
+    return _Chances(clear, mixed, solid, share.clamp_(0, 1).mul_(mixed).add_(solid), apart)
 
 
 def _purity(chance: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ SIDE = 8
 FAINTEST = -25.0  # the log of the least weight, so that the nearest cells count however far away
 
 
-def tent(plane: Tensor) -> Tensor:
+def tent_blur(plane: Tensor) -> Tensor:
     """Return the mean of [H, W] under a tent of 5×5 pixels, with the border repeated."""
     plane = pad(plane[None], (2, 2, 2, 2), mode="replicate")[0]
     for _ in range(2):
@@ -55,7 +55,7 @@ class Cells:
         """Add up [k, cells] around each cell, with a weight that falls by e in `reach` pixels."""
         grid = sums.new_zeros(len(sums), *self._chosen.shape)
         grid.flatten(1).index_copy_(1, self._flat_places, sums)
-        down, across = (_falling(length, reach / SIDE) for length in self._chosen.shape)
+        down, across = (_decay_weights(length, reach / SIDE) for length in self._chosen.shape)
         return down.matmul(grid @ across).flatten(1).index_select(1, self._flat_places)
 
     def total(self, values: Tensor, reach: float) -> Tensor:
@@ -63,10 +63,10 @@ class Cells:
         return self.spread(values.sum(1)[None], reach).T
 
     def blurred(self, values: Tensor) -> Tensor:
-        """Return the `tent` of [cells, 64], with 0 in the other cells."""
-        return self.read(tent(self.written(values, 0)))
+        """Return the `tent_blur` of [cells, 64], with 0 in the other cells."""
+        return self.read(tent_blur(self.written(values, 0)))
 
 
-def _falling(length: int, reach: float) -> Tensor:
+def _decay_weights(length: int, reach: float) -> Tensor:
     places = torch.arange(length, dtype=torch.float32)
     return (places[:, None] - places).abs_().div_(-reach).clamp_(min=FAINTEST).exp_()

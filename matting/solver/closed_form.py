@@ -22,7 +22,7 @@ from ...kernels.image.morphology import dilate
 from ...kernels.solve.laplacian import EPSILON, LEAST_PULL, matting_system
 from ...kernels.solve.multigrid import Preconditioner, conjugate_steps, multigrid
 from ...kernels.solve.tiles import halve
-from ..finish.lift import Lens, lift_alpha
+from ..finish.lift import Shrinking, lift_alpha
 from ..pictures.resize import shrink_area
 from .pyramid import UNKNOWN, blocks, halve_problem
 from .sampling import sample_alpha
@@ -105,7 +105,7 @@ def refine(
 def _lift(coarse: Tensor, colours: Tensor) -> Tensor:
     height, width, _ = colours.shape
     even = _extend(colours, 2 * len(coarse), 2 * coarse.shape[1])
-    return lift_alpha(coarse, even, lenses=[Lens(shrink_area)])[:height, :width]
+    return lift_alpha(coarse, even, shrinkings=[Shrinking(shrink_area)])[:height, :width]
 
 
 def improve(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...kernels.image.morphology import dilate
-from .cells import Cells, tent
+from .cells import Cells, tent_blur
 
 LUMA = (0.299, 0.587, 0.114)
 STRETCH = 160  # units of outline that are judged together
@@ -29,14 +29,14 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft:
     if torch.equal(mask, alpha):
         return torch.ones_like(mask)
     planes = pixels @ pixels.new_tensor(LUMA), mask, alpha
-    edges, *candidates = (_steps(tent(plane) if is_soft else plane) for plane in planes)
+    edges, *candidates = (_steps(tent_blur(plane) if is_soft else plane) for plane in planes)
     cells = Cells(dilate(mask != alpha, 2))
 
     def around(plane: Tensor) -> Tensor:
         return cells.total(cells.read(plane), STRETCH * unit) + 1e-12
 
     def fit(steps: Tensor) -> Tensor:
-        return around(tent(_dot(steps, edges)).abs_()) / around(_dot(steps, steps)).sqrt()
+        return around(tent_blur(_dot(steps, edges)).abs_()) / around(_dot(steps, steps)).sqrt()
 
     own, solved = map(fit, candidates)
     share = _between(own / solved, *(SOFT_MASK if is_soft else HARD_MASK))
@@ -49,7 +49,7 @@ def antialiased(mask: Tensor) -> Tensor:
     """Round off the stairs of a mask [H, W] of 0 and 1, but for thin parts. Any other has none."""
     if ((mask > 0) & (mask < 1)).any():
         return mask
-    smooth = tent(mask).sub_(0.5).mul_(2.5).add_(0.5).clamp_(0, 1)
+    smooth = tent_blur(mask).sub_(0.5).mul_(2.5).add_(0.5).clamp_(0, 1)
     return smooth.where((smooth - mask).abs_() < 0.5, mask)
 
 

@@ -171,7 +171,7 @@ class Matte(io.ComfyNode):
         device: str = "cpu",
         **others: Any,
     ) -> io.NodeOutput:
-        from ...matting.pipeline import Matter
+        from ...matting.pipeline import Pipeline
 
         settings = options.Settings(seed=points_seed, invert=invert_mask, **others)
         count, batch = frames(image, mask, trimap, box, points, not_points)
@@ -180,11 +180,11 @@ class Matte(io.ComfyNode):
             memory.free_memory(WORKING_BYTES_PER_PIXEL * image[0, ..., 0].numel(), solver_device)
         selector = _load_models(model, settings.size, segmenter)
         sdmatte = model.sdmatte if model else None
-        matter = Matter(sdmatte, settings, solver_device, selector)
+        pipeline = Pipeline(sdmatte, settings, solver_device, selector)
 
         rgba = torch.empty(count, *image.shape[1:3], 4, device=memory.intermediate_device())
         notes = []
-        for index, cutout in enumerate(matter.cut_out(batch, count, node_progress())):
+        for index, cutout in enumerate(pipeline.cut_out(batch, count, node_progress())):
             rgba[index, ..., :3], rgba[index, ..., 3] = cutout.foreground, cutout.alpha
             notes.append(cutout.notes)
         ui = matte_history(notes, sdmatte) | matte_preview(image, rgba, first_warned(notes))

@@ -85,7 +85,7 @@ def test_the_segmenter_is_loaded_only_if_needed(broken_download, shoot, capsys):
 @pytest.mark.parametrize("option", [["--point", "9,9"], ["--candidate", "1"]])
 def test_a_click_with_no_segmenter_says_how_to_get_one(option, capsys):
     assert matte(PHOTO, "-o", "out.png", *option) == 1
-    assert "download sam2.1-tiny" in capsys.readouterr().err
+    assert "download sam2.1-tiny" in capsys.readouterr().err.lower()
 
 
 def test_several_photos_go_into_a_folder(tmp_path):

@@ -20,7 +20,7 @@ def test_equals_the_reference(case, tile_values, monkeypatch):
 
 def test_threads_do_not_share_scratch_memory_and_may_outgrow_it(monkeypatch):
     monkeypatch.setattr(cpu, "TILE_VALUES", 1)
-    monkeypatch.setattr(passes, "KEPT_BYTES", 4096)
+    monkeypatch.setattr(passes, "SCRATCH_BYTES", 4096)
 
     def decoded(decode, operands):
         out = torch.empty(operands.rows, operands.columns)

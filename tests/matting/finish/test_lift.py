@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from weightsmith.matting.finish.lift import Lens, lift_alpha
+from weightsmith.matting.finish.lift import Shrinking, lift_alpha
 from weightsmith.matting.pictures.resize import resize_bilinear, shrink_area
 from weightsmith.tests.matting.composites import SUBJECTS, as_camera_jpeg, make_composite
 
@@ -49,12 +49,13 @@ def test_however_the_network_saw_the_photo(shrink):
     assert share_of_bilinear_error(small, truth.pixels, truth.alpha) < 1 / 3
 
 
-def test_only_the_given_lenses_are_tried():
+def test_only_the_given_shrinkings_are_tried():
     truth = make_composite(200, 300, "fur", seed=32)
     small = shrink_area(truth.alpha, 100, 100)
     found = lift_alpha(small, truth.pixels)
-    assert torch.equal(lift_alpha(small, truth.pixels, lenses=[Lens(shrink_area)]), found)
-    assert not torch.equal(lift_alpha(small, truth.pixels, lenses=[Lens(resize_bilinear)]), found)
+    assert torch.equal(lift_alpha(small, truth.pixels, shrinkings=[Shrinking(shrink_area)]), found)
+    other = lift_alpha(small, truth.pixels, shrinkings=[Shrinking(resize_bilinear)])
+    assert not torch.equal(other, found)
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)

@@ -70,7 +70,7 @@ def test_config_and_variant_go_by_the_name_of_the_file(tiny_weights, tmp_path):
     path = save_checkpoint(
         open_checkpoint(tiny_weights), tmp_path / "SDMatte_plus.safetensors"
     ).path
-    with pytest.raises(WeightsMismatchError, match=r"misshapen.*--config"):
+    with pytest.raises(WeightsMismatchError, match=r"misshapen.*the config argument"):
         load_sdmatte(path)
     config = tiny_weights.with_suffix("")
     assert load_sdmatte(path, config=config).variant == "SDMatte_plus"

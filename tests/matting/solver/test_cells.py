@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from weightsmith.matting.solver.cells import Cells, tent
+from weightsmith.matting.solver.cells import Cells, tent_blur
 
 
 def test_only_the_chosen_cells_are_read_and_written():
@@ -21,4 +21,4 @@ def test_the_tent_is_scipys(size):
     plane = torch.rand(size, generator=torch.Generator().manual_seed(0))
     weights = np.outer(*[[1, 2, 3, 2, 1]] * 2) / 81
     expected = ndimage.convolve(plane.numpy(), weights, mode="nearest")
-    np.testing.assert_allclose(tent(plane), expected, atol=1e-6)
+    np.testing.assert_allclose(tent_blur(plane), expected, atol=1e-6)

@@ -26,7 +26,7 @@ _CENTRALITY = np.outer(_ARCH, _ARCH)
 UNSURE = "The segmenter is unsure of this outline. If it is wrong, add a box or more points."
 UNSURE_OF_SUBJECT = "The main subject is a guess. If it is wrong, give a box or a point."
 NO_SUBJECT = "No subject stands out in this image. Give a box or a point."
-DISOBEYED = "The mask does not follow every point. Move or add points, or try another candidate."
+MISSED = "The mask does not follow every point. Move or add points, or try another candidate."
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Choice:
 
 
 @dataclass
-class Scene:
-    """An encoded image. Hints are in the pixels of its square."""
+class Chooser:
+    """Chooses on one encoded image. Hints are in the pixels of its square."""
 
     decode: Callable[[Hint, bool], list[Guess]]
 
@@ -51,7 +51,7 @@ class Scene:
         main = self._main_subject
         if not main.guesses or main.guesses[0].obeys(hint):
             return main
-        return self._judged(hint, main.guesses[0], list(main.guesses[1:]))
+        return self._corrected(hint, main.guesses[0], list(main.guesses[1:]))
 
     def _in_box(self, hint: Hint, box: Box) -> Choice:
         best, others = self._one(hint), self._several(hint)
@@ -62,13 +62,13 @@ class Scene:
             free = self.choose(replace(hint, box=None)) if hint.points else self._main_subject
             for subject in free.guesses[:1]:
                 is_meant = subject.obeys(hint) and subject.share_in(drawn) > FAIR
-                if is_meant and FAIR * _merit(subject) > _merit(best):
+                if is_meant and FAIR * _score(subject) > _score(best):
                     return free
         if self._is_surrounded and best.share_in(self._backdrop) > FAIR:
             boxed = self._rest.without(drawn.inverted())
             if boxed.area and boxed.share_in(best) < 1 - FAIR and boxed.obeys(hint):
-                best, others = self._settled(boxed, hint), [best, *others]
-        return self._judged(hint, best, others)
+                best, others = self._redrawn(boxed, hint), [best, *others]
+        return self._corrected(hint, best, others)
 
     def _may_miss(self, guess: Guess, drawn: Guess) -> bool:
         """Tell whether a guess may be the backdrop, or only something in a large, loose box."""
@@ -80,12 +80,12 @@ class Scene:
     def _at_points(self, hint: Hint) -> Choice:
         largest, *parts = self._several(hint)
         whole = self._off_backdrop(largest, hint.points)
-        best = self._settled(whole, hint) if whole.obeys(hint) else self._one(hint)
+        best = self._redrawn(whole, hint) if whole.obeys(hint) else self._one(hint)
         if best.stability < MOST and len(objects := self._objects_at(hint.points)) > 1:
-            together = reduce(Guess.joined, (self._settled(thing, Hint()) for thing in objects))
+            together = reduce(Guess.joined, (self._redrawn(thing, Hint()) for thing in objects))
             if together.obeys(hint) and together.stability > MOST:
                 best, parts = together, [best, *parts]
-        return self._judged(hint, best, [*parts, largest])
+        return self._corrected(hint, best, [*parts, largest])
 
     def _objects_at(self, points: Iterable[Point], known: Sequence[Guess] = ()) -> list[Guess]:
         """Return the object at each point that is not in an earlier one."""
@@ -95,7 +95,7 @@ class Scene:
                 objects.append(self._off_backdrop(self._at(point)[0], [point]))
         return objects
 
-    def _judged(self, hint: Hint, best: Guess, others: list[Guess]) -> Choice:
+    def _corrected(self, hint: Hint, best: Guess, others: list[Guess]) -> Choice:
         """Mend a product that lacks a piece, enforce the points to leave out, and add doubts."""
         if best.stability < NEARLY_ALL and self._is_surrounded and best.overlap(self._rest) > FAIR:
             mended = best.completed(self._rest)
@@ -105,7 +105,7 @@ class Scene:
                 best = self._without_part(best, point, hint.points)
         guesses = _distinct([best, *others])
         if not best.obeys(hint):
-            return Choice(guesses, (DISOBEYED,))
+            return Choice(guesses, (MISSED,))
         return Choice(guesses, () if best.stability > FAIR else (UNSURE,))
 
     def _without_part(self, guess: Guess, point: Point, kept: tuple[Point, ...]) -> Guess:
@@ -123,11 +123,11 @@ class Scene:
     def _main_subject(self) -> Choice:
         salient = self._several(Hint())[0]
         things = (g for g in self._things(salient) if g.stability > 0.5 and g.rim_share < MOST)
-        guesses = _distinct(sorted(things, key=_merit, reverse=True))
+        guesses = _distinct(sorted(things, key=_score, reverse=True))
         if not guesses:
             return Choice((), (NO_SUBJECT,))
         best, *others = guesses
-        has_rival = any(g.share_in(best) < 0.5 < _merit(g) / _merit(best) for g in others)
+        has_rival = any(g.share_in(best) < 0.5 < _score(g) / _score(best) for g in others)
         is_expected = max(best.overlap(salient), best.overlap(self._rest)) > 0.5
         is_sure = best.stability > FAIR and is_expected and not has_rival
         return Choice(guesses, () if is_sure else (UNSURE_OF_SUBJECT,))
@@ -135,13 +135,13 @@ class Scene:
     def _things(self, salient: Guess) -> Iterator[Guess]:
         """Yield all that is not backdrop as one, which keeps a pair, and then single objects."""
         if self._rest.area:
-            yield (settled := self._settled(self._rest, Hint()))
+            yield (settled := self._redrawn(self._rest, Hint()))
             whole = self._several(Hint(box=self._rest.box))[0]  # with any glass in it
             if whole.stability > MOST:
                 yield whole.completed(self._rest).with_holes_of(settled)
         probes = *salient.points(1), (SIDE / 2, SIDE / 2), *self._rest.points(PROBES)
         for thing in self._objects_at(probes, [self._backdrop] if self._is_surrounded else []):
-            yield self._settled(thing, Hint())
+            yield self._redrawn(thing, Hint())
 
     @cached_property
     def _backdrop(self) -> Guess:
@@ -163,7 +163,7 @@ class Scene:
             return guess
         return guess.without(self._backdrop)
 
-    def _settled(self, rough: Guess, hint: Hint) -> Guess:
+    def _redrawn(self, rough: Guess, hint: Hint) -> Guess:
         """Ask again with a box and points taken from a rough guess, for a cleaner outline."""
         if not rough.area:
             return rough
@@ -182,7 +182,7 @@ class Scene:
         return [guess.tidied() for guess in self.decode(hint, True)]
 
 
-def _merit(guess: Guess) -> float:
+def _score(guess: Guess) -> float:
     """A subject is large, central and distinct, and scenery runs out of the frame."""
     size = float(_CENTRALITY[guess.inside].sum())
     return size * guess.stability**2 * (1 - guess.rim_share) ** 2
