@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import torch
 
@@ -112,6 +112,9 @@ class Operation(Generic[_P, _R]):
         result = self.reference.function(*arguments, **options)
         back_end.blame(call, self.name, reason)
         return result
+
+
+AnyOperation = Operation[..., Any]
 
 
 @dataclass

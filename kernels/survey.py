@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import torch
 
@@ -18,8 +17,9 @@ from .nn.attention import ATTEND
 from .nn.convolution import CONVOLVE, CONVOLVE_ANY
 from .nn.lora import MERGE_LORA
 from .quantize.rounding import QUANTIZE
-from .registry import Call, Operation
+from .registry import AnyOperation, Call
 
+OPERATIONS: list[AnyOperation] = [DEQUANTIZE, QUANTIZE, MERGE_LORA, CONVOLVE, CONVOLVE_ANY, ATTEND]
 # One scheme for each path through the kernels. Group sizes and layouts of scales make no new one.
 SAMPLE_SCHEMES = {
     "FP8 E4M3, MXFP8": Scheme("e4m3", 8),
@@ -35,7 +35,7 @@ SAMPLE_SCHEMES = {
 }
 SAMPLE_ROWS, SAMPLE_COLUMNS = 8, 256
 # The kinds of call that an operation tells apart. The device is filled in.
-SAMPLE_CALLS: dict[Operation[..., Any], dict[str, Call]] = {
+SAMPLE_CALLS: dict[AnyOperation, dict[str, Call]] = {
     DEQUANTIZE: {name: Call(CPU, torch.bfloat16, (), s) for name, s in SAMPLE_SCHEMES.items()},
     CONVOLVE: {"3x3 in float32": Call(CPU, shape=(1, 512, 128, 128))},
     CONVOLVE_ANY: {"float32": Call(CPU), "float16": Call(CPU, torch.float16)},
@@ -83,12 +83,12 @@ class KernelReport:
 
 
 @torch.no_grad()
-@enough_memory("Free some on the device, or choose another.")
+@enough_memory("Free some, or choose another device.")
 def survey_kernels(
-    device: torch.device | str = "auto", others: Iterable[Operation[..., Any]] = ()
+    device: torch.device | str = "auto", others: Iterable[AnyOperation] = ()
 ) -> KernelReport:
     """Report on this layer's operations, and on `others` from the layers above."""
-    operations = DEQUANTIZE, QUANTIZE, MERGE_LORA, CONVOLVE, CONVOLVE_ANY, ATTEND, *others
+    operations = [*OPERATIONS, *others]
     choices = {
         str(each): [
             _choice(operation, label, call._replace(device=each))
@@ -104,7 +104,7 @@ def survey_kernels(
     return KernelReport(choices, back_ends)
 
 
-def _choice(operation: Operation[..., Any], label: str, call: Call) -> KernelChoice:
+def _choice(operation: AnyOperation, label: str, call: Call) -> KernelChoice:
     moved = call._replace(device=operation.device_for(call.device))
     if operation is DEQUANTIZE and call.scheme:  # so that a kernel that cannot compile shows
         out = torch.empty(SAMPLE_ROWS, SAMPLE_COLUMNS, dtype=call.dtype, device=moved.device)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ..core.progress import Progress, no_progress
 from .devices import CPU, is_out_of_memory
-from .registry import Call, Operation, logger
+from .registry import AnyOperation, Call, Operation, logger
 
 BYTES_PER_VALUE = 32  # the most that any back end holds at once for each value of a piece
 MIN_PIECE_VALUES = 1 << 16  # a device without room for this many is not worth using
@@ -50,7 +50,7 @@ class Workspace:
 
     def run_by_rows(
         self,
-        operation: Operation[..., Any],
+        operation: AnyOperation,
         work: Callable[[slice, torch.device], None],
         shape: Sequence[int],
         multiple: int = 1,
@@ -75,7 +75,7 @@ class Workspace:
         while start < rows:
             start = _until_it_fits(attempt, make_room)
 
-    def _leave_gpu(self, operation: Operation[..., Any]) -> bool:
+    def _leave_gpu(self, operation: AnyOperation) -> bool:
         if operation.device_for(self.device).type == "cpu":
             return False
         note = f"{self.device} had too little memory to {operation.name}, so the CPU took over."

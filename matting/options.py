@@ -67,7 +67,7 @@ def check_choice(what: str, value: str, choices: Sequence[str]) -> str:
     return value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """How to matte, alike for every image of a batch. `matte` says what each one means."""
 

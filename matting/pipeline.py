@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import MattingError
+from ..core.options import takes_fields_of
 from ..core.progress import Progress, never_back, no_progress, nth_of, portion
 from ..kernels.devices import enough_memory, resolve_device
 from ..kernels.workspace import Workspace
@@ -20,7 +21,7 @@ from .cutout import Cutout
 from .frames import Frame, pair
 from .hints import Hint, check_hint
 from .operations import ESTIMATE_FOREGROUND, LIFT_ALPHA, REFINE_MASK, SOLVE_TRIMAP
-from .options import DEFAULT_SIZE, Settings
+from .options import Settings
 from .pictures.images import ImageLike, Photo, load_photo
 from .pictures.resize import resize_bilinear
 from .select.own_alpha import is_cut_out
@@ -39,29 +40,23 @@ UNUSED = "Caption, transparent and prompt are for SDMatte, and were not used."
 KEPT = "The image is a cut-out already, and was kept as it is."
 
 
-def matte(
-    image: ImageLike,
-    *,
-    model: SDMatte | None = None,
-    segmenter: Selector | None = None,
-    mask: ImageLike | None = None,
-    trimap: ImageLike | None = None,
-    box: Sequence[float] | None = None,
-    points: Sequence[Sequence[float]] | None = None,
-    not_points: Sequence[Sequence[float]] | None = None,
-    candidate: int = 0,
-    fill_holes: bool = False,
-    prompt: str = "mask",
-    size: int = DEFAULT_SIZE,
-    transparent: bool = False,
-    caption: str = "",
-    refine: bool = True,
-    seed: int = 0,
-    invert: bool = False,
-    decontaminate: bool = True,
-    device: torch.device | str | None = None,
-    progress: Progress = no_progress,
-) -> Cutout:
+@dataclass(frozen=True, eq=False)
+class _Arguments(Settings):
+    image: ImageLike
+    _: KW_ONLY
+    model: SDMatte | None = None
+    segmenter: Selector | None = None
+    mask: ImageLike | None = None
+    trimap: ImageLike | None = None
+    box: Sequence[float] | None = None
+    points: Sequence[Sequence[float]] | None = None
+    not_points: Sequence[Sequence[float]] | None = None
+    device: torch.device | str | None = None
+    progress: Progress = no_progress
+
+
+@takes_fields_of(_Arguments)
+def matte(given: _Arguments) -> Cutout:
     """Cut the subject out of one image.
 
     Images and masks are paths, PIL images, or arrays or tensors [H, W] or [H, W, C] (floats in
@@ -79,20 +74,9 @@ def matte(
     alpha over the photo's own colours. `decontaminate` takes the background's colour out of soft
     edges. All but the networks runs on `device`, by default the image's.
     """
-    settings = Settings(
-        prompt,
-        size,
-        transparent,
-        caption,
-        refine,
-        seed,
-        invert,
-        decontaminate,
-        candidate,
-        fill_holes,
-    )
-    frame = Frame(image, mask, trimap, box, points, not_points)
-    (cutout,) = Pipeline(model, settings, device, segmenter).cut_out([frame], 1, progress)
+    frame = Frame(given.image, given.mask, given.trimap, given.box, given.points, given.not_points)
+    pipeline = Pipeline(given.model, given, given.device, given.segmenter)
+    (cutout,) = pipeline.cut_out([frame], 1, given.progress)
     return cutout
 
 

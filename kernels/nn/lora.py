@@ -19,5 +19,5 @@ def merged(weight: Tensor, a: Tensor, b: Tensor, scale: float, lengths: Tensor |
     return rows
 
 
-# A GPU would round otherwise, and the same merge would give another file on each machine.
+# A GPU would round differently, and the same merge would give another file on each card.
 MERGE_LORA = Operation("merge a LoRA", merged, needs=(on_device("cpu"),))

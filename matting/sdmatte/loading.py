@@ -11,7 +11,7 @@ from ...core.errors import Option, WeightsMismatchError
 from ...core.progress import Progress, no_progress
 from ...formats.names.adapt import adapt_keys
 from ...formats.names.loading import load_weights
-from ...kernels.devices import resolve_device
+from ...kernels.devices import enough_memory, resolve_device
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.opening import open_checkpoint
 from ..options import PRECISIONS, VARIANTS, check_choice
@@ -25,6 +25,7 @@ from .text import CaptionEncoder, empty_text_encoder
 TEXT_PREFIX = "text_encoder."
 
 
+@enough_memory("Free some, or load the model on another device.")
 def load_sdmatte(
     weights: str | os.PathLike[str] | Checkpoint,
     *,

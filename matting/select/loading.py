@@ -10,7 +10,7 @@ import torch
 from ...core.errors import MattingError, WeightsMismatchError
 from ...core.progress import Progress, no_progress
 from ...formats.names.loading import load_weights
-from ...kernels.devices import resolve_device
+from ...kernels.devices import enough_memory, resolve_device
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.opening import open_checkpoint
 from ..download import downloaded_segmenter
@@ -22,6 +22,7 @@ from .sizes import SIZES, Size, empty_sam
 _BLOCK = re.compile(r"(?:^|\.)backbone\.blocks\.\d+\.attn\.qkv\.weight$")
 
 
+@enough_memory("Free some, or load the segmenter on another device.")
 def load_segmenter(
     weights: str | os.PathLike[str] | Checkpoint | None = None,
     *,

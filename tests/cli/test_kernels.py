@@ -26,6 +26,13 @@ def test_every_operation_in_the_source_is_listed(capsys):
     assert {row["operation"] for row in shown["kernels"]} == set(shown["back_ends"]) == defined
 
 
+def test_the_text_gives_each_choice_and_reason(capsys):
+    assert main(["kernels", "--device", "cpu"]) == 0
+    text = capsys.readouterr().out
+    assert re.search(r"convolve +3x3 in float32 +cpu\n", text)
+    assert text.count("dequantize: not triton (it needs a cuda device).") == 1
+
+
 def test_another_device_shows_what_leaves_it_and_then_the_cpu(capsys, monkeypatch):
     monkeypatch.setattr(survey, "resolve_device", lambda name: torch.device("meta"))
     shown = report(capsys)
