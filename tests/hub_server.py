@@ -66,6 +66,7 @@ def serve_hub(folder, repository="owner/name", **behaviour):
         variables = {
             "HF_ENDPOINT": hub.endpoint,
             "HF_HUB_OFFLINE": "0",
+            "TRANSFORMERS_OFFLINE": "0",
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": "0",
             "HF_TOKEN": "",
             "HF_TOKEN_PATH": os.devnull,

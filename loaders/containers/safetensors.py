@@ -39,8 +39,11 @@ def open_safetensors(source: SourceFile) -> Checkpoint:
         rows: dict[str, Row] = {}
         ranges = []
         for name, entry in header.items():
-            with about_tensor(name):
+            try:
                 info, begin, nbytes = _parse_entry(entry)
+            except (MalformedError, RefusedError):
+                with about_tensor(name):  # too slow to enter for each of 100,000 sound entries
+                    raise
             rows[name] = info, source, data_start + begin
             ranges.append((data_start + begin, nbytes, name))
         _check_coverage(ranges, data_start, source.size)

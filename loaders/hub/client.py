@@ -40,11 +40,13 @@ class HubClient:
     """After the first answer that names a commit, it keeps to that commit."""
 
     def __init__(self, repository: str, revision: str) -> None:
-        if constants.HF_HUB_OFFLINE:
-            raise RefusedError(
-                "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set, so the hub is not asked.",
-                "Unset it, or use a downloaded copy.",
-            )
+        # huggingface_hub reads these only when imported, and the second only without the first.
+        for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"):
+            if os.environ.get(variable, "").upper() in constants.ENV_VARS_TRUE_VALUES:
+                raise RefusedError(
+                    f"{variable} is set, so the hub is not asked.",
+                    "Unset it, or use a downloaded copy.",
+                )
         self.repository, self.revision = repository, revision
         self.commit: str | None = None
         self.last_sha256: str | None = None

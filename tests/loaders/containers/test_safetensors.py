@@ -42,7 +42,7 @@ def test_a_header_length_that_spells_a_pickle(tmp_path):
         ({"a": entry(2, 4)}, bytes(4), "gap"),
         ({"a": entry(0, 4)}, bytes(5), "corrupt"),
         ({"a": entry(0, 4)}, bytes(3), "truncated"),
-        ({"a": entry(0, 4, "F32", [2])}, bytes(4), "takes 8 bytes"),
+        ({"a": entry(0, 4, "F32", [2])}, bytes(4), "'a': float32 of shape [2] takes 8 bytes"),
         ({"a": entry(0, 4, "U8", [-4])}, bytes(4), "negative"),
         ({"a": entry(0, 0, "U8", [0, 2**50, 2**50])}, b"", "too large"),
         ({"a": entry(0, 4, "Q4")}, bytes(4), "'Q4'"),

@@ -303,7 +303,12 @@ def test_limits(hub, monkeypatch, limit):
 
 @pytest.mark.parametrize(
     ("variable", "value"),
-    [("HF_ENDPOINT", "127.0.0.1"), ("HF_TOKEN", "hf_se\tcret")],
+    [
+        ("HF_HUB_OFFLINE", "1"),
+        ("TRANSFORMERS_OFFLINE", "true"),
+        ("HF_ENDPOINT", "127.0.0.1"),
+        ("HF_TOKEN", "hf_se\tcret"),
+    ],
 )
 def test_variables_that_stop_every_request(hub, variable, value):
     os.environ[variable] = value
@@ -311,17 +316,6 @@ def test_variables_that_stop_every_request(hub, variable, value):
     assert variable in message
     assert "cret" not in message
     assert not hub.requests
-
-
-@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
-@pytest.mark.parametrize("command", ["inspect hf://owner/name", "download SDMatte"])
-def test_offline_mode(model, variable, command):
-    with serve_hub(model) as hub:
-        os.environ.update({"HF_HUB_OFFLINE": "", variable: "1"})
-        arguments = [sys.executable, "-m", "weightsmith", *command.split()]
-        done = subprocess.run(arguments, capture_output=True, check=False, cwd=model)
-    assert (done.returncode, hub.requests) == (1, [])
-    assert variable.encode() in done.stderr
 
 
 def test_a_silent_server(hub, monkeypatch):

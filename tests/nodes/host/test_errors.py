@@ -1,5 +1,7 @@
+import torch
+from safetensors.torch import save_file
+
 from weightsmith.tests.nodes.server import node
-from weightsmith.tests.support import shared
 
 
 def test_the_cause_comes_first_and_the_file_is_named_from_its_model_folder(server):
@@ -15,13 +17,13 @@ def test_the_cause_comes_first_and_the_file_is_named_from_its_model_folder(serve
 
 
 def test_a_node_offers_only_the_options_that_it_has(server):
-    shards = shared("quant/golden/awq_gemm").glob("*.safetensors")
-    with server.linking("models/lone.safetensors", next(shards)):
-        opened = {"1": node("WeightsmithOpenCheckpoint", file="lone.safetensors")}
-        has_it, lacks_it = (
-            server.failure(opened | {"2": node(f"Weightsmith{name}", checkpoint=["1", 0])})
-            for name in ("Dequantize", "ToModel")
-        )
+    codes = {"a.qweight": torch.zeros(8, 8, dtype=torch.int32)}
+    save_file(codes, server.folder / "models/lone.safetensors")
+    opened = {"1": node("WeightsmithOpenCheckpoint", file="lone.safetensors")}
+    has_it, lacks_it = (
+        server.failure(opened | {"2": node(f"Weightsmith{name}", checkpoint=["1", 0])})
+        for name in ("Dequantize", "ToModel")
+    )
     assert "quantization config with the config input." in has_it
     assert "Open the model's folder.\nFile: lone.safetensors" in lacks_it
     assert "--" not in has_it + lacks_it
