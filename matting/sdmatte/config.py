@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ...core.errors import CheckpointError
-from ...core.text import printable
+from ...core.text import shown
+from ...loaders.config import Config
 from ...loaders.reading.json_files import read_object
 
 LEVELS = 4
@@ -135,25 +136,24 @@ _Config = TypeVar("_Config", VAEConfig, TinyVAEConfig, UNetConfig, TextConfig)
 
 
 def _read(kind: type[_Config], path: Path, fixed: Mapping[str, Any] = FIXED_OPTIONS) -> _Config:
-    content = read_object(path)
+    config = Config(read_object(path), path)
     try:
         for name, value in fixed.items():
-            if content.get(name, value) != value:
-                raise ValueError(f"{name} is {printable(repr(content[name]))}, not {value!r}")
-        given = [option for option in fields(kind) if option.name in content]
-        return kind(**{o.name: _like(o.default, o.name, content[o.name]) for o in given})
+            if config.get(name, default=value) != value:
+                raise ValueError(f"{name} is {shown(config.get(name))}, not {value!r}")
+        given = [option for option in fields(kind) if config.spelling(option.name)]
+        return kind(**{o.name: _like(o.default, o.name, config) for o in given})
     except ValueError as error:
-        raise CheckpointError(
-            path,
-            f"this is not a config of SDMatte: {error}.",
-            "Use the one that came with the weights.",
-        ) from error
+        problem = f"this is not a config of SDMatte: {error}."
+        raise CheckpointError(path, problem, "Use the one that came with the weights.") from error
 
 
-def _like(default: Any, name: str, value: Any) -> Any:
-    """Check a value from JSON against the type of its default."""
-    if isinstance(default, tuple) and isinstance(value, list):
-        return tuple(_like(default[0], name, item) for item in value)
-    if type(value) is type(default) and (isinstance(value, str) or 0 < value <= MAX_SIZE):
-        return value
-    raise ValueError(f"{name} is {printable(repr(value))}, where something like {default} belongs")
+def _like(default: Any, name: str, config: Config) -> Any:
+    """Read a setting as the type of its default."""
+    if isinstance(default, tuple):
+        if not isinstance(items := config.get(name), list) or None in items:
+            raise ValueError(f"{name} is not a list of whole numbers")
+        return tuple(_like(0, name, replace(config, values={name: item})) for item in items)
+    if isinstance(default, int):
+        return config.count(name, least=1, most=MAX_SIZE)
+    return config.text(name) if isinstance(default, str) else config.number(name)

@@ -90,5 +90,5 @@ def test_config_and_variant_go_by_the_name_of_the_file(tiny_weights, tmp_path):
 def test_a_config_that_cannot_be_honoured(tiny_weights, tmp_path, change):
     unet = shutil.copytree(tiny_weights.with_suffix(""), tmp_path / "config") / "unet.json"
     unet.write_text(json.dumps(json.loads(unet.read_text()) | change))
-    with pytest.raises(CheckpointError, match=r"unet\.json: this is not a config of SDMatte"):
+    with pytest.raises(CheckpointError, match=r"unet\.json: (this is not a config|\w+ must be)"):
         load_sdmatte(tiny_weights, config=unet.parent)
