@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from .matting.select.segmenter import Segmenter as Segmenter
     from .matting.solver.trimap import make_trimap as make_trimap
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 WEB_DIRECTORY = "./web"
 
 _PUBLIC = {

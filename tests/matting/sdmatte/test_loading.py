@@ -81,7 +81,7 @@ def test_config_and_variant_go_by_the_name_of_the_file(tiny_weights, tmp_path):
     "change",
     [
         {"act_fn": "relu"},
-        {"layers_per_block": "2"},
+        {"layers_per_block": "two"},
         {"layers_per_block": 10_000},
         {"attention_head_dim": [7, 2, 3, 3]},
         {"norm_num_groups": 0},
