@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
+from ..core.report import Report
 from ..matting.options import RELEASED, USUAL_FOLDER
 from .common.bar import progress_bar
-
-if TYPE_CHECKING:
-    from ..matting.download import DownloadReport
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--force", action="store_true", help="replace the file if it exists")
 
 
-def run(arguments: Namespace) -> DownloadReport:
+def run(arguments: Namespace) -> Report:
     from ..matting.download import download_weights
 
     with progress_bar(arguments.name) as progress:

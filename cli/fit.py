@@ -7,9 +7,8 @@ from argparse import ArgumentParser, Namespace
 from ..analysis.fit.budget import KV_DTYPES
 from ..analysis.fit.fitting import fit_model
 from ..analysis.fit.report import FitReport
-from .common.html_page import add_html_arguments, with_html_page
-from .common.model_path import local_or_from_hub
-from .common.sizes import size
+from .common.arguments import local_or_from_hub, size
+from .common.html_page import add_html_arguments
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,10 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--context", metavar="N", type=int, help="tokens (default: 32768, or the model's longest)")
     add("--kv-dtype", choices=KV_DTYPES, default="float16", help="the type of the KV cache")
     add("--no-cache", action="store_true", help="neither read nor write the cache of reports")
-    add_html_arguments(parser)
+    add_html_arguments(parser, "fit")
 
 
-@with_html_page("fit")
 def run(arguments: Namespace) -> FitReport:
     return fit_model(
         local_or_from_hub(arguments.path),

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..analysis.inspect.inspection import DEFAULT_CONTEXT, ModelReport, clear_cache, inspect_model
 from ..core.text import counted
-from .common.html_page import add_html_arguments, with_html_page
-from .common.model_path import local_or_from_hub
+from .common.arguments import local_or_from_hub
+from .common.html_page import add_html_arguments
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--section", metavar="NAME", help="the part of a pickle to take, such as model_ema")
     add("--no-cache", action="store_true", help="neither read nor write the cache of reports")
     add("--clear-cache", action="store_true", help="empty that cache first; PATH is then optional")
-    add_html_arguments(parser)
-    parser.set_defaults(usage_error=parser.error)
+    add_html_arguments(parser, "inspect")
 
 
-@with_html_page("inspect")
 def run(arguments: Namespace) -> ModelReport | Cleared:
     if arguments.clear_cache:
         cleared = Cleared(clear_cache())

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ..kernels.survey import KernelReport
+from ..core.report import Report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda:N or mps")
 
 
-def run(arguments: Namespace) -> KernelReport:
+def run(arguments: Namespace) -> Report:
     from ..kernels.survey import survey_kernels
     from ..matting.operations import OPERATIONS
 

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.set_defaults(misuse=parser.error)
     add = parser.add_argument
     add("images", metavar="IMAGE", type=Path, nargs="+", help="photos, or folders of them")
     add(
@@ -111,7 +110,7 @@ def run(arguments: Namespace) -> MatteReport:
     if (arguments.mask or arguments.trimap) and (
         arguments.box or arguments.points or arguments.not_points
     ):
-        arguments.misuse("--mask and --trimap do not go with --box, --point or --not-point")
+        arguments.usage_error("--mask and --trimap do not go with --box, --point or --not-point")
     settings = Settings(
         **{field.name: getattr(arguments, field.name) for field in fields(Settings)}
     )

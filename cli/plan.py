@@ -4,28 +4,19 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..analysis.training.accelerators import ACCELERATORS, Accelerator, describe_accelerator
 from ..analysis.training.job import PRECISIONS, RECOMPUTE, ZERO_STAGES, Choices
 from ..core.errors import FileError, OutputError, PlanError
 from ..core.files import check_output
 from ..core.layout import LAYOUT_SUFFIXES, Stages
-from .common.html_page import add_html_arguments, with_html_page
-from .common.model_path import local_or_from_hub
-from .common.sizes import size
-
-if TYPE_CHECKING:
-    from ..analysis.training.report import PlanReport
+from ..core.report import Report
+from .common.arguments import local_or_from_hub, size
+from .common.html_page import add_html_arguments
 
 EVEN = "even"
-AS_GIVEN = (
-    *("profile", "devices", "devices_per_node", "memory_limit", "layers", "seq_length", "top"),
-    *("global_batch_size", "precision", "master_multiplier", "optimizer_multiplier", "detail"),
-    *("lora_rank", "tinker_compatible"),
-)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--top", metavar="N", type=int, default=10, help="layouts to list (default: %(default)s)")
     add("--detail", action="store_true", help="each block's figures and each stage's sums")
     add("-o", "--save-layout", metavar="FILE", type=Path, help="write the winner for reshard")
-    add_html_arguments(parser)
+    add_html_arguments(parser, "plan")
 
     add = parser.add_argument_group("the job").add_argument
     add("--layers", metavar="N", type=int, help="default: the model's, or the profile's")
@@ -75,25 +66,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--recompute", choices=RECOMPUTE, help="which activations are computed again")
     add("--stage-layers", metavar="LIST", type=_stages, help="7,9,9,7; virtual: 4,4/4,4; or even")
     add("--layout", metavar="FILE", type=Path, help="take TP, EP and the stages from a layout file")
-    parser.set_defaults(usage_error=parser.error)
 
 
-@with_html_page("plan")
-def run(arguments: Namespace) -> PlanReport:
+def run(arguments: Namespace) -> Report:
     from ..analysis.training.planning import plan_training
+    from ..analysis.training.request import Request
 
     model = arguments.model
     if not model and not arguments.profile:
         arguments.usage_error("give a MODEL, or --profile DIR")
     if arguments.save_layout:
         _check_layout_output(arguments)
-    report = plan_training(
-        model and local_or_from_hub(model),
-        accelerator=_accelerator(arguments),
-        flash_attention=not arguments.no_flash_attention,
-        choices=_choices(arguments),
-        **{name: getattr(arguments, name) for name in AS_GIVEN},
-    )
+    given = {f.name: getattr(arguments, f.name) for f in fields(Request) if f.name in arguments}
+    given |= {"model": model and local_or_from_hub(model), "accelerator": _accelerator(arguments)}
+    given["choices"] = _choices(arguments)
+    report = plan_training(**given, flash_attention=not arguments.no_flash_attention)
     if arguments.save_layout:
         report.save_layout(arguments.save_layout, overwrite=arguments.force)
     return report

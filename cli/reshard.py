@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ..core.report import Report
 from .common.bar import progress_bar
-
-if TYPE_CHECKING:
-    from ..convert.reshard.job import ReshardReport
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--force", action="store_true", help="replace DST if it exists")
 
 
-def run(arguments: Namespace) -> ReshardReport:
+def run(arguments: Namespace) -> Report:
     from ..convert.reshard.job import reshard
 
     with progress_bar("reshard") as progress:

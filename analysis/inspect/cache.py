@@ -21,6 +21,7 @@ from .report import ModelReport
 MAX_ENTRIES = 500  # more models than a machine holds; each takes tens of kilobytes
 SUFFIX = ".report"
 _FAILURES = (OSError, RuntimeError)  # the second: there is no home folder
+_fields = cache(get_type_hints)
 
 
 def cache_folder() -> Path:
@@ -74,8 +75,3 @@ def _rebuilt(kind: Any, value: Any) -> Any:
         kind = get_args(kind)[0] if get_origin(kind) else kind  # the X of X | None
         return kind(**{name: _rebuilt(own, value[name]) for name, own in _fields(kind).items()})
     return value
-
-
-@cache
-def _fields(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)

@@ -12,7 +12,7 @@ from ...loaders.checkpoint import Checkpoint
 from ..model.anatomy import Anatomy, Part, dissect, main_stack
 from ..model.attention import describe_cache
 from ..model.facts import Facts, facts_of
-from ..model.inventory import Entry, take_inventory, total_bytes, total_params
+from ..model.inventory import Entry, total_bytes, total_params
 from ..model.moe import Moe, measure_experts
 from ..model.parameters import count_parameters
 from ..model.tree import fold_modules
@@ -21,10 +21,10 @@ from .report import ModelReport
 
 
 def take_census(checkpoint: Checkpoint) -> ModelReport:
-    entries, counting_notes = count_parameters(checkpoint, take_inventory(checkpoint))
+    entries, counting_notes = count_parameters(checkpoint)
     stack = main_stack(entries)
     facts = facts_of(checkpoint, component=(stack or "").partition(".")[0])
-    anatomy = dissect(entries, stack, facts.layers if facts.is_decoder else None)
+    anatomy = dissect(entries, stack, facts)
     moe = measure_experts(anatomy, facts)
     main = [e for part, members in anatomy.parts.items() if part is not Part.MTP for e in members]
     return ModelReport(

@@ -39,8 +39,10 @@ def of_path(path: Path, section: str | None) -> Fingerprint:
     return Fingerprint(_digest(place, section), _state(files), frozenset(files))
 
 
-def of_checkpoint(checkpoint: Checkpoint) -> Fingerprint:
+def of_checkpoint(checkpoint: Checkpoint) -> Fingerprint | None:
     """Fingerprint what a checkpoint holds, because its views share their files with it."""
+    if not checkpoint.files:  # a change would not show
+        return None
     tensors = [(name, info.dtype.name, info.shape) for name, info in infos_of(checkpoint.tensors)]
     subject = _digest(
         checkpoint.path.absolute(),
@@ -91,13 +93,10 @@ def _modules_in(package: Path) -> Iterator[Path]:
 
 def _stamp(path: Path) -> tuple[object, ...]:
     """The time of the last change catches a rewrite that restores the modification time."""
-    try:
-        status = path.stat()
-    except OSError:
-        return (path.name,)
-    if stat.S_ISDIR(status.st_mode):
-        return (path.name,)
-    return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    with suppress(OSError):
+        if not stat.S_ISDIR((status := path.stat()).st_mode):
+            return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return (path.name,)
 
 
 def _digest(*values: object) -> str:

@@ -14,9 +14,9 @@ from ...loaders.containers.shards import NUMBERED, open_numbered
 from ...loaders.opening import open_checkpoint
 from ...loaders.reading.file_system import DISK
 from ...loaders.reading.source import reading
-from . import fingerprints
 from .cache import clear_cache, load_report, store_report
 from .figures import DEFAULT_CONTEXT
+from .fingerprints import of_checkpoint, of_path
 from .report import ModelReport
 
 __all__ = ["DEFAULT_CONTEXT", "ModelReport", "clear_cache", "inspect_model"]
@@ -51,7 +51,9 @@ def inspect_and_open(
     if not 0 < context <= MAX_CONTEXT:
         raise WeightsmithError(f"The context is {context:,} tokens.", f"Give 1 to {MAX_CONTEXT:,}.")
     model = source if isinstance(source, Checkpoint) else Path(source)
-    fingerprint = _fingerprint(model, section) if cache else None
+    fingerprint = None
+    if cache:
+        fingerprint = of_path(model, section) if isinstance(model, Path) else of_checkpoint(model)
     report = load_report(fingerprint) if fingerprint else None
     is_cached, path = report is not None, model if isinstance(model, Path) else model.path
     if report is None:
@@ -79,10 +81,3 @@ def _shown(path: Path) -> str:
     """A Path keeps only one slash of hf://."""
     text = path.as_posix()
     return text.replace("/", "//", 1) if text.startswith("hf:/") else str(path)
-
-
-def _fingerprint(model: Path | Checkpoint, section: str | None) -> fingerprints.Fingerprint | None:
-    """Return None for a checkpoint without files, of which a change would not show."""
-    if isinstance(model, Path):
-        return fingerprints.of_path(model, section)
-    return fingerprints.of_checkpoint(model) if model.files else None

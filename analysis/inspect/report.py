@@ -21,19 +21,6 @@ class ModelReport(ModelFigures):
             "format": self.format,
             "architecture": self.architecture,
             "cached": self.cached,
-            **self._census_json(),
-            **self._moe_json(),
-            "context": self.context,
-            "kv_cache": self.kv.to_json(self.context) if self.kv else None,
-            "optimizer_bytes": self.optimizer_bytes,
-            "other_sections": [_section_json(section) for section in self.other_sections],
-            "pickle_classes": list(self.pickle_classes),
-            "notes": list(self.notes),
-            "modules": [module.to_json() for module in self.modules],
-        }
-
-    def _census_json(self) -> dict[str, Any]:
-        return {
             "tensor_count": self.tensor_count,
             "stored_elements": self.stored_elements,
             "total_params": self.total_params,
@@ -50,12 +37,21 @@ class ModelReport(ModelFigures):
             "hidden_size": self.hidden_size,
             "attention_heads": self.attention_heads,
             "max_context": self.max_context,
+            **self._moe_json(),
+            "context": self.context,
+            "kv_cache": self.kv.to_json(self.context) if self.kv else None,
+            "optimizer_bytes": self.optimizer_bytes,
+            "other_sections": [_section_json(section) for section in self.other_sections],
+            "pickle_classes": list(self.pickle_classes),
+            "notes": list(self.notes),
+            "modules": [module.to_json() for module in self.modules],
         }
 
     def _moe_json(self) -> dict[str, Any]:
+        one, routed = self.moe.one_expert_bytes, self.moe.routed_bytes
         sizes = {
-            "one_expert_all_layers": self.moe.one_expert_bytes,
-            "routed_expert": self.moe.routed_bytes,
+            "one_expert_all_layers": one,
+            "routed_expert": routed,
             "shared_expert": self.moe.shared_bytes,
             "mtp": self.mtp_bytes,
             "other": self.other_bytes,
@@ -69,22 +65,16 @@ class ModelReport(ModelFigures):
             **{f"{name}_bytes": nbytes for name, nbytes in sizes.items()},
             "percent_of_total": {name: self.percent(nbytes) for name, nbytes in sizes.items()},
             "expert_layers": [layer.to_json() for layer in self.moe.layers],
-            **self._ktransformers_json(),
-        }
-        if self.moe.is_unrecognized:
-            return {**dict.fromkeys(figures), "mtp_bytes": self.mtp_bytes}
-        return figures
-
-    def _ktransformers_json(self) -> dict[str, Any]:
-        """KTransformers' names for the same figures. Its 'gb' are GiB."""
-        one, routed = self.moe.one_expert_bytes, self.moe.routed_bytes
-        return {
+            # KTransformers' names for the same figures. Its 'gb' are GiB.
             "num_experts": self.moe.experts_per_layer,
             "single_expert_size_gb": None if one is None else one / GIB,
             "other_experts_size_gb": None if one is None else (routed - one) / GIB,
             "all_experts_size_gb": routed / GIB,
             "rest_size_gb": self.rest_bytes / GIB,
         }
+        if self.moe.is_unrecognized:
+            return {**dict.fromkeys(figures), "mtp_bytes": self.mtp_bytes}
+        return figures
 
 
 def _section_json(section: Section) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 
+from .facts import Facts
 from .inventory import ROUTER, Entry, Layer, router_sizes
 
 REMEMBERED_NAMES = 256  # every layer repeats the same few names
@@ -84,8 +85,9 @@ def main_stack(entries: Sequence[Entry]) -> str | None:
     return max(sizes, key=lambda s: (not _tower(s), not _MTP.search(s), sizes[s], s), default=None)
 
 
-def dissect(entries: Sequence[Entry], stack: str | None, stated_layers: int | None) -> Anatomy:
-    """Sort the entries. Layers of `stack` from `stated_layers` on predict further tokens."""
+def dissect(entries: Sequence[Entry], stack: str | None, facts: Facts) -> Anatomy:
+    """Sort the entries. A decoder's layers beyond the stated ones predict further tokens."""
+    stated_layers = facts.layers if facts.is_decoder else None
     by_layer: defaultdict[Layer | None, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_layer[entry.layer].append(entry)
@@ -140,7 +142,7 @@ def _stacked_weights(members: Sequence[Entry]) -> tuple[str, ...]:
     """Find fused experts by their form: a matrix, or its bias, for each row of a router."""
     sizes = router_sizes(members)
     ranks = {
-        entry.name.removesuffix("_packed").removesuffix("weight"): len(shape)
+        re.sub(r"weight\w*$" if entry.scheme else "weight$", "", entry.name): len(shape)
         for entry in members
         if len(shape := entry.shape or entry.info.shape) > 1
         and shape[0] in sizes
@@ -168,9 +170,8 @@ def _part_of(entry: Entry, main_tower: Part | None, *, is_moe: bool) -> Part:
         return Part.SHARED
     if is_moe and ROUTER.search(name):
         return Part.ROUTER
-    if (
-        tower := _tower(entry.layer.stack if entry.layer else "", name)
-    ) and tower is not main_tower:
+    tower = _tower(entry.layer.stack if entry.layer else "", name)
+    if tower and tower is not main_tower:
         return tower
     if _NORM.search(name):
         return Part.NORM

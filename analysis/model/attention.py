@@ -108,7 +108,7 @@ def _reach(facts: Facts, index: int) -> str:
 
 def _slides(facts: Facts, index: int) -> bool:
     stated = as_integer(facts.get("window_pattern")) or facts.get("window_pattern")
-    match stated or UNSTATED_PERIODS.get(str(facts.get("model_type"))):
+    match stated or UNSTATED_PERIODS.get(facts.family):
         case int(period):
             return (index + 1) % period != 0
         case str(pattern) | list(pattern):
@@ -118,7 +118,7 @@ def _slides(facts: Facts, index: int) -> bool:
 
 def _chunk(facts: Facts) -> int | None:
     if facts.is_gguf and facts.count("window") != 0:
-        return UNSTATED_CHUNKS.get(str(facts.get("model_type")))
+        return UNSTATED_CHUNKS.get(facts.family)
     return facts.count("attention_chunk_size")
 
 
@@ -135,7 +135,7 @@ def _latent_size(facts: Facts) -> tuple[int, int] | None:
 
 def _head_sizes(facts: Facts, index: int, entries: Sequence[Entry]) -> tuple[int, int] | None:
     """Return the KV heads and the elements of each. A layer's tensors outrank the config."""
-    heads = _kv_heads(facts, index)
+    heads = facts.kv_heads(index)
     query_heads, hidden = facts.count("heads", index), facts.count("hidden_size")
     head_dim = facts.count("head_dim") or (hidden // query_heads if hidden and query_heads else 0)
     if keys := _rows(entries, _KEYS):
@@ -146,12 +146,6 @@ def _head_sizes(facts: Facts, index: int, entries: Sequence[Entry]) -> tuple[int
     if not heads or not head_dim:
         return None
     return heads, head_dim + (facts.count("value_dim") or head_dim)
-
-
-def _kv_heads(facts: Facts, index: int) -> int | None:
-    if facts.flag("multi_query") and not facts.flag("new_decoder_architecture"):
-        return 1
-    return facts.count("kv_heads", index) or facts.count("heads", index)
 
 
 def _rows(entries: Sequence[Entry], projections: str) -> int | None:

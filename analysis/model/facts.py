@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.text import printable
-from ...core.values import as_integer
+from ...core.values import as_integer, as_truth
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import MAX_COUNT, Config, gguf_settings
 from ...loaders.reading.json_files import read_object
@@ -117,6 +117,15 @@ class Facts:
         counts = map(as_integer, own or listed)
         return max((n for n in counts if n is not None and 0 <= n <= MAX_COUNT), default=None)
 
+    def kv_heads(self, layer: int | None = None) -> int | None:
+        if self.flag("multi_query") and not self.flag("new_decoder_architecture"):
+            return 1
+        return self.count("kv_heads", layer) or self.count("heads", layer) or None
+
+    @property
+    def family(self) -> str:
+        return str(self.get("model_type"))
+
     @property
     def layers(self) -> int | None:
         """The layers of the one main stack, without those for multi-token prediction."""
@@ -135,7 +144,7 @@ class Facts:
     @property
     def is_decoder(self) -> bool:
         """Whether the model generates token by token, and does so without an encoder."""
-        if not self.has_one_stack or self.get("use_bidirectional_attention") is True:
+        if not self.has_one_stack or as_truth(self.get("use_bidirectional_attention")):
             return False
         if self.is_gguf:
             return self.layers is not None and self.flag("attention.causal") is not False
@@ -145,8 +154,9 @@ class Facts:
 
 def facts_of(checkpoint: Checkpoint, component: str = "") -> Facts:
     """Gather the facts. In a diffusers pipeline they are those of `component`."""
-    if checkpoint.format == "gguf" and "general.architecture" in checkpoint.metadata:
-        return _from_gguf(checkpoint.metadata)
+    if checkpoint.format == "gguf" and (name := checkpoint.metadata.get("general.architecture")):
+        values = {"model_type": name, **gguf_settings(checkpoint.metadata, name)}
+        return Facts(LenientConfig(values), printable(name), is_gguf=True)
     if checkpoint.format != "diffusers pipeline":
         return _from_config(checkpoint.config or _params_file(checkpoint))
     path = checkpoint.path / component / "config.json"
@@ -166,14 +176,6 @@ def _from_config(config: Mapping[str, Any]) -> Facts:
         if isinstance(section := values.get(key), dict):
             values = section | values
     match config:
-        case {"_class_name": str(name)} | {"architectures": [str(name), *_]}:
-            return Facts(LenientConfig(values), printable(name))
-        case {"model_type": str(name)}:
-            return Facts(LenientConfig(values), printable(name))
+        case {"_class_name": str(x)} | {"architectures": [str(x), *_]} | {"model_type": str(x)}:
+            return Facts(LenientConfig(values), printable(x))
     return Facts(LenientConfig(values))
-
-
-def _from_gguf(metadata: Mapping[str, str]) -> Facts:
-    architecture = metadata["general.architecture"]
-    values = {"model_type": architecture, **gguf_settings(metadata, architecture)}
-    return Facts(LenientConfig(values), printable(architecture), is_gguf=True)

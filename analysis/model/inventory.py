@@ -103,13 +103,12 @@ def total_bytes(entries: Iterable[Entry]) -> int:
 
 
 def total_params(entries: Iterable[Entry]) -> int | None:
-    """Add up the parameters. One count that is unknown makes the sum unknown."""
-    total = 0
-    for entry in entries:
-        if entry.params is None:
-            return None
-        total += entry.params * entry.copies
-    return total
+    return known_sum([entry.params and entry.params * entry.copies for entry in entries])
+
+
+def known_sum(counts: Sequence[int | None]) -> int | None:
+    """One count that is unknown makes the sum unknown."""
+    return None if None in counts else sum(filter(None, counts))
 
 
 def _folded(lists: Mapping[str, _Experts]) -> Iterator[Entry]:
@@ -130,9 +129,8 @@ def _kinds(experts: _Experts) -> Iterator[tuple[str, TensorInfo, tuple[int, ...]
         by_number[number][tail] = info
     alike: defaultdict[frozenset[object], list[str]] = defaultdict(list)
     for number, tensors in by_number.items():
-        alike[frozenset((tail, x.dtype.name, x.shape) for tail, x in tensors.items())].append(
-            number
-        )
+        kind = frozenset((tail, info.dtype.name, info.shape) for tail, info in tensors.items())
+        alike[kind].append(number)
     for numbers in alike.values():
         first, members = min(numbers, key=int), tuple(sorted(map(int, numbers)))
         yield from ((f"{first}.{tail}", info, members) for tail, info in by_number[first].items())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .anatomy import Anatomy, Part
 from .facts import Facts
-from .inventory import Entry, router_sizes, total_bytes, total_params
+from .inventory import Entry, known_sum, router_sizes, total_bytes, total_params
 
 _UP_TO_LAST_NUMBER = re.compile(r"(?:.*\.)?\d+(?=\.)")
 
@@ -60,18 +60,16 @@ class Moe:
 
     @property
     def routed_params(self) -> int | None:
-        return _sum([layer.routed_params for layer in self.layers])
+        return known_sum([layer.routed_params for layer in self.layers])
 
     @property
     def idle_params(self) -> int | None:
-        if self.is_unrecognized:
-            return None
-        return _sum([layer.idle_params for layer in self.layers])
+        return None if self.is_unrecognized else known_sum([x.idle_params for x in self.layers])
 
     @property
     def one_expert_bytes(self) -> int | None:
         """The bytes of one expert in every layer: the mean one, where a layer's differ."""
-        return _sum([x.routed_bytes // x.experts if x.experts else None for x in self.layers])
+        return known_sum([x.routed_bytes // x.experts if x.experts else None for x in self.layers])
 
 
 def measure_experts(anatomy: Anatomy, facts: Facts) -> Moe:
@@ -114,7 +112,3 @@ def _router_rows(layer: str, routers: Sequence[Entry]) -> int | None:
 
 def _largest(counts: Sequence[int | None]) -> int | None:
     return None if None in counts else max(filter(None, counts), default=0)
-
-
-def _sum(counts: Sequence[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))

@@ -13,13 +13,12 @@ from ...formats.dialects.implied_shapes import with_implied_shapes
 from ...formats.dialects.undecoded import Part, undecoded_parts
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.stored import StoredTensor
-from .inventory import Entry
+from .inventory import Entry, take_inventory
 
 
-def count_parameters(
-    checkpoint: Checkpoint, entries: Sequence[Entry]
-) -> tuple[list[Entry], list[str]]:
-    """Return the entries with their true counts and schemes, and notes on the counting."""
+def count_parameters(checkpoint: Checkpoint) -> tuple[list[Entry], list[str]]:
+    """Return the inventory with its true counts and schemes, and notes on the counting."""
+    entries = take_inventory(checkpoint)
     sample = checkpoint.renamed({entry.name: entry.name for entry in entries})
     notes = []
     try:

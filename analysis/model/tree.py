@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from .inventory import Entry
+from .inventory import Entry, known_sum
 
 MAX_LEVELS = 24  # real names have about ten; what lies deeper stays in the last level's name
 
@@ -78,7 +78,7 @@ def _module(name: str, branch: _Branch) -> Module:
     children = _children(branch)
     params = [None if x.params is None else x.params * x.repeats for x in children]
     nbytes = sum(child.nbytes * child.repeats for child in children)
-    return Module(name, None if None in params else sum(filter(None, params)), nbytes, 1, children)
+    return Module(name, known_sum(params), nbytes, 1, children)
 
 
 def _tensor(name: str, entry: Entry) -> Module:

@@ -13,7 +13,7 @@ MAX_LAYERS = 256  # the search weighs every pair of cuts; the deepest models hav
 MAX_DEVICES = 1 << 20
 MAX_COUNT = 1 << 24  # of tokens in a sequence, and of sequences in a batch
 MAX_MULTIPLIER = 64
-RECOMPUTE = ("none", "selective", "full")
+RECOMPUTE: tuple[str, ...] = ("none", "selective", "full")
 ZERO_STAGES = (0, 1, 2, 3)
 
 

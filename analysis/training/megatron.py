@@ -11,12 +11,8 @@ SHARDING_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
 VOCABULARY_STEP = 128  # Megatron's, on each tensor-parallel rank
 
 
-def megatron_flags(plan: Plan, vocabulary: int | None) -> str:
-    """Return the flags of the layout, as a shell takes them. The model's own are not included."""
-    return " ".join(_flags(plan, vocabulary))
-
-
-def _flags(plan: Plan, vocabulary: int | None) -> Iterator[str]:
+def megatron_flags(plan: Plan, vocabulary: int | None) -> Iterator[str]:
+    """Yield the flags of the layout, as a shell takes them. The model's own are not included."""
     job, strategy = plan.job, plan.strategy
     tp, sp, ep, mbs, _ = strategy.sharding
     yield f"--tensor-model-parallel-size {tp}"

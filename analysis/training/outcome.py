@@ -6,24 +6,17 @@ from dataclasses import dataclass
 
 from .accelerators import Accelerator
 from .megatron import megatron_flags
-from .search.plan import Plan
+from .search.fastest import Found
 from .shape.sizes import TOWER_KEYS, ModelShape
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(Found):
     source: str
     shape: ModelShape | None
     """None for a profile."""
     accelerator: Accelerator
     memory_limit_mib: float | None
-    strategies_considered: int
-    best: tuple[Plan, ...]
-    """Fastest first. Empty if nothing fits."""
-    rejected: Plan | None
-    """The fastest that does not fit."""
-    plan: Plan
-    """The best, or where nothing fits, the one that needs least memory."""
     notes: tuple[str, ...] = ()
     detail: bool = False
 
@@ -35,7 +28,7 @@ class Outcome:
     def megatron_flags(self) -> str:
         """The winner's. Empty if nothing fits."""
         vocabulary = self.shape.vocabulary if self.shape else None
-        return megatron_flags(self.plan, vocabulary) if self.fits else ""
+        return " ".join(megatron_flags(self.plan, vocabulary)) if self.fits else ""
 
     @property
     def needs_engine_names(self) -> bool:

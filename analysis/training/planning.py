@@ -63,24 +63,15 @@ def plan_training(request: Request) -> PlanReport:
     limit_mib = device.memory_gib * 1024 if is_named or not measured else None
     if request.memory_limit is not None:
         limit_mib = _limit_mib(request.memory_limit)
-    found = search(
-        workload,
-        job,
-        request.choices or Choices(),
-        limit_mib or math.inf,
-        request.top,
-        request.progress,
-    )
+    choices = request.choices or Choices()
+    found = search(workload, job, choices, limit_mib or math.inf, request.top, request.progress)
     source = profile or (model.path if isinstance(model, Checkpoint) else model)
     return PlanReport(
         source=str(source),
         shape=shape,
         accelerator=device,
         memory_limit_mib=limit_mib,
-        strategies_considered=found.considered,
-        best=found.best,
-        rejected=found.rejected,
-        plan=found.shown,
+        **vars(found),
         notes=notes,
         detail=request.detail,
     )

@@ -17,7 +17,7 @@ from . import text as report_text
 from .megatron import VOCABULARY_STEP
 from .outcome import Outcome
 from .search.plan import Plan, Run, Stage
-from .search.schedule import shown_timeline
+from .search.schedule import play, shown_micro_batches
 from .shape.sizes import TOWER_KEYS
 
 STAGE_TERMS = (
@@ -155,14 +155,15 @@ def _run_json(run: Run) -> Mapping[str, Any]:
 
 
 def _timeline_json(plan: Plan) -> dict[str, Any] | None:
-    if (timeline := shown_timeline(plan)) is None:
+    if (shown := shown_micro_batches(plan)) is None:
         return None
+    stages = play(plan, shown)
     return {
         "micro_batches": plan.micro_batches,
-        "shown_micro_batches": timeline.micro_batches,
-        "end_us": round(timeline.end_us, 3),
+        "shown_micro_batches": shown,
+        "end_us": round(max(slots[-1].end_us for slots in stages), 3),
         "stages": [
             [[*slot[:3], round(slot.start_us, 3), round(slot.end_us, 3)] for slot in slots]
-            for slots in timeline.stages
+            for slots in stages
         ],
     }

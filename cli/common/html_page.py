@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import re
 from argparse import ArgumentParser, Namespace
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
-from functools import wraps
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from ...core.errors import OutputError
 from ...core.files import check_output
@@ -19,34 +19,27 @@ CHARTS = Path(__file__).parents[2] / "web" / "charts"
 PAGE_SUFFIXES = (".html", ".htm")
 
 
-R = TypeVar("R", bound=Report)
-Run = Callable[[Namespace], R]
-
-
-def add_html_arguments(parser: ArgumentParser) -> None:
+def add_html_arguments(parser: ArgumentParser, chart: str) -> None:
+    """Make a command honour `--html`, drawing its report with `web/charts/<chart>.js`."""
     add = parser.add_argument
     add("--html", metavar="FILE", type=Path, help="also write the charts as one page")
     add("--force", action="store_true", help="replace that page if it exists")
+    parser.set_defaults(run=partial(_run_and_write, parser.get_default("run"), chart))
 
 
-def with_html_page(chart: str) -> Callable[[Run[R]], Run[R]]:
-    """Make a command's `run` honour `--html`, drawing its report with `web/charts/<chart>.js`."""
-
-    def decorate(run: Run[R]) -> Run[R]:
-        @wraps(run)
-        def run_and_write(arguments: Namespace) -> R:
-            if arguments.html is None:
-                return run(arguments)
-            _check_page(arguments.html, overwrite=arguments.force)
-            report = run(arguments)
-            page = render_page(chart, report.to_json()).encode()
-            with staged_file(arguments.html, len(page), overwrite=arguments.force) as file:
-                file.write(page)
-            return report
-
-        return run_and_write
-
-    return decorate
+def _run_and_write(run: Callable[[Namespace], Report], chart: str, arguments: Namespace) -> Report:
+    if (path := arguments.html) is None:
+        return run(arguments)
+    if path.suffix.lower() not in PAGE_SUFFIXES:  # so that --force cannot cost a model its file
+        raise OutputError(
+            path, "a browser would not open this as a page.", "End the name in .html."
+        )
+    check_output(path, overwrite=arguments.force)
+    report = run(arguments)
+    page = render_page(chart, report.to_json()).encode()
+    with staged_file(path, len(page), overwrite=arguments.force) as file:
+        file.write(page)
+    return report
 
 
 def render_page(chart: str, report: Mapping[str, object]) -> str:
@@ -60,19 +53,8 @@ def render_page(chart: str, report: Mapping[str, object]) -> str:
     return re.sub(r"\{\{(\w+)\}\}", lambda field: fields[field[1]], _source("page.html"))
 
 
-def _check_page(path: Path, *, overwrite: bool) -> None:
-    """A slip such as `--html model/config.json --force` must not cost a model its file."""
-    if path.suffix.lower() not in PAGE_SUFFIXES:
-        raise OutputError(
-            path, "a browser would not open this as a page.", "End the name in .html."
-        )
-    check_output(path, overwrite=overwrite)
-
-
 def _modules(*names: str) -> Iterator[tuple[str, str]]:
     """Yield the modules and all that they import as data URLs, which have no relative imports."""
-    from base64 import b64encode
-
     relative_import = re.compile(r'(?<=from ")\./(?=([\w.]+)";$)', re.MULTILINE)
     needed = list(names)
     for name in needed:

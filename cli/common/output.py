@@ -17,8 +17,8 @@ from ...core.errors import OutputError
 from ...core.report import Report
 from ...core.sizes import DEFAULT_MEMORY_BYTES
 from ...loaders.checkpoint import Checkpoint
+from .arguments import size
 from .bar import progress_bar
-from .sizes import size
 
 
 @dataclass(frozen=True)

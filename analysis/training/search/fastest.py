@@ -21,13 +21,14 @@ BOUND_SLACK = 1 - 1e-9  # likewise for a bound that is met exactly
 
 
 @dataclass(frozen=True)
-class Outcome:
-    considered: int
+class Found:
+    strategies_considered: int
     best: tuple[Plan, ...]
+    """Fastest first. Empty if nothing fits."""
     rejected: Plan | None
     """Of the strategies' fastest splits, the fastest that is over the limit."""
-    shown: Plan
-    """The best, or where nothing fits, the smallest."""
+    plan: Plan
+    """The best, or where nothing fits, the one that needs least memory."""
 
 
 def search(
@@ -37,7 +38,7 @@ def search(
     limit_mib: float,
     top: int,
     progress: Progress = no_progress,
-) -> Outcome:
+) -> Found:
     """Return the `top` fastest layouts that stay strictly under the limit."""
     counts = count_kinds(workload.layer_kinds)
     candidates = [
@@ -61,18 +62,7 @@ def search(
         if plan and may_rank:
             best = sorted([*best, *_with_smaller(plan, splits)], key=_rank)[:top]
     shown = best[0] if best else _smallest(candidates, counts)
-    return Outcome(len(candidates), tuple(best), rejected, shown)
-
-
-@dataclass(frozen=True)
-class _OneSplit:
-    plan: Plan
-
-    def fastest(self, limit_mib: float) -> Plan | None:
-        return self.plan if self.plan.peak_mib < limit_mib else None
-
-    def smallest(self) -> Plan:
-        return self.plan
+    return Found(len(candidates), tuple(best), rejected, shown)
 
 
 class _Candidate:
@@ -81,13 +71,11 @@ class _Candidate:
         self._split = fixed_split(strategy, job, choices)
         self.least_us, self.least_mib = (bound * BOUND_SLACK for bound in self._pipeline.bounds())
 
-    def splits(self, counts: Table) -> Splitter | _OneSplit:
-        if self._split:
-            return _OneSplit(self._pipeline.plan(self._split))
-        return Splitter(self._pipeline, counts)
+    def splits(self, counts: Table) -> Splitter:
+        return Splitter(self._pipeline, counts, self._split)
 
 
-def _with_smaller(plan: Plan, splits: Splitter | _OneSplit) -> Iterator[Plan]:
+def _with_smaller(plan: Plan, splits: Splitter) -> Iterator[Plan]:
     """Tinker also lists the splits that are fastest below each peak that it has found."""
     yield plan
     for _ in range(TINKER_ROUNDS - 1 if plan.job.tinker_compatible else 0):

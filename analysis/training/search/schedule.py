@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .plan import Plan, Stage
@@ -24,30 +23,20 @@ class Slot(NamedTuple):
     end_us: float
 
 
-@dataclass(frozen=True)
-class Timeline:
-    micro_batches: int
-    stages: tuple[tuple[Slot, ...], ...]
-
-    @property
-    def end_us(self) -> float:
-        return max(slots[-1].end_us for slots in self.stages)
-
-
 def warm_up_passes(stage: int, pp: int, vpp: int) -> int:
     """Count the forward passes that a stage runs before it alternates."""
     return pp - stage - 1 if vpp == 1 else 2 * (pp - stage - 1) + (vpp - 1) * pp
 
 
-def shown_timeline(plan: Plan) -> Timeline | None:
-    """Play an iteration with no more micro-batches than show its warm-up, pace and drain."""
+def shown_micro_batches(plan: Plan) -> int | None:
+    """Count the micro-batches that show a warm-up, pace and drain, unless they are too many."""
     pp, vpp = plan.strategy.pp, plan.strategy.vpp
     wanted = min(max(3 * pp, MIN_SHOWN_MICRO_BATCHES), USUAL_SLOTS // (2 * pp * vpp))
     shown = min(plan.micro_batches, max(pp, wanted - wanted % pp))
-    return play(plan, shown) if (2 * shown * vpp + 1) * pp <= MAX_SLOTS else None
+    return shown if (2 * shown * vpp + 1) * pp <= MAX_SLOTS else None
 
 
-def play(plan: Plan, micro_batches: int) -> Timeline:
+def play(plan: Plan, micro_batches: int) -> list[list[Slot]]:
     """Start each pass once its stage is free and the pass that feeds it has ended."""
     pp, vpp = plan.strategy.pp, plan.strategy.vpp
     queues = [deque(_order(stage, pp, vpp, micro_batches)) for stage in range(pp)]
@@ -70,7 +59,7 @@ def play(plan: Plan, micro_batches: int) -> Timeline:
     for own, update_us in zip(slots, (stage.update_us for stage in plan.stages), strict=True):
         if update_us:
             own.append(Slot("update", None, 0, own[-1].end_us, own[-1].end_us + update_us))
-    return Timeline(micro_batches, tuple(map(tuple, slots)))
+    return slots
 
 
 def _order(stage: int, pp: int, vpp: int, micro_batches: int) -> Iterator[tuple[str, int, int]]:

@@ -23,7 +23,7 @@ def count_kinds(kinds: Sequence[int]) -> Table:
 
 
 class Splitter:
-    """The splits of one strategy, each stage with at least one layer.
+    """The splits of one strategy, each stage with at least one layer, or its `only` one.
 
     An iteration is the same for every split but for its worst stage's pace, and both pace and
     memory are a stage's fixed part plus a sum over its layers. Tables are [stage, end, start],
@@ -31,8 +31,10 @@ class Splitter:
     stages tie exactly.
     """
 
-    def __init__(self, pipeline: Pipeline, counts: Table) -> None:
-        self._pipeline = pipeline
+    def __init__(self, pipeline: Pipeline, counts: Table, only: Stages | None) -> None:
+        self._pipeline, self._only = pipeline, pipeline.plan(only) if only else None
+        if only:
+            return
         pp = pipeline.strategy.pp
         # Tinker minimises the stage's time even with one micro-batch, where it makes no difference.
         repeats = 1 if pipeline.job.tinker_compatible else pipeline.micro_batches - 1
@@ -54,6 +56,8 @@ class Splitter:
 
     def fastest(self, limit_mib: float) -> Plan | None:
         """Return the fastest split under the limit. Of equally fast ones, the smallest."""
+        if self._only:
+            return self._only if self._only.peak_mib < limit_mib else None
         fits = self._is_cut & (self._memory < limit_mib)
         pace, split = _minimax(self._pace, fits)
         if split and not self._pipeline.job.tinker_compatible:
@@ -62,6 +66,8 @@ class Splitter:
 
     def smallest(self) -> Plan:
         """Return the split with the lowest peak. Of equally small ones, the fastest."""
+        if self._only:
+            return self._only
         peak, _ = _minimax(self._memory, self._is_cut)
         _, split = _minimax(self._pace, self._is_cut & (self._memory <= peak))
         return self._pipeline.plan(split)

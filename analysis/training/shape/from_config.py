@@ -64,7 +64,7 @@ def shape_from_config(facts: Facts, path: Path) -> ModelShape:
             "Give the model's weights.",
         )
     notes = ["The sizes come from the config alone, without biases."]
-    if _family(facts) not in CHECKED_FAMILIES:
+    if facts.family not in CHECKED_FAMILIES:
         notes.append(
             "This family's layers are taken to be built like Llama's or GPT's. Compare the count "
             "of parameters with the model's card, or give its weights."
@@ -80,7 +80,7 @@ def shape_from_config(facts: Facts, path: Path) -> ModelShape:
         kv_heads=kv_heads,
         head_dim=head_dim,
         layers=tuple(_layer(facts, hidden, index, reaches[index]) for index in range(layers)),
-        is_tied=_family(facts).startswith(TIED_FAMILIES) if is_tied is None else bool(is_tied),
+        is_tied=facts.family.startswith(TIED_FAMILIES) if is_tied is None else is_tied,
         facts=facts,
         notes=tuple(notes),
     )
@@ -102,7 +102,7 @@ def _layer(facts: Facts, hidden: int, index: int, reach: int | None) -> LayerSha
         return LayerShape(attention, _mlp(facts, hidden, width), copied_params=norms, reach=reach)
     experts = facts.count("experts", index) or 0
     width = _first(facts, EXPERT_KEYS, index) or 4 * hidden
-    shared = _first(facts, SHARED_COUNT_KEYS, index) or _family(facts).startswith("llama4")
+    shared = _first(facts, SHARED_COUNT_KEYS, index) or facts.family.startswith("llama4")
     shared_width = _first(facts, SHARED_KEYS, index) or shared * width
     return LayerShape(
         attention=attention,
@@ -146,13 +146,9 @@ def _attention(facts: Facts, hidden: int) -> Matrices:
 def _mlp(facts: Facts, hidden: int, width: int) -> Matrices:
     activation = " ".join(str(facts.get(key)) for key in ACTIVATION_KEYS)
     is_gated = any(name in activation.lower() for name in GATED_ACTIVATIONS)
-    is_gated |= any(name in _family(facts) for name in GATED_FAMILIES)
+    is_gated |= any(name in facts.family for name in GATED_FAMILIES)
     return *[(width, hidden)] * (2 if is_gated else 1), (hidden, width)
 
 
 def _first(facts: Facts, keys: tuple[str, ...], layer: int | None = None) -> int:
     return next(filter(None, (facts.count(key, layer) for key in keys)), 0)
-
-
-def _family(facts: Facts) -> str:
-    return str(facts.get("model_type"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ....core.errors import CheckpointError
 from ....core.text import counted, quoted
@@ -11,7 +11,7 @@ from ....loaders.checkpoint import Checkpoint
 from ...model.anatomy import Anatomy, Part, dissect, main_stack
 from ...model.attention import describe_cache
 from ...model.facts import facts_of
-from ...model.inventory import Entry, take_inventory, total_params
+from ...model.inventory import Entry, total_params
 from ...model.moe import MoeLayer, measure_experts
 from ...model.parameters import count_parameters
 from .sizes import LayerShape, Matrices, ModelShape, count_params, head_sizes, not_a_language_model
@@ -21,13 +21,13 @@ _TOWERS = (Part.VISION, Part.AUDIO, Part.VAE, Part.TEXT_ENCODER)
 
 def shape_from_weights(checkpoint: Checkpoint) -> ModelShape:
     path = checkpoint.path
-    entries, _ = count_parameters(checkpoint, take_inventory(checkpoint))
+    entries, _ = count_parameters(checkpoint)
     if unknown := next((entry for entry in entries if entry.params is None), None):
         problem = f"the size of {quoted(unknown.name)} is hidden by its packing."
         raise CheckpointError(path, problem, "Give the model's config.json instead.")
     stack = main_stack(entries)
     facts = facts_of(checkpoint)
-    anatomy = dissect(entries, stack, facts.layers if facts.is_decoder else None)
+    anatomy = dissect(entries, stack, facts)
     tables = [_shape(e) for e in anatomy.of(Part.EMBEDDING) if e.params and len(_shape(e)) == 2]
     if not facts.has_one_stack or len({layer.stack for layer in anatomy.layers}) != 1:
         raise not_a_language_model(path, "this is not one stack of transformer layers")
@@ -50,9 +50,7 @@ def shape_from_weights(checkpoint: Checkpoint) -> ModelShape:
         # A layer without a cache is recurrent, or borrows another layer's keys.
         is_recurrent = any(parts[entry.name] is Part.RECURRENT for entry in members)
         reach = windows.get(layer.index, 0 if is_recurrent else None)
-        layers.append(
-            _layer(members, [parts[e.name] for e in members], moe.get(layer.index), reach)
-        )
+        layers.append(_layer(members, parts, moe.get(layer.index), reach))
     heads, kv_heads, head_dim = head_sizes(facts, hidden)
     has_head = any(entry.params for entry in anatomy.of(Part.HEAD))
     return ModelShape(
@@ -70,10 +68,10 @@ def shape_from_weights(checkpoint: Checkpoint) -> ModelShape:
 
 
 def _layer(
-    members: Sequence[Entry], parts: Sequence[Part], moe: MoeLayer | None, reach: int | None
+    members: Sequence[Entry], parts: Mapping[str, Part], moe: MoeLayer | None, reach: int | None
 ) -> LayerShape:
     def of(*wanted: Part) -> list[Entry]:
-        return [e for e, part in zip(members, parts, strict=True) if part in wanted and e.params]
+        return [entry for entry in members if parts[entry.name] in wanted and entry.params]
 
     attention = _matrices(of(Part.ATTENTION, Part.RECURRENT))
     feed_forward = _matrices(of(Part.FEED_FORWARD, Part.SHARED, Part.OTHER))

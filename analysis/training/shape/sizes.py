@@ -91,9 +91,7 @@ class ModelShape:
 
 def head_sizes(facts: Facts, hidden: int) -> tuple[int | None, int | None, int]:
     """Return the heads, the key-value heads, and a head's mean size over keys and values."""
-    heads = facts.count("heads") or None
-    is_multi_query = facts.flag("multi_query") and not facts.flag("new_decoder_architecture")
-    kv_heads = 1 if is_multi_query else facts.count("kv_heads") or heads
+    heads, kv_heads = facts.count("heads") or None, facts.kv_heads()
     key = facts.count("head_dim") or hidden // (heads or 1)
     if facts.count("latent_dim"):
         kv_heads = heads

@@ -21,8 +21,7 @@ class Block:
     output_mib: float
     weights_mib: float
     activations_mib: float
-    forward_reserved_mib: float
-    backward_reserved_mib: float
+    reserved_mib: float
     master_multiplier: float | None = None
     optimizer_multiplier: float | None = None
     # Only an estimate tells the rest apart.
@@ -39,10 +38,6 @@ class Block:
     extra_activations_mib: float = 0
     """What the block keeps beyond the published formula that gives `activations_mib`."""
 
-    @property
-    def reserved_mib(self) -> float:
-        return max(self.forward_reserved_mib, self.backward_reserved_mib)
-
 
 @dataclass(frozen=True)
 class Blocks:
@@ -56,20 +51,13 @@ class Blocks:
 
 
 class Workload(Protocol):
-    @property
-    def is_measured(self) -> bool:
-        """Measured activations lack the block's input, and an attention mask comes on top."""
-
-    @property
-    def layer_kinds(self) -> Sequence[int]:
-        """For each layer, its index in `Blocks.layers`."""
-
-    @property
-    def recompute_modes(self) -> Sequence[str]:
-        """Those that are worth searching."""
-
-    @property
-    def network(self) -> Network: ...
+    is_measured: bool
+    """Measured activations lack the block's input, and an attention mask comes on top."""
+    layer_kinds: tuple[int, ...]
+    """For each layer, its index in `Blocks.layers`."""
+    recompute_modes: tuple[str, ...]
+    """Those that are worth searching."""
+    network: Network
 
     def shardings(self, choices: Choices) -> Sequence[Sharding]:
         """List those that agree with `choices`, or raise PlanError to say why none does."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 from ....core.errors import PlanError
 from ..accelerators import A100_MATMUL_SHARE, Accelerator
-from ..job import Choices, Job, Sharding
+from ..job import RECOMPUTE, Choices, Job, Sharding
 from ..search.space import divisors, fixed_or, narrowed
 from ..shape.sizes import ModelShape
 from .blocks import Blocks
@@ -32,13 +32,10 @@ class Estimated:
         constants: Constants = FITTED,
     ) -> None:
         self._shape, self._job = shape, job
-        self._kinds = list(dict.fromkeys(shape.layers))
-        self._blocks: dict[Sharding, Blocks] = {}
-        self.layer_kinds = tuple(self._kinds.index(layer) for layer in shape.layers)
+        kinds = list(dict.fromkeys(shape.layers))
+        self.layer_kinds = tuple(kinds.index(layer) for layer in shape.layers)
         # Flash attention keeps no scores, so selective recompute would save nothing.
-        self.recompute_modes = (
-            ("none", "full") if flash_attention else ("none", "selective", "full")
-        )
+        self.recompute_modes = ("none", "full") if flash_attention else RECOMPUTE
         intra_node, inter_node = (
             Link((0,), (1000 * LINK_EFFICIENCY * mib_per_us(speed),))
             for speed in (accelerator.intra_node_gb_per_s, accelerator.inter_node_gb_per_s)
@@ -49,9 +46,8 @@ class Estimated:
         )
         # The constants were fitted on A100s, which come closer to their peak than later devices.
         tflops = accelerator.tflops * accelerator.matmul_share / A100_MATMUL_SHARE
-        self._formulas = partial(
-            Formulas, shape, job, tflops, self.network, flash_attention, constants
-        )
+        formulas = partial(Formulas, shape, job, tflops, self.network, flash_attention, constants)
+        self._blocks = cache(lambda sharding: formulas(sharding).blocks(kinds))
 
     def shardings(self, choices: Choices) -> Sequence[Sharding]:
         job, experts = self._job, self._shape.experts
@@ -72,9 +68,7 @@ class Estimated:
         ]
 
     def blocks(self, sharding: Sharding) -> Blocks:
-        if sharding not in self._blocks:
-            self._blocks[sharding] = self._formulas(sharding).blocks(self._kinds)
-        return self._blocks[sharding]
+        return self._blocks(sharding)
 
     def _tensor_splits(self, choices: Choices) -> list[tuple[int, bool]]:
         """Sequence parallelism saves memory at no cost, so it is on wherever it can be."""

@@ -110,17 +110,16 @@ class Formulas:
             attention_us=self._time_us(attention_flops, self.constants.activation_passes * scores),
             scores_mib=scores,
             extra_activations_mib=extra,
-            backward_reserved_mib=RUNTIME_MIB + work.made_mib,
+            reserved_mib=RUNTIME_MIB + work.made_mib,
         )
 
     def _embedding(self) -> Block:
         """It keeps the token ids and a dropout mask."""
         shape, tp = self.shape, self.sharding.tp
         table = shape.vocabulary * shape.hidden / tp
-        block = self._block("embedding", _Work(made_mib=self._stream_mib), 0)
+        kept = self._split_mib(8 + shape.hidden)
         return replace(
-            block,
-            activations_mib=self._split_mib(8 + shape.hidden),
+            self._block("embedding", _Work(made_mib=self._stream_mib), kept),
             weights_mib=0 if self.job.lora_rank else _mib(table),
             frozen_mib=_mib(
                 shape.tower_params / min(shape.tower_tp(key, tp) for key in TOWER_KEYS)
@@ -147,7 +146,7 @@ class Formulas:
         return replace(
             self._block("post_process", work, self._residual_mib(2 * shape.hidden) + logits),
             exchange_us=self.network.gather_us(self._stream_mib, tp),
-            backward_reserved_mib=RUNTIME_MIB + self._split_mib(2 * shape.vocabulary),
+            reserved_mib=RUNTIME_MIB + self._split_mib(2 * shape.vocabulary),
         )
 
     def _block(self, name: str, work: _Work, kept_mib: float) -> Block:
@@ -170,8 +169,7 @@ class Formulas:
             output_mib=boundary,
             weights_mib=trained,
             activations_mib=kept_mib,
-            forward_reserved_mib=RUNTIME_MIB,
-            backward_reserved_mib=RUNTIME_MIB,
+            reserved_mib=RUNTIME_MIB,
             frozen_mib=weights if is_frozen else 0,
         )
 

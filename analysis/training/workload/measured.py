@@ -15,7 +15,7 @@ from .profile import Profile
 
 class Measured:
     is_measured = True
-    recompute_modes = ("none", "full")
+    recompute_modes: tuple[str, ...] = ("none", "full")
 
     def __init__(self, profile: Profile, job: Job, accelerator: Accelerator) -> None:
         self._profile = profile

@@ -13,21 +13,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, pairwise
 from pathlib import Path
-from typing import Any
 
 from ....core.errors import ProfileError
 from ....core.text import examples, printable, quoted
+from ....loaders.config import Config
 from ....loaders.reading.json_files import read_object
 from ..job import MAX_COUNT, Sharding
 from .blocks import Block, Blocks
 from .network import Link
 from .spreadsheet import Row, Sheet, read_sheet
 
-BLOCKS_FILE, INTRA_FILE, INTER_FILE = (
-    "profiled_data.csv",
-    "p2p_intra_node.csv",
-    "p2p_inter_node.csv",
-)
+BLOCKS_FILE = "profiled_data.csv"
+INTRA_FILE = "p2p_intra_node.csv"
+INTER_FILE = "p2p_inter_node.csv"
 COLUMNS = (
     "config",
     "block_name",
@@ -68,23 +66,23 @@ def read_profile(path: Path) -> Profile:
         inter_node = _read_link(folder / INTER_FILE)
     else:
         notes.append(f"There is no {INTER_FILE}, so nodes are taken to be as close as devices.")
-    info = _read_json(folder, "model_info*.json")
-    names = f"{_read_json(folder, 'VERSION*.json').get('model_name')} {sheet.rows[-1].cells[0]}"
-    is_bf16 = info.get("bf16", "chatglm" not in names.lower())
+    info, version = _settings(folder, "model_info*.json"), _settings(folder, "VERSION*.json")
+    names = f"{version.get('model_name')} {sheet.rows[-1].cells[0]}"
+    is_bf16 = info.flag("bf16") if info.spelling("bf16") else "chatglm" not in names.lower()
     seq_length, layers = (
-        value if type(value := info.get(key)) is int and value > 1 else None
+        value if (value := info.count(key) or 0) > 1 else None
         for key in ("seq_length", "num_layers")  # 1 layer is the profiler's own cut-down model
     )
     precision = "bf16" if is_bf16 else "fp16"
     return Profile(path, blocks, intra_node, inter_node, seq_length, layers, precision, (*notes,))
 
 
-def _read_json(folder: Path, pattern: str) -> dict[str, Any]:
+def _settings(folder: Path, pattern: str) -> Config:
     paths = sorted(folder.glob(pattern))
     if len(paths) > 1:
         names = examples([path.name for path in paths])
         raise ProfileError(folder, f"this holds several profiles' files: {names}.", "Keep one.")
-    return read_object(paths[0]) if paths else {}
+    return Config(read_object(paths[0]), paths[0]) if paths else Config({})
 
 
 def _without_title(sheet: Sheet) -> Sheet:
@@ -206,6 +204,7 @@ def _block(sheet: Sheet, row: Row, columns: Sequence[int], name: str) -> Block:
             problem = f"line {row.line} has {value:g} for {heading}."
             raise ProfileError(sheet.path, problem, f"Give 0 to {FAILED:,.0f}.")
         values.append(value)
+    values[6:8] = [max(values[6:8])]  # of what the two passes reserve, only the larger counts
     return Block(printable(name), *values)
 
 

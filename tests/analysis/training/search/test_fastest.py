@@ -81,7 +81,7 @@ def test_against_brute_force(seed, tmp_path):
         assert all(plan.peak_mib < limit for plan in found.best)
         if not best:
             assert not found.best
-            assert found.shown.peak_mib == pytest.approx(peaks[0])
+            assert found.plan.peak_mib == pytest.approx(peaks[0])
         elif job.tinker_compatible:  # which lists several splits of one strategy
             assert found.best[0].iteration_us == pytest.approx(best[0][0])
         else:

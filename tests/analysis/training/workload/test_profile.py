@@ -7,7 +7,7 @@ import pytest
 from weightsmith.analysis.training.job import Choices
 from weightsmith.analysis.training.planning import plan_training
 from weightsmith.analysis.training.workload.profile import read_profile
-from weightsmith.core.errors import PlanError, ProfileError
+from weightsmith.core.errors import ConfigError, PlanError, ProfileError
 from weightsmith.tests.analysis.training.profiles import JOB, tinker_folder
 
 BLOCKS = "profiled_data.csv"
@@ -204,3 +204,13 @@ def test_the_profiles_own_settings(folder):
         plan_training(profile=folder, seq_length=4096)
     with pytest.raises(PlanError, match=r"no rows for tp8_mbs1\. .*tp4_sp1_ep1_mbs2"):
         plan_training(profile=folder, choices=Choices(tp=8, mbs=1))
+
+
+def test_the_profiles_settings_are_read_by_type(folder):
+    info = folder / "model_info.json"
+    info.write_text(json.dumps({"seq_length": "8192", "num_layers": 28.0, "bf16": "false"}))
+    profile = read_profile(folder)
+    assert (profile.seq_length, profile.layers, profile.precision) == (8192, 28, "fp16")
+    info.write_text(json.dumps({"seq_length": "long"}))
+    with pytest.raises(ConfigError, match="seq_length must be a whole number"):
+        read_profile(folder)

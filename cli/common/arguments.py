@@ -1,7 +1,11 @@
-"""The PATH of a command that needs only a model's headers."""
+"""What several commands take: a size such as 24G, and a model that may be on the hub."""
 
 from __future__ import annotations
 
+from argparse import ArgumentTypeError
+
+from ...core.errors import WeightsmithError
+from ...core.sizes import parse_size
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.hub.address import is_hub_path
 
@@ -13,3 +17,10 @@ def local_or_from_hub(path: str) -> str | Checkpoint:
 
         return open_from_hub(path)
     return path
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except WeightsmithError as error:
+        raise ArgumentTypeError(str(error)) from error
