@@ -7,12 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import lru_cache
 
 from .facts import Facts
 from .inventory import ROUTER, Entry, Layer, router_sizes
-
-REMEMBERED_NAMES = 256  # every layer repeats the same few names
 
 
 class Part(Enum):
@@ -105,7 +102,6 @@ def dissect(entries: Sequence[Entry], stack: str | None, facts: Facts) -> Anatom
     return Anatomy(dict(parts), layers)
 
 
-@lru_cache(maxsize=REMEMBERED_NAMES)
 def _tower(*levels: str) -> Part | None:
     name = ".".join(levels)
     return next((part for part, pattern in _TOWERS.items() if pattern.search(name)), None)
@@ -179,11 +175,6 @@ def _part_of(entry: Entry, main_tower: Part | None, *, is_moe: bool) -> Part:
         if _EMBEDDING.search(entry.module):
             return Part.EMBEDDING
         return Part.HEAD if _HEAD.search(name) else Part.OTHER
-    return _part_of_layer(name)
-
-
-@lru_cache(maxsize=REMEMBERED_NAMES)
-def _part_of_layer(name: str) -> Part:
     if _RECURRENT.search(name):
         return Part.RECURRENT
     if _ATTENTION.search(name):

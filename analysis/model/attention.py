@@ -151,7 +151,8 @@ def _head_sizes(facts: Facts, index: int, entries: Sequence[Entry]) -> tuple[int
 def _rows(entries: Sequence[Entry], projections: str) -> int | None:
     """Return the outputs of a projection, if it is stored on its own and its shape is known."""
     for entry in entries:
+        shape = entry.shape or ()
         is_match = re.fullmatch(projections, entry.module.rpartition(".")[2])
-        if is_match and len(entry.shape or ()) == 2 and not _NOT_SELF_ATTENTION.search(entry.name):
-            return entry.shape[0] if entry.shape else None
+        if is_match and len(shape) == 2 and not _NOT_SELF_ATTENTION.search(entry.name):
+            return shape[0]
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -33,7 +34,7 @@ class Module:
 
 @dataclass
 class _Branch:
-    children: dict[str, _Branch] = field(default_factory=dict)
+    children: dict[str, _Branch] = field(default_factory=lambda: defaultdict(_Branch))
     tensor: Entry | None = None
     numbers: tuple[int, ...] = ()
     """The numbered modules that it stands for."""
@@ -46,8 +47,6 @@ def fold_modules(entries: Iterable[Entry]) -> tuple[Module, ...]:
         branch = root
         expert_level = entry.owner.count(".") if entry.experts else None
         for level, name in enumerate(entry.name.split(".", MAX_LEVELS)):
-            if name not in branch.children:
-                branch.children[name] = _Branch()
             branch = branch.children[name]
             if level == expert_level:
                 branch.numbers = entry.experts

@@ -79,10 +79,9 @@ def plan_training(request: Request) -> PlanReport:
 
 def read_shape(model: str | os.PathLike[str] | Checkpoint) -> ModelShape:
     """Take the shape from the weights where there are any, and else from the config."""
-    path = model.path if isinstance(model, Checkpoint) else Path(model)
     if isinstance(model, Checkpoint):
-        shape = shape_from_weights(model)
-    elif config := _lone_config(path):
+        path, shape = model.path, shape_from_weights(model)
+    elif config := _lone_config(path := Path(model)):
         weightless = Checkpoint(config, "config", {}, (config,), config=read_object(config))
         shape = shape_from_config(facts_of(weightless), config)
     else:

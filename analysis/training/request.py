@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 
 from ...core.errors import Option, PlanError
 from ...core.progress import Progress, no_progress
@@ -58,24 +58,16 @@ class Request:
 
     def job(self, shape: ModelShape | None, profile: Profile | None) -> Job:
         """Fill in what was left open, from the model or the profile."""
-        batch = self.global_batch_size
-        return Job(
-            _layers(self.layers, shape, profile),
-            _seq_length(self.seq_length, shape, profile),
-            SEQUENCES_PER_DEVICE * self.devices if batch is None else batch,
-            self.devices,
-            self.devices_per_node,
-            self.precision or (profile.precision if profile else "bf16"),
-            self.master_multiplier,
-            self.optimizer_multiplier,
-            self.lora_rank,
-            self.tinker_compatible,
-        )
+        given = {field.name: getattr(self, field.name) for field in fields(Job)}
+        given["layers"] = _layers(shape, profile) if self.layers is None else self.layers
+        given["seq_length"] = _seq_length(self.seq_length, shape, profile)
+        given["precision"] = self.precision or (profile.precision if profile else "bf16")
+        if self.global_batch_size is None:
+            given["global_batch_size"] = SEQUENCES_PER_DEVICE * self.devices
+        return Job(**given)
 
 
-def _layers(given: int | None, shape: ModelShape | None, profile: Profile | None) -> int:
-    if given is not None:
-        return given
+def _layers(shape: ModelShape | None, profile: Profile | None) -> int:
     if shape:
         return len(shape.layers)
     if profile is None or profile.layers is None:

@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ....core.progress import Progress, no_progress
-from ..job import Choices, Job, Strategy
+from ..job import Choices, Job
 from ..workload.blocks import Workload
 from .pipeline import Pipeline
 from .plan import Plan
-from .space import fixed_split, list_strategies
-from .split import Splitter, Table, count_kinds
+from .space import list_strategies
+from .split import Splitter
 
 TINKER_ROUNDS = 5  # splits of one strategy, each smaller than the one before
 TINKER_STEP_MIB = 1e-7
 TIE_DIGITS = 12  # times that differ only in how they were added up are equal
-BOUND_SLACK = 1 - 1e-9  # likewise for a bound that is met exactly
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,7 @@ def search(
     progress: Progress = no_progress,
 ) -> Found:
     """Return the `top` fastest layouts that stay strictly under the limit."""
-    counts = count_kinds(workload.layer_kinds)
-    candidates = [
-        _Candidate(workload, job, strategy, choices)
-        for strategy in list_strategies(workload, job, choices)
-    ]
+    candidates = [Pipeline(workload, job, each) for each in list_strategies(workload, job, choices)]
     best: list[Plan] = []
     rejected: Plan | None = None
     for done, candidate in enumerate(sorted(candidates, key=lambda c: c.least_us)):
@@ -54,25 +49,15 @@ def search(
         may_be_rejected = not rejected or candidate.least_us <= rejected.iteration_us
         if not may_rank and not (may_be_rejected and limit_mib < math.inf):
             continue
-        splits = candidate.splits(counts)
+        splits = Splitter(candidate, choices)
         plan = splits.fastest(math.inf)
         if plan and plan.peak_mib >= limit_mib:
             rejected = min(plan, rejected or plan, key=_rank)
             plan = splits.fastest(limit_mib) if may_rank else None
         if plan and may_rank:
             best = sorted([*best, *_with_smaller(plan, splits)], key=_rank)[:top]
-    shown = best[0] if best else _smallest(candidates, counts)
+    shown = best[0] if best else _smallest(candidates, choices)
     return Found(len(candidates), tuple(best), rejected, shown)
-
-
-class _Candidate:
-    def __init__(self, workload: Workload, job: Job, strategy: Strategy, choices: Choices) -> None:
-        self._pipeline = Pipeline(workload, job, strategy)
-        self._split = fixed_split(strategy, job, choices)
-        self.least_us, self.least_mib = (bound * BOUND_SLACK for bound in self._pipeline.bounds())
-
-    def splits(self, counts: Table) -> Splitter:
-        return Splitter(self._pipeline, counts, self._split)
 
 
 def _with_smaller(plan: Plan, splits: Splitter) -> Iterator[Plan]:
@@ -84,12 +69,12 @@ def _with_smaller(plan: Plan, splits: Splitter) -> Iterator[Plan]:
         yield (plan := smaller)
 
 
-def _smallest(candidates: list[_Candidate], counts: Table) -> Plan:
+def _smallest(candidates: list[Pipeline], choices: Choices) -> Plan:
     first, *others = sorted(candidates, key=lambda candidate: candidate.least_mib)
-    found = first.splits(counts).smallest()
+    found = Splitter(first, choices).smallest()
     for candidate in others:
         if candidate.least_mib <= found.peak_mib:
-            plan = candidate.splits(counts).smallest()
+            plan = Splitter(candidate, choices).smallest()
             found = min(found, plan, key=lambda plan: _rank(plan)[::-1])
     return found
 

@@ -15,6 +15,8 @@ from .plan import Plan, Run, Stage
 from .schedule import warm_up_passes
 from .terms import block_terms, gathered_mib, recomputed_mib
 
+BOUND_SLACK = 1 - 1e-9  # a bound may be met exactly, by a sum that was added up in another order
+
 
 class Pipeline:
     """Costs the splits of one strategy."""
@@ -34,6 +36,7 @@ class Pipeline:
         self._recomputed_mib = max(recomputed_mib(b, strategy.recompute) for b in blocks.layers)
         self._reserved_mib = max(block.reserved_mib for block in blocks.layers)
         self._gathered_mib = max(gathered_mib(block, job, strategy) for block in blocks.layers)
+        self.least_us, self.least_mib = (bound * BOUND_SLACK for bound in self._bounds())
 
     def plan(self, split: Stages) -> Plan:
         kinds, pp = self.workload.layer_kinds, self.strategy.pp
@@ -66,7 +69,7 @@ class Pipeline:
             reserved_mib=max([self._reserved_mib, *(run.block.reserved_mib for run in ends)]),
         )
 
-    def bounds(self) -> tuple[float, float]:
+    def _bounds(self) -> tuple[float, float]:
         """Return an iteration time and a peak memory that no split goes below."""
         pp, vpp = self.strategy.pp, self.strategy.vpp
         counted = [(1, run.terms) for run in (self.embedding, self.norm, self.head)]

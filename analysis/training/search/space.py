@@ -26,12 +26,12 @@ def fixed_or(fixed: T | None, searched: Sequence[T]) -> Sequence[T]:
 
 
 def narrowed(
-    candidates: Sequence[T], holds: Callable[[T], bool], why: Callable[[T], str]
+    candidates: Sequence[T], holds: Callable[[T], bool], why: Callable[[T], PlanError]
 ) -> list[T]:
     """Keep the candidates for which a rule holds. If it ends them all, explain by the first."""
     kept = [candidate for candidate in candidates if holds(candidate)]
     if not kept:
-        raise PlanError(why(candidates[0]))
+        raise why(candidates[0])
     return kept
 
 
@@ -80,41 +80,43 @@ def _grids(workload: Workload, job: Job, choices: Choices) -> list[Strategy]:
     grids = narrowed(
         grids,
         lambda g: devices % _ranks(g) == 0,
-        lambda g: (
+        lambda g: PlanError(
             f"{devices:,} devices do not divide into TP {g.sharding.tp} x EP {g.sharding.ep} "
-            f"x PP {g.pp}. Change one of them."
+            f"x PP {g.pp}.",
+            "Change one of them.",
         ),
     )
     grids = narrowed(
         grids,
         lambda g: choices.dp in (None, g.dp),
-        lambda g: (
+        lambda g: PlanError(
             f"No TP x PP makes {devices:,} devices with DP {choices.dp}: "
-            f"TP {g.sharding.tp} x PP {g.pp} leaves DP {g.dp}. Change one of them."
+            f"TP {g.sharding.tp} x PP {g.pp} leaves DP {g.dp}.",
+            "Change one of them.",
         ),
     )
     grids = narrowed(
         grids,
         lambda g: _ranks(g) * vpp <= MAX_RANKS,
-        lambda _: f"A layout has at most {MAX_RANKS:,} parts. Lower TP, EP or PP.",
+        lambda _: PlanError(f"A layout has at most {MAX_RANKS:,} parts.", "Lower TP, EP or PP."),
     )
-    if not choices.stage_layers:
-        grids = narrowed(
-            grids,
-            lambda g: g.pp <= job.layers,
-            lambda g: f"{job.layers} layers cannot fill {g.pp} stages. Use fewer stages.",
-        )
-    if vpp > 1:
-        grids = narrowed(
-            grids, lambda g: g.pp > 1, lambda _: "Virtual stages need PP 2 or more. Raise it."
-        )
+    grids = narrowed(
+        grids,
+        lambda g: g.pp <= job.layers or bool(choices.stage_layers),
+        lambda g: PlanError(f"{job.layers} layers cannot fill {g.pp} stages.", "Use fewer stages."),
+    )
+    grids = narrowed(
+        grids,
+        lambda g: g.pp > 1 or vpp == 1,
+        lambda _: PlanError("Virtual stages need PP 2 or more.", "Raise it."),
+    )
     if not choices.stage_layers and (choices.even_stages or vpp > 1):
         grids = narrowed(
             grids,
             lambda g: job.layers % (g.pp * vpp) == 0,
-            lambda g: (
-                f"{job.layers} layers do not divide evenly into {g.pp * vpp} stages. "
-                "List the layers of each stage."
+            lambda g: PlanError(
+                f"{job.layers} layers do not divide evenly into {g.pp * vpp} stages.",
+                "List the layers of each stage.",
             ),
         )
 
@@ -124,10 +126,10 @@ def _grids(workload: Workload, job: Job, choices: Choices) -> list[Strategy]:
     return narrowed(
         sorted(grids, key=step) if all(batch % step(grid) for grid in grids) else grids,
         lambda g: batch % step(g) == 0,
-        lambda g: (
+        lambda g: PlanError(
             f"The global batch of {batch:,} does not divide into DP {g.dp} x micro-batch "
-            f"{g.sharding.mbs}{f' x PP {g.pp}, as virtual stages need' if vpp > 1 else ''}. "
-            f"Make it a multiple of {step(g):,}."
+            f"{g.sharding.mbs}{f' x PP {g.pp}, as virtual stages need' if vpp > 1 else ''}.",
+            f"Make it a multiple of {step(g):,}.",
         ),
     )
 
@@ -140,12 +142,8 @@ def _ranks(grid: Strategy) -> int:
 def _virtual_stages(grid: Strategy, job: Job) -> list[int]:
     """Interleaving takes equal chunks, and micro-batches in groups of PP."""
     group = grid.dp * grid.sharding.mbs * grid.pp
-    if (
-        job.tinker_compatible
-        or grid.pp == 1
-        or job.layers % grid.pp
-        or job.global_batch_size % group
-    ):
+    is_uneven = job.layers % grid.pp or job.global_batch_size % group
+    if job.tinker_compatible or grid.pp == 1 or is_uneven:
         return [1]
     return divisors(job.layers // grid.pp, min(MAX_VIRTUAL_STAGES, MAX_RANKS // _ranks(grid)))
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ....core.layout import Stages
+from ..job import Choices
 from .pipeline import Pipeline
 from .plan import Plan
+from .space import fixed_split
 
 Table = NDArray[np.float64]
 
 
-def count_kinds(kinds: Sequence[int]) -> Table:
+@lru_cache(maxsize=1)  # every strategy of a search has the same layers
+def _count_kinds(kinds: tuple[int, ...]) -> Table:
     """Return [kind, end, start]: how many layers of each kind lie between two cuts."""
     before = np.zeros((max(kinds) + 1, len(kinds) + 1))
     before[kinds, np.arange(1, len(kinds) + 1)] = 1
@@ -23,7 +26,7 @@ def count_kinds(kinds: Sequence[int]) -> Table:
 
 
 class Splitter:
-    """The splits of one strategy, each stage with at least one layer, or its `only` one.
+    """The splits of one strategy, each stage with at least one layer, or the one that is fixed.
 
     An iteration is the same for every split but for its worst stage's pace, and both pace and
     memory are a stage's fixed part plus a sum over its layers. Tables are [stage, end, start],
@@ -31,11 +34,12 @@ class Splitter:
     stages tie exactly.
     """
 
-    def __init__(self, pipeline: Pipeline, counts: Table, only: Stages | None) -> None:
+    def __init__(self, pipeline: Pipeline, choices: Choices) -> None:
+        only = fixed_split(pipeline.strategy, pipeline.job, choices)
         self._pipeline, self._only = pipeline, pipeline.plan(only) if only else None
         if only:
             return
-        pp = pipeline.strategy.pp
+        pp, counts = pipeline.strategy.pp, _count_kinds(pipeline.workload.layer_kinds)
         # Tinker minimises the stage's time even with one micro-batch, where it makes no difference.
         repeats = 1 if pipeline.job.tinker_compatible else pipeline.micro_batches - 1
         terms = [layer.terms for layer in pipeline.layers]

@@ -72,13 +72,10 @@ def shape_from_config(facts: Facts, path: Path) -> ModelShape:
     if any(facts.get(key) for key in (*TOWER_KEYS, "vit")):
         notes.append("Vision and audio towers are left out. Give the weights to count them.")
     is_tied = facts.flag("tie_word_embeddings")
-    heads, kv_heads, head_dim = head_sizes(facts, hidden)
     return ModelShape(
-        hidden=hidden,
-        vocabulary=vocabulary,
-        heads=heads,
-        kv_heads=kv_heads,
-        head_dim=head_dim,
+        hidden,
+        vocabulary,
+        *head_sizes(facts, hidden),
         layers=tuple(_layer(facts, hidden, index, reaches[index]) for index in range(layers)),
         is_tied=facts.family.startswith(TIED_FAMILIES) if is_tied is None else is_tied,
         facts=facts,

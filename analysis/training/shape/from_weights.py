@@ -10,7 +10,7 @@ from ....core.text import counted, quoted
 from ....loaders.checkpoint import Checkpoint
 from ...model.anatomy import Anatomy, Part, dissect, main_stack
 from ...model.attention import describe_cache
-from ...model.facts import facts_of
+from ...model.facts import Facts, facts_of
 from ...model.inventory import Entry, total_params
 from ...model.moe import MoeLayer, measure_experts
 from ...model.parameters import count_parameters
@@ -51,19 +51,16 @@ def shape_from_weights(checkpoint: Checkpoint) -> ModelShape:
         is_recurrent = any(parts[entry.name] is Part.RECURRENT for entry in members)
         reach = windows.get(layer.index, 0 if is_recurrent else None)
         layers.append(_layer(members, parts, moe.get(layer.index), reach))
-    heads, kv_heads, head_dim = head_sizes(facts, hidden)
     has_head = any(entry.params for entry in anatomy.of(Part.HEAD))
     return ModelShape(
-        hidden=hidden,
-        vocabulary=vocabulary,
-        heads=heads,
-        kv_heads=kv_heads,
-        head_dim=head_dim,
+        hidden,
+        vocabulary,
+        *head_sizes(facts, hidden),
         layers=tuple(layers),
         is_tied=not has_head or facts.flag("tie_word_embeddings") is True,
         facts=facts,
         tower_params=_outside_params(anatomy, vocabulary * hidden),
-        notes=tuple(_notes(anatomy, heads, is_quantized=any(entry.scheme for entry in entries))),
+        notes=tuple(_notes(anatomy, facts, is_quantized=any(entry.scheme for entry in entries))),
     )
 
 
@@ -120,8 +117,8 @@ def _outside_params(anatomy: Anatomy, table_params: int) -> int:
     return (total_params(outside) or 0) - table_params
 
 
-def _notes(anatomy: Anatomy, heads: int | None, *, is_quantized: bool) -> Iterable[str]:
-    if heads is None:
+def _notes(anatomy: Anatomy, facts: Facts, *, is_quantized: bool) -> Iterable[str]:
+    if not facts.count("heads"):
         yield "No config gives the attention heads, so tensor parallelism is not tried."
     if is_quantized:
         yield "The weights are quantized. They count at their size in training."

@@ -89,16 +89,18 @@ class Estimated:
         splits = narrowed(
             splits,
             lambda split: not split[1] or (split[0] > 1 and job.seq_length % split[0] == 0),
-            lambda _: (
+            lambda _: PlanError(
                 f"Sequence parallelism needs a TP above 1 that divides the {job.seq_length:,} "
-                "tokens. Change one of them."
+                "tokens.",
+                "Change one of them.",
             ),
         )
         return narrowed(
             splits,
             lambda split: split[1] or split[0] == 1 or not self._shape.experts,
-            lambda split: (
+            lambda split: PlanError(
                 f"Experts under TP {split[0]} need sequence parallelism, and so a sequence "
-                "length that TP divides. Change one of them."
+                "length that TP divides.",
+                "Change one of them.",
             ),
         )

@@ -140,16 +140,13 @@ def _read_blocks(sheet: Sheet) -> tuple[dict[Sharding, Blocks], list[str]]:
 def _find_columns(sheet: Sheet) -> Sequence[int]:
     """Go by Tinker's headings where they are used, and else by position, as Tinker does."""
     headings = [_letters(cell) for cell in sheet.rows[0].cells]
-    missing = [name for name in COLUMNS if _letters(name) not in headings]
-    is_shifted = any(
-        name not in missing and headings.index(_letters(name)) != column
-        for column, name in enumerate(COLUMNS)
-    )
-    if not missing:
-        columns = [headings.index(_letters(name)) for name in COLUMNS]
+    places = {name: headings.index(key) for name in COLUMNS if (key := _letters(name)) in headings}
+    is_shifted = any(COLUMNS.index(name) != column for name, column in places.items())
+    if not (missing := [name for name in COLUMNS if name not in places]):
+        columns = list(places.values())
     elif len(headings) >= len(COLUMNS) and all(headings[: len(COLUMNS)]) and not is_shifted:
         columns = list(range(len(COLUMNS)))
-    elif len(missing) < len(COLUMNS):
+    elif places:
         raise ProfileError(sheet.path, f"it has no column {examples(missing, 10)}.", "Add it.")
     else:
         raise ProfileError(
@@ -212,14 +209,12 @@ def _letters(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
 
-def _is_title(sheet: Sheet, row: Row, width: int) -> bool:
-    return len(row.cells) < width and sheet.parse(row.cells[0]) is None
-
-
 def _read_link(path: Path) -> Link:
     sheet = read_sheet(path)
     width = max(len(row.cells) for row in sheet.rows)
-    rows = list(dropwhile(lambda row: _is_title(sheet, row, width), sheet.rows))
+    rows = list(  # a title is narrower, and starts with no number
+        dropwhile(lambda r: len(r.cells) < width and sheet.parse(r.cells[0]) is None, sheet.rows)
+    )
     if len(rows) < 2:
         raise ProfileError(
             path, "it has one row.", "It needs a row of sizes and a row of bandwidths."

@@ -27,11 +27,8 @@ def even(tmp_path):
 def test_playing_the_schedule_gives_the_formulas_time_and_memory(even, pp, vpp, micro_batches):
     plan = even(pp, vpp, micro_batches).plan
     timeline = play(plan, micro_batches)
-    assert (
-        max(slots[-1].end_us for slots in timeline)
-        == pytest.approx(plan.iteration_us)
-        == 3 * (vpp * micro_batches + pp - 1)
-    )
+    end_us = max(slots[-1].end_us for slots in timeline)
+    assert end_us == pytest.approx(plan.iteration_us) == 3 * (vpp * micro_batches + pp - 1)
     for stage, slots in zip(plan.stages, timeline, strict=True):
         assert len({slot[:3] for slot in slots}) == 2 * vpp * micro_batches
         assert all(a.end_us <= b.start_us for a, b in itertools.pairwise(slots))
