@@ -33,8 +33,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = f"cannot write this ({str(error.strerror or error).rstrip('.')})"
-        raise OutputError(path, f"{cause}.", f"{_advice(error)}") from error
+        cause = str(error.strerror or error).rstrip(".")
+        raise OutputError(path, f"cannot write this ({cause}).", _advice(error)) from error
 
 
 def _advice(error: OSError) -> str:

@@ -69,6 +69,14 @@ class Layout:
         return len(self.llm_pp_layers) if self.llm_pp_layers else 1
 
     @property
+    def stage_count(self) -> int:
+        return self.pp_size * self.vpp_size
+
+    def layer_counts(self, tower: str) -> list[int]:
+        """Return a tower's layers stage by stage, or nothing if it has no list."""
+        return [count for row in getattr(self, f"{tower}_pp_layers") or () for count in row]
+
+    @property
     def tp_ranks(self) -> int:
         """The tensor-parallel ranks there are: as many as the most finely cut tower needs."""
         return max(self.tp_size, self.vit_tp_size, self.audio_tp_size)

@@ -41,18 +41,15 @@ def open_in(file_system: FileSystem, path: Path, section: str | None = None) -> 
         elif file_system.is_folder(path):
             checkpoint = open_folder(path, section, file_system)
         elif (container := container_of(file_system.source(path))) == "json":
-            checkpoint = with_config(
-                open_index(path, section, file_system), path.parent, file_system
-            )
+            checkpoint = open_index(path, section, file_system)
+            checkpoint = with_config(checkpoint, path.parent, file_system)
         elif container == "gguf" and NUMBERED.search(path.name):
             checkpoint = open_numbered(path, section, file_system)
-        elif is_model_file(path) and file_system.is_file(path.with_name("config.json")):
-            checkpoint = with_config(
-                open_file(path, section, file_system), path.parent, file_system
-            )
         else:
             checkpoint = open_file(path, section, file_system)
-            if (shard := NUMBERED.search(path.name)) and int(shard[2]) > 1:
+            if is_model_file(path) and file_system.is_file(path.with_name("config.json")):
+                checkpoint = with_config(checkpoint, path.parent, file_system)
+            elif (shard := NUMBERED.search(path.name)) and int(shard[2]) > 1:
                 checkpoint = checkpoint.noting(
                     "This is only one shard of a model. Open its folder for all of them."
                 )

@@ -42,11 +42,11 @@ def cut(weights: Weights, layout: Layout) -> Iterator[tuple[str, list[Chunk]]]:
     placement = Placement(weights.model, layout)
     slots = {slot: weights.slots[slot] for slot in weights.in_order()}
     is_tied = weights.naming.head in (TIED_HEAD, STORED_HEAD)
-    if is_tied and placement.stage_count > 1 and weights.embedding in slots:
+    if is_tied and placement.layout.stage_count > 1 and weights.embedding in slots:
         slots[weights.head] = slots[weights.embedding]  # the last stage cannot reach the first's
     stages = [
         {local: parts for slot, parts in slots.items() if (local := placement.in_stage(slot, n))}
-        for n in range(placement.stage_count)
+        for n in range(placement.layout.stage_count)
     ]
     for rank in ranks(layout):
         chunks = [_chunk(stages[stage], placement, rank) for stage in placement.stages(rank)]

@@ -11,9 +11,8 @@ from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import TIED, Config
 from ...loaders.containers.folders import PEFT_PREFIX
-from ...loaders.megatron.adapters import adapter_model
 from ...loaders.megatron.families import HEAD, PROJECTOR
-from ...loaders.megatron.model import Model, with_decoder_of, with_overrides
+from ...loaders.megatron.model import Model, adapter_model, with_decoder_of, with_overrides
 from ...loaders.megatron.names import HfNames, best_spelling
 from ...loaders.megatron.origin import UNFUSED, Origin
 from ...loaders.megatron.weights import OWN_HEAD, STORED_HEAD, TIED_HEAD, Weights, missing_tensors

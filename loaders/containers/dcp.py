@@ -10,8 +10,7 @@ from __future__ import annotations
 import io
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -21,13 +20,13 @@ from ...core.dtypes import DTYPES
 from ...core.errors import CheckpointError
 from ...core.files import leaves_folder
 from ...core.tensor_info import Shape, TensorInfo
-from ...core.text import examples, printable, quoted
+from ...core.text import examples, quoted
 from ..checkpoint import Checkpoint, Section
 from ..reading.byte_stream import ByteStream
 from ..reading.source import (
-    FileRange,
     MalformedError,
     RefusedError,
+    Slice,
     SourceFile,
     about_tensor,
     read_range,
@@ -36,7 +35,7 @@ from ..reading.source import (
 )
 from ..tensors.lazy import LazyTensor
 from ..tensors.stored import as_count, as_counts, as_shape
-from ..tensors.views import Array, Reader, Tiled, View
+from ..tensors.views import View, tiled
 from .pickles.containers import load_zip
 from .pickles.sections import WRAPPER_KEYS
 from .pickles.tensors import is_tensor
@@ -83,7 +82,7 @@ def open_dcp(folder: Path, section: str | None = None) -> Checkpoint:
         files=(path, *(source.path for source in chunks.files.values())),
         other_sections=tuple(Section(k, len(v), sum(v), "optim" in k) for k, v in others.items()),
         notes=(*notes, *([f"Other sections, not read: {examples(others)}."] if others else [])),
-        pickle_classes=tuple(sorted(printable(str(name)) for name in saved.globals)),
+        pickle_classes=saved.classes,
     )
 
 
@@ -126,13 +125,10 @@ class _Chunks:
         boxes = [box for box in boxes if 0 not in box[1]]
         if info.numel and not _covers(boxes, info.shape):
             raise MalformedError("its chunks leave a gap, or overlap")
-        tiles = [
-            (corner, _Chunk(TensorInfo(info.dtype, shape), self._range(name, corner)))
-            for corner, shape in boxes
-        ]
-        return Tiled(info, tiles)
+        tiles = [(at, self._chunk(name, at, TensorInfo(info.dtype, shape))) for at, shape in boxes]
+        return tiled(info, tiles)
 
-    def _range(self, name: str, corner: Shape) -> FileRange:
+    def _chunk(self, name: str, corner: Shape, info: TensorInfo) -> View:
         place = self.places.get((name, corner), {})
         file = place.get("relative_path")
         if not isinstance(file, str) or leaves_folder(file):
@@ -146,37 +142,27 @@ class _Chunks:
         if offset + length > source.size:
             with reading(source.path):
                 raise truncated(f"it ends before {quoted(name)} does")
-        return FileRange(source, offset, length)
+        # The archive is not looked at until the chunk is read.
+        stored = cache(partial(_open_chunk, info, source, Slice(source, offset, length)))
+        return View(info, lambda out, start, reader: reader.fill(out, stored(), start))
 
 
-@dataclass(frozen=True, eq=False)
-class _Chunk(View):
-    """A chunk, whose archive is not looked at until it is read."""
-
-    info: TensorInfo
-    archive: FileRange
-
-    def fill(self, out: Array, start: Shape, reader: Reader) -> None:
-        reader.fill(out, self._stored, start)
-
-    @cached_property
-    def _stored(self) -> LazyTensor:
-        source = self.archive.source
-        with reading(source.path):
-            if read_range(self.archive, 0, 2) != b"PK":
-                raise RefusedError(
-                    "its chunks are not torch.save archives.",
-                    "Copy it again, or save it in DCP's default format.",
-                )
-            stream = ByteStream(self.archive.size, partial(read_range, self.archive))
-            records = list_records(source, io.BufferedReader(stream))
-            for record in records.values():
-                record.member.header_offset += self.archive.offset
-            saved, reader = load_zip(source, records)
-            tensor = reader.describe(saved.value) if is_tensor(saved.value) else None
-            if tensor is None or tensor.info != self.info:
-                raise MalformedError(f"a chunk is not what {DCP_METADATA} says")
-            return tensor
+def _open_chunk(info: TensorInfo, source: SourceFile, archive: Slice) -> LazyTensor:
+    with reading(source.path):
+        if read_range(archive, 0, 2) != b"PK":
+            raise RefusedError(
+                "its chunks are not torch.save archives.",
+                "Copy it again, or save it in DCP's default format.",
+            )
+        stream = ByteStream(archive.size, partial(read_range, archive))
+        records = list_records(source, io.BufferedReader(stream))
+        for record in records.values():
+            record.member.header_offset += archive.offset
+        saved, reader = load_zip(source, records)
+        tensor = reader.describe(saved.value) if is_tensor(saved.value) else None
+        if tensor is None or tensor.info != info:
+            raise MalformedError(f"a chunk is not what {DCP_METADATA} says")
+        return tensor
 
 
 def _covers(boxes: Sequence[tuple[Shape, Shape]], shape: Shape) -> bool:

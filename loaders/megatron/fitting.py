@@ -14,7 +14,7 @@ from ...core.layout import Layout, Stages
 from ...core.text import counted
 from ..config import TowerKey
 from .model import Model
-from .placement import flat, stages_of, tp_key, tp_of
+from .placement import tp_key, tp_of
 from .rules import TITLES
 
 Widths = Mapping[TowerKey, Mapping[int, str]]
@@ -47,9 +47,9 @@ def fit(layout: Layout, model: Model, widths: Widths) -> Layout:
 
 def remarks(layout: Layout, model: Model) -> Iterator[str]:
     """Yield what is unusual about a layout that fits."""
-    stages = layout.pp_size * layout.vpp_size
+    stages = layout.stage_count
     for tower in model.sizes:
-        key, counts = f"{tower}_pp_layers", flat(stages_of(layout, tower))
+        key, counts = f"{tower}_pp_layers", layout.layer_counts(tower)
         if not counts and stages > 1:
             yield f"There is no {key}, so {TITLES[tower]} lies whole in the first stage."
         elif counts and len(counts) != stages:
@@ -59,12 +59,12 @@ def remarks(layout: Layout, model: Model) -> Iterator[str]:
 
 
 def _layer_problems(layout: Layout, model: Model, tower: TowerKey) -> Iterator[str]:
-    key, stages = f"{tower}_pp_layers", stages_of(layout, tower)
-    counts, stage_count = flat(stages), layout.pp_size * layout.vpp_size
+    key = f"{tower}_pp_layers"
+    counts, stage_count = layout.layer_counts(tower), layout.stage_count
     if tower not in model.sizes:
         if any(counts):
             yield f"{key} has {counted(sum(counts), 'layer')}, but a {model.kind} has no such tower"
-    elif stages is not None and sum(counts) != (layers := model.sizes[tower].layers):
+    elif getattr(layout, key) is not None and sum(counts) != (layers := model.sizes[tower].layers):
         found = f"adds up to {sum(counts)}" if counts else "is empty"
         yield f"{key} {found}, but {TITLES[tower]} has {counted(layers, 'layer')}"
     elif any(counts[stage_count:]):
@@ -117,8 +117,8 @@ def _nearest_stages(layout: Layout, model: Model, tower: TowerKey) -> Stages | N
     """Scale a list to the right sum, keeping its empty stages empty."""
     if tower not in model.sizes:
         return None
-    stage_count, total = layout.pp_size * layout.vpp_size, model.sizes[tower].layers
-    wanted = (flat(stages_of(layout, tower)) + [0] * stage_count)[:stage_count]
+    stage_count, total = layout.stage_count, model.sizes[tower].layers
+    wanted = (layout.layer_counts(tower) + [0] * stage_count)[:stage_count]
     wanted = wanted if any(wanted) else [1, *wanted[1:]]
     counts, lost = map(list, zip(*(divmod(n * total, sum(wanted)) for n in wanted), strict=True))
     for stage in sorted(range(stage_count), key=lambda stage: -lost[stage])[: total - sum(counts)]:

@@ -25,12 +25,11 @@ from ..containers.training_folders import (
     is_dcp_file,
 )
 from ..tensors.lazy import LazyTensor
-from ..tensors.views import Copies, unstack
-from .adapters import adapter_model
+from ..tensors.views import one_of, unstack
 from .experts import Tensors
 from .fitting import fit
 from .merging import Merger
-from .model import Model, with_overrides
+from .model import Model, adapter_model, with_overrides
 from .names import Naming, parse_megatron
 from .origin import UNFUSED, Origin
 from .placement import Placement
@@ -249,7 +248,7 @@ def _as_in_hugging_face(weights: Weights, *, compare: bool) -> tuple[Weights, li
     if heads and compare:
         if heads[0].info != embedding.info:
             raise differ
-        embedding = Copies(embedding.info, [embedding, *heads], lambda _: differ)
+        embedding = one_of([embedding, *heads], lambda _: differ)
     slots = {**weights.without_head().slots, weights.embedding: [embedding]}
     if naming.head == STORED_HEAD:
         slots[weights.head] = [embedding]

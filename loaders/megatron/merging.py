@@ -9,7 +9,7 @@ from pathlib import Path
 from ...core.errors import CheckpointError, Option
 from ...core.text import quoted
 from ..tensors.lazy import LazyTensor
-from ..tensors.views import Copies, join, window
+from ..tensors.views import join, one_of, window
 from .placement import Placement, Rank, folder_name, ranks, tp_of
 from .rank_files import Ranks
 from .rules import Slot
@@ -63,7 +63,8 @@ class Merger:
                 )
         for rank, tensor in held:
             if tensor.info != first[1].info:
-                raise self._differ(slot, first[0], rank, "in shape or dtype.", "Check the layout.")
+                pair = first[0], rank
+                raise self._differ(slot, pair, "in shape or dtype.", "Check the layout.")
         count = 1 if slot.axis is None else tp_of(self.layout, slot.tower.key)
         return [self._one(slot, [h for h in held if h[0].tp % count == n]) for n in range(count)]
 
@@ -72,10 +73,9 @@ class Merger:
         if len(copies) == 1 or not self.compare:
             return tensor
         how = "though both should hold the same.", "Check that the files are of one iteration."
-        return Copies(
-            tensor.info,
+        return one_of(
             [copy for _, copy in copies],
-            lambda index: self._differ(slot, first, copies[index][0], *how, FIRST_COPY),
+            lambda index: self._differ(slot, (first, copies[index][0]), *how, FIRST_COPY),
         )
 
     def _parts(self, slot: Slot, slices: list[LazyTensor]) -> Parts:
@@ -106,14 +106,8 @@ class Merger:
         ]
 
     def _differ(
-        self,
-        slot: Slot,
-        first: Rank,
-        second: Rank,
-        how: str,
-        advice: str,
-        option: Option | None = None,
+        self, slot: Slot, pair: Sequence[Rank], how: str, advice: str, option: Option | None = None
     ) -> CheckpointError:
-        folders = " and ".join(folder_name(self.layout, rank) for rank in (first, second))
+        folders = " and ".join(folder_name(self.layout, rank) for rank in pair)
         problem = f"{quoted(slot.megatron_name)} differs between {folders}, {how}"
         return CheckpointError(self.iteration, problem, advice, option)

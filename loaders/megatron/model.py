@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from ...core.errors import CheckpointError, Option
-from ...core.layout import MAX_RANKS
+from ...core.layout import MAX_RANKS, Layout
 from ...core.text import quoted
 from ..config import TIED, Config, TowerKey, Values, with_setting
 from .families import FAMILIES
@@ -95,6 +95,28 @@ class Model:
 
     def error(self, problem: str, advice: str, option: Option | None = None) -> CheckpointError:
         return CheckpointError(self.path, problem, advice, option)
+
+
+def adapter_model(
+    path: Path, config: Values, layout: Layout, known: Callable[[Model], int]
+) -> Model:
+    """Return the config's model, or else one with the layout's layers.
+
+    Its family is the first that has the layout's towers and knows most of the tensors. A config
+    with nothing but a `model_type` names the family.
+    """
+    if config.keys() - {"model_type"}:
+        return replace(Model.of(config, path), unfused=True)
+    counts = {tower: sum(layout.layer_counts(tower)) for tower in TITLES}
+    named = [kind for kind in FAMILIES if kind == config.get("model_type")]
+    models = []
+    for kind in named or FAMILIES:
+        sizes = {t.key: Sizes(counts[t.key] or MAX_RANKS) for t in FAMILIES[kind].towers}
+        # Every expert rank holds the same copy of a LoRA that leaves the experts alone.
+        sizes["llm"] = replace(sizes["llm"], experts=layout.ep_size)
+        if named or all(tower in sizes for tower, count in counts.items() if count):
+            models.append(Model(path, kind, {"model_type": kind}, sizes, unfused=True))
+    return max(models, key=known)
 
 
 def with_overrides(config: Values, overrides: Mapping[str, int]) -> Values:

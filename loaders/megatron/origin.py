@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import CheckpointError, LayoutError
-from ...core.layout import Layout
+from ...core.layout import KEYS, Layout
+from ..config import Config
 from ..reading.json_files import read_object
 from .names import Naming
 
@@ -43,14 +44,14 @@ class Origin:
             origin = content.get("origin", {})
             tables = {key: dict(origin.get(key, {})) for key in _TABLES}
             naming = Naming(**origin["naming"]) if "naming" in origin else None
-            layout = Layout.from_mapping(content) if "tp_size" in content else None
+            layout = Layout.from_mapping(content) if content.keys() & KEYS else None
         except (AttributeError, TypeError, ValueError, LayoutError) as error:
             raise _damaged(path) from error
         names = (*tables["shards"].values(), *tables["stored_names"].values())
         choices = [(getattr(naming, f.name), f.default) for f in fields(Naming)] if naming else []
         if any(type(a) is not type(b) for a, b in (*choices, *((name, "") for name in names))):
             raise _damaged(path)
-        return cls(layout, naming, bool(content.get(UNFUSED)), **tables)
+        return cls(layout, naming, bool(Config(content, path).flag(UNFUSED)), **tables)
 
 
 UNFUSED = "enable_canonical_hf_struct"

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
-from ...core.layout import Layout, Stages
+from ...core.layout import Layout
 from ..config import TowerKey
 from .model import Model
 from .rules import Slot
@@ -28,15 +28,11 @@ class Placement:
     layout: Layout
 
     @property
-    def stage_count(self) -> int:
-        return self.layout.pp_size * self.layout.vpp_size
-
-    @property
     def local_experts(self) -> int:
         return self.model.sizes["llm"].experts // self.layout.ep_size
 
     def stages(self, rank: Rank) -> range:
-        return range(rank.pp, self.stage_count, self.layout.pp_size)
+        return range(rank.pp, self.layout.stage_count, self.layout.pp_size)
 
     def layers(self, tower: TowerKey, stage: int) -> range:
         """Return a tower's layers in a stage. A list that is too short starts over, as a copy."""
@@ -55,8 +51,8 @@ class Placement:
     def _spans(self) -> dict[TowerKey, list[range]]:
         spans = {}
         for tower, sizes in self.model.sizes.items():
-            counts = flat(stages_of(self.layout, tower))
-            counts = counts or [sizes.layers] + [0] * (self.stage_count - 1)
+            counts = self.layout.layer_counts(tower)
+            counts = counts or [sizes.layers] + [0] * (self.layout.stage_count - 1)
             spans[tower] = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
         return spans
 
@@ -73,18 +69,9 @@ def folder_name(layout: Layout, rank: Rank) -> str:
     return f"mp_rank_{rank.tp:02}{pp}{ep}"
 
 
-def stages_of(layout: Layout, tower: TowerKey) -> Stages | None:
-    stages: Stages | None = getattr(layout, f"{tower}_pp_layers")
-    return stages
-
-
 def tp_key(tower: TowerKey) -> str:
     return "tp_size" if tower == "llm" else f"{tower}_tp_size"
 
 
 def tp_of(layout: Layout, tower: TowerKey) -> int:
     return getattr(layout, tp_key(tower)) or layout.tp_size
-
-
-def flat(stages: Stages | None) -> list[int]:
-    return [count for row in stages or () for count in row]

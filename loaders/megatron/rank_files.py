@@ -12,16 +12,15 @@ from typing import Any
 
 from ...core.errors import CheckpointError, LayoutError, Option
 from ...core.layout import Layout, Stages
-from ...core.text import counted, examples, printable, quoted
+from ...core.text import counted, examples, quoted
 from ..config import TowerKey
 from ..containers.files import container_of
 from ..containers.pickles.containers import load_zip
 from ..containers.pickles.survey import Survey
 from ..containers.pickles.tensors import is_tensor
 from ..containers.training_folders import RANK, RANK_FILE
-from ..reading.source import RefusedError, SourceFile, about_tensor, reading
+from ..reading.source import RefusedError, SourceFile, reading
 from ..tensors.lazy import LazyTensor
-from ..tensors.stored import check_expansion
 from .families import ATTENTION_OUT
 from .model import Model
 from .names import parse_megatron
@@ -80,24 +79,21 @@ def _open(path: Path) -> RankFile:
             raise RefusedError(
                 "it has no 'model', as Megatron's rank files do.", "Check the folder."
             )
-        chunks = []
-        for key in keys:
-            tensors = {}
-            for name, value in (survey.members(sections[key]) or {}).items():
-                if EXTRA_STATE.search(name) or not survey.holds_tensors(value):
-                    continue
-                if not is_tensor(value):
-                    raise RefusedError(
-                        f"{quoted(name)} is a group of tensors, as in Megatron's legacy models.",
-                        "Convert it to megatron-core's format first.",
-                    )
-                with about_tensor(name):
-                    tensors[name] = reader.describe(value)
-            check_expansion(tensors.values())
-            chunks.append(tensors)
+        chunks = [reader.describe_all(_tensors_in(survey, sections[key])) for key in keys]
         others = [k for k, v in sections.items() if k not in keys and survey.holds_tensors(v)]
-    classes, step = tuple(printable(str(g)) for g in saved.globals), sections.get("iteration")
-    return RankFile(path, chunks, tuple(others), classes, step if type(step) is int else None)
+    step = sections.get("iteration")
+    return RankFile(path, chunks, tuple(others), saved.classes, step if type(step) is int else None)
+
+
+def _tensors_in(survey: Survey, section: object) -> dict[str, Any]:
+    members = (survey.members(section) or {}).items()
+    tensors = {k: v for k, v in members if not EXTRA_STATE.search(k) and survey.holds_tensors(v)}
+    if groups := [name for name, value in tensors.items() if not is_tensor(value)]:
+        raise RefusedError(
+            f"{quoted(groups[0])} is a group of tensors, as in Megatron's legacy models.",
+            "Convert it to megatron-core's format first.",
+        )
+    return tensors
 
 
 def by_slot(model: Model, path: Path, tensors: Mapping[str, LazyTensor]) -> Chunk:
@@ -117,7 +113,7 @@ def by_slot(model: Model, path: Path, tensors: Mapping[str, LazyTensor]) -> Chun
             path,
             f"{counted(len(unknown), 'tensor')} would be lost, because Hugging Face's {model.kind} "
             f"has no place for: {examples(unknown)}.",
-            f"{advice or 'Check the config.'}",
+            advice or "Check the config.",
         )
     return chunk
 
@@ -172,13 +168,13 @@ def check_same(
 ) -> None:
     """Refuse a layout that would put the files' tensors together in the wrong order."""
 
-    def essence(layout: Layout) -> list[object]:
+    def arrangement(layout: Layout) -> list[object]:
         placement = Placement(model, layout)
-        stages = range(placement.stage_count)
+        stages = range(layout.stage_count)
         spans = [[placement.layers(tower, stage) for stage in stages] for tower in towers]
         return [layout.ep_size, spans, [tp_of(layout, tower) for tower in towers]]
 
-    if essence(given) != essence(shown):
+    if arrangement(given) != arrangement(shown):
         raise LayoutError(
             "these files were not saved in the layout that was given, but in "
             f"{json.dumps(shown.to_json())}.",

@@ -250,8 +250,8 @@ def _parts(hf: HfNames, slot: Slot, found: dict[int, LazyTensor]) -> Parts:
         shapes = ", ".join(f"{t.info.dtype} {list(t.info.shape)}" for t in stored)
         heads = f" for {sizes.heads} heads and {groups} key-value heads" if rule.by_head else ""
         raise model.error(
-            f"{quoted(hf.name(slot))} and its fellows ({shapes}) cannot be fused into one "
-            f"tensor{heads}.",
+            f"{quoted(hf.name(slot))} and the tensors that go with it ({shapes}) cannot be fused "
+            f"into one tensor{heads}.",
             "Check the config, and that they have one dtype.",
         )
     return parts

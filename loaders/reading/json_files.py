@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +55,6 @@ def read_json_bytes(path: Path, file_system: FileSystem = DISK) -> bytes:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise MalformedError(f"its header lists {quoted(key)} twice")
-            seen.add(key)
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise MalformedError(f"its header lists {quoted(key)} twice")
     return value

@@ -8,14 +8,12 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import NamedTuple, Protocol
 
 from ...core.errors import CheckpointError, WeightsmithError
 from ...core.text import quoted
-
-if TYPE_CHECKING:
-    from io import BufferedReader
 
 
 class MalformedError(Exception):
@@ -104,6 +102,11 @@ class SourceFile:
         with self.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield data
 
+    def read_into(self, buffer: memoryview, start: int) -> None:
+        with self.open() as file:
+            file.seek(start)
+            fill(buffer, file)
+
 
 class Blob(Protocol):
     """Bytes of known size that can be read in parts."""
@@ -115,36 +118,21 @@ class Blob(Protocol):
         """Fill `buffer` with the bytes from `start` on."""
 
 
-@dataclass(frozen=True)
-class FileRange:
-    """Bytes that lie in a file as they are."""
-
-    source: SourceFile
-    offset: int
-    size: int
-
-    def read_into(self, buffer: memoryview, start: int) -> None:
-        with self.source.open() as file:
-            file.seek(self.offset + start)
-            fill(buffer, file)
-
-
-@dataclass(frozen=True)
-class Slice:
+class Slice(NamedTuple):
     """A part of another blob."""
 
     whole: Blob
     offset: int
     size: int
 
-    def __post_init__(self) -> None:
-        if self.offset + self.size > self.whole.size:
-            raise truncated(
-                f"a storage ends at byte {self.offset + self.size:,} of {self.whole.size:,}"
-            )
-
     def read_into(self, buffer: memoryview, start: int) -> None:
         self.whole.read_into(buffer, self.offset + start)
+
+
+def checked_slice(whole: Blob, offset: int, size: int) -> Slice:
+    if offset + size > whole.size:
+        raise truncated(f"a storage ends at byte {offset + size:,} of {whole.size:,}")
+    return Slice(whole, offset, size)
 
 
 def read_range(blob: Blob, start: int, count: int) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import prod
 
 from ...core.tensor_info import Shape, TensorInfo, reach
 from ..reading.source import Blob, MalformedError, RefusedError
@@ -14,7 +15,7 @@ MAX_ELEMENTS = 1 << 56  # keeps every byte count within 64 bits
 MAX_EXPANSION_BYTES = 1 << 30  # a stride of 0 lets four stored bytes claim any size
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, which is slow to build: a large model has 100,000
 class StoredTensor(RawTensor):
     """A lazy tensor in a blob. `offset` and `strides` count elements; no strides is row-major."""
 
@@ -74,9 +75,6 @@ def as_counts(value: object, what: str) -> Shape:
 def as_shape(value: object) -> Shape:
     """Check a shape that came from a file."""
     shape = as_counts(value, "shape")
-    elements = 1
-    for size in shape:
-        elements *= size or 1  # torch multiplies out an empty tensor's other sides too
-    if elements > MAX_ELEMENTS:
+    if prod(filter(None, shape)) > MAX_ELEMENTS:  # torch multiplies out an empty tensor's sides too
         raise MalformedError("its shape is too large")
     return shape

@@ -6,7 +6,6 @@ only the bytes that are asked for are read, and they are read a band of rows at 
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -71,10 +70,11 @@ class Reader:
         return self._current[key][1]
 
 
+@dataclass(frozen=True, eq=False)
 class View(RawTensor):
-    @abstractmethod
-    def fill(self, out: Array, start: Shape, reader: Reader) -> None:
-        """Fill `out` with this tensor's elements from the corner `start` on."""
+    info: TensorInfo
+    fill: Callable[[Array, Shape, Reader], None]
+    """Fills an array with this tensor's elements from a corner on."""
 
     def pieces(self) -> Iterator[memoryview]:
         return Reader().bands(self)
@@ -83,17 +83,13 @@ class View(RawTensor):
         return Reader().box(self, self.info.shape, (0,) * len(self.info.shape))
 
 
-@dataclass(frozen=True, eq=False)
-class Tiled(View):
-    """Tiles, each with the place of its corner. They may overhang. With none, it is zeros."""
+def tiled(info: TensorInfo, tiles: Sequence[tuple[Shape, LazyTensor]]) -> LazyTensor:
+    """Lay out tiles, each with the place of its corner. They may overhang. None gives zeros."""
 
-    info: TensorInfo
-    tiles: Sequence[tuple[Shape, LazyTensor]]
-
-    def fill(self, out: Array, start: Shape, reader: Reader) -> None:
-        if not self.tiles:
+    def fill(out: Array, start: Shape, reader: Reader) -> None:
+        if not tiles:
             out[...] = 0
-        for corner, tile in self.tiles:
+        for corner, tile in tiles:
             inside, inner_start = [], []
             for at, size, first, count in zip(
                 corner, tile.info.shape, start, out.shape, strict=True
@@ -106,58 +102,28 @@ class Tiled(View):
             else:
                 reader.fill(out[tuple(inside)] if inside else out, tile, tuple(inner_start))
 
+    return View(info, fill)
 
-@dataclass(frozen=True, eq=False)
-class Copies(View):
-    """Tensors that must be equal. `differ` makes the error for the first that is not."""
 
-    info: TensorInfo
-    copies: Sequence[LazyTensor]
-    differ: Callable[[int], Exception]
+def one_of(copies: Sequence[LazyTensor], differ: Callable[[int], Exception]) -> LazyTensor:
+    """Stand for tensors that must be equal. `differ` makes the error for the first that is not."""
 
-    def fill(self, out: Array, start: Shape, reader: Reader) -> None:
-        reader.fill(out, self.copies[0], start)
+    def fill(out: Array, start: Shape, reader: Reader) -> None:
+        reader.fill(out, copies[0], start)
         other = np.empty_like(out)
-        for index, copy in enumerate(self.copies[1:], 1):
+        for index, copy in enumerate(copies[1:], 1):
             reader.fill(other, copy, start)
             if not np.array_equal(out, other):
-                raise self.differ(index)
+                raise differ(index)
 
-
-@dataclass(frozen=True, eq=False)
-class _Transposed(View):
-    info: TensorInfo
-    source: LazyTensor
-
-    def fill(self, out: Array, start: Shape, reader: Reader) -> None:
-        reader.fill(out.T, self.source, start[::-1])
-
-
-@dataclass(frozen=True, eq=False)
-class _Entry(View):
-    info: TensorInfo
-    source: LazyTensor
-    index: int
-
-    def fill(self, out: Array, start: Shape, reader: Reader) -> None:
-        reader.fill(out[None], self.source, (self.index, *start))
-
-
-@dataclass(frozen=True, eq=False)
-class _Stack(View):
-    info: TensorInfo
-    entries: Sequence[LazyTensor]
-
-    def fill(self, out: Array, start: Shape, reader: Reader) -> None:
-        for index in range(len(out)):
-            reader.fill(out[index, ...], self.entries[start[0] + index], start[1:])
+    return View(copies[0].info, fill)
 
 
 def window(tensor: LazyTensor, axis: int, start: int, size: int) -> LazyTensor:
     """Return `size` rows (or columns) from `start` on."""
     if size == tensor.info.shape[axis]:
         return tensor
-    return Tiled(_resized(tensor, axis, size), [(_corner(tensor, axis, -start), tensor)])
+    return tiled(_resized(tensor, axis, size), [(_corner(tensor, axis, -start), tensor)])
 
 
 def chunk(tensor: LazyTensor, axis: int, index: int, count: int) -> LazyTensor:
@@ -172,25 +138,33 @@ def join(tensors: Sequence[LazyTensor], axis: int) -> LazyTensor:
         return tensors[0]
     *starts, size = accumulate((tensor.info.shape[axis] for tensor in tensors), initial=0)
     tiles = [(_corner(t, axis, start), t) for start, t in zip(starts, tensors, strict=True)]
-    return Tiled(_resized(tensors[0], axis, size), tiles)
+    return tiled(_resized(tensors[0], axis, size), tiles)
 
 
 def zeros_like(tensor: LazyTensor, axis: int, size: int) -> LazyTensor:
-    return Tiled(_resized(tensor, axis, size), [])
+    return tiled(_resized(tensor, axis, size), [])
 
 
 def transposed(matrix: LazyTensor) -> LazyTensor:
-    return _Transposed(TensorInfo(matrix.info.dtype, matrix.info.shape[::-1]), matrix)
+    info = TensorInfo(matrix.info.dtype, matrix.info.shape[::-1])
+    return View(info, lambda out, start, reader: reader.fill(out.T, matrix, start[::-1]))
 
 
 def stack(tensors: Sequence[LazyTensor]) -> LazyTensor:
+    def fill(out: Array, start: Shape, reader: Reader) -> None:
+        for index in range(len(out)):
+            reader.fill(out[index, ...], tensors[start[0] + index], start[1:])
+
     first = tensors[0].info
-    return _Stack(TensorInfo(first.dtype, (len(tensors), *first.shape)), tensors)
+    return View(TensorInfo(first.dtype, (len(tensors), *first.shape)), fill)
 
 
 def unstack(tensor: LazyTensor) -> list[LazyTensor]:
-    info = TensorInfo(tensor.info.dtype, tensor.info.shape[1:])
-    return [tensor.entry(n) or _Entry(info, tensor, n) for n in range(tensor.info.shape[0])]
+    def entry(index: int) -> LazyTensor:
+        info = TensorInfo(tensor.info.dtype, tensor.info.shape[1:])
+        return View(info, lambda out, at, reader: reader.fill(out[None], tensor, (index, *at)))
+
+    return [tensor.entry(index) or entry(index) for index in range(tensor.info.shape[0])]
 
 
 def are_equal(first: LazyTensor, second: LazyTensor) -> bool:

@@ -11,6 +11,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ....core.dtypes import DTYPES
@@ -20,9 +21,9 @@ from ....core.text import counted, printable, quoted
 from ...checkpoint import Checkpoint
 from ...reading.source import (
     DamagedError,
-    FileRange,
     MalformedError,
     RefusedError,
+    Slice,
     SourceFile,
     about_tensor,
     reading,
@@ -43,7 +44,8 @@ class BlockTensor(LazyTensor):
     """A quantized tensor. Its bytes are ggml's blocks, which run over the values row by row."""
 
     info: TensorInfo
-    blob: FileRange
+    blob: Slice
+    path: Path
     name: str
 
     def read_bytes(self) -> memoryview:
@@ -53,12 +55,12 @@ class BlockTensor(LazyTensor):
         info = replace(self.info, shape=self.info.shape[1:])
         if info.numel % info.dtype.block_values:
             return None
-        blocks = replace(self.blob, offset=self.blob.offset + index * info.nbytes, size=info.nbytes)
-        return BlockTensor(info, blocks, self.name)
+        blocks = Slice(self.blob, index * info.nbytes, info.nbytes)
+        return replace(self, info=info, blob=blocks)
 
     def read(self) -> Tensor:
         raise CheckpointError(
-            self.blob.source.path,
+            self.path,
             f"tensor {quoted(self.name)} is quantized ({self.info.dtype}).",
             "Dequantize the model first.",
         )
@@ -145,9 +147,9 @@ def _tensor(
             f"which does not fill its original shape {list(shape)}"
         )
     info = TensorInfo(record.info.dtype, shape)
-    place = FileRange(source, data_start + record.offset, info.nbytes)
+    place = Slice(source, data_start + record.offset, info.nbytes)
     if info.dtype.block_values > 1:
-        return BlockTensor(info, place, record.name)
+        return BlockTensor(info, place, source.path, record.name)
     return StoredTensor(info, place)
 
 

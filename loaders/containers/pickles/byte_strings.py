@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...reading.source import Blob, MalformedError, Slice, copy_range, read_range, reading
+from ...reading.source import Blob, MalformedError, checked_slice, copy_range, read_range, reading
 from .values import Placeholder, Span
 
 CHUNK_BYTES = 4 << 20
@@ -23,7 +23,7 @@ def as_blob(value: object, pickle: Blob, path: Path) -> Blob:
         if isinstance(value, Placeholder) and value.name == wrapper:
             value = value.args[0] if value.args else b""
     if isinstance(value, Span):
-        raw = Slice(pickle, value.offset, value.size)
+        raw = checked_slice(pickle, value.offset, value.size)
         return _Latin1Text(raw, path) if value.is_text else raw
     if isinstance(value, (bytes, str)):
         return _Inline(value, path)

@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pickle import PROTO
 
-from ....core.text import examples, printable
+from ....core.text import examples
 from ...checkpoint import Checkpoint
-from ...reading.source import Blob, FileRange, MalformedError, RefusedError, SourceFile, read_range
+from ...reading.source import Blob, MalformedError, RefusedError, SourceFile, read_range
 from .sections import find_weights
 from .storages import LEGACY_MAGIC, read_legacy
 from .tensors import TensorReader
@@ -23,7 +23,7 @@ from .zip_records import ZipRecord, list_records
 
 def open_zip(source: SourceFile, section: str | None) -> Checkpoint:
     """Open what torch.save writes today."""
-    return _checkpoint("torch zip", *load_zip(source), section)
+    return find_weights("torch zip", *load_zip(source), section)
 
 
 def load_zip(
@@ -45,16 +45,15 @@ def load_zip(
 
 def open_pickle(source: SourceFile, section: str | None) -> Checkpoint:
     """Open a legacy torch file or a plain pickle."""
-    whole = FileRange(source, 0, source.size)
     with source.map() as data:
         first = unpickle(data)
         if first.value != LEGACY_MAGIC:
             if data[first.end : first.end + 1] == PROTO:
                 raise RefusedError("it holds several pickles in a row.", "Save the weights as one.")
-            return _checkpoint("pickle", first, TensorReader(source.path, whole), section)
-        saved, storages = read_legacy(data, whole, first.end)
-        reader = TensorReader(source.path, whole, storages)
-        return _checkpoint("torch legacy", saved, reader, section)
+            return find_weights("pickle", first, TensorReader(source.path, source), section)
+        saved, storages = read_legacy(data, source, first.end)
+        reader = TensorReader(source.path, source, storages)
+        return find_weights("torch legacy", saved, reader, section)
 
 
 def _torch_records(records: dict[str, ZipRecord]) -> dict[str, ZipRecord]:
@@ -87,7 +86,7 @@ def _unpickle_record(record: ZipRecord) -> tuple[Unpickled, Blob]:
             record.verify(file)
             start = record.seek(file)
             saved = unpickle(data, start, min(start + record.size, source.size))
-        return saved, FileRange(source, 0, source.size)
+        return saved, source
     if record.size > MAX_PICKLE_BYTES:
         raise RefusedError(
             f"its compressed pickle unpacks to {record.size:,} bytes and the limit is "
@@ -106,18 +105,3 @@ def _is_big_endian(records: Mapping[str, ZipRecord]) -> bool:
     if order not in (b"little", b"big"):
         raise MalformedError(f"its byte order is {order!r}")
     return order == b"big"
-
-
-def _checkpoint(
-    format: str, saved: Unpickled, reader: TensorReader, section: str | None
-) -> Checkpoint:
-    weights = find_weights(saved.value, reader, section)
-    return Checkpoint(
-        reader.path,
-        format,
-        weights.tensors,
-        (reader.path,),
-        other_sections=tuple(weights.other_sections),
-        notes=tuple(weights.notes),
-        pickle_classes=tuple(sorted(printable(str(name)) for name in saved.globals)),
-    )

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any
 
 from ....core.errors import Option
 from ....core.text import counted, examples, format_bytes, printable, quoted
-from ...checkpoint import Section
-from ...reading.source import RefusedError, about_tensor
-from ...tensors.stored import StoredTensor, check_expansion
+from ...checkpoint import Checkpoint, Section
+from ...reading.source import RefusedError
 from .arrays import is_array, is_numpy_scalar
 from .roles import Role, Roles
 from .survey import Survey, is_module
 from .tensors import TensorReader, is_tensor
+from .unpickler import Unpickled
 from .values import Placeholder
 
 MAX_DEPTH = 32  # of dictionaries around a weight; real files have three or four
@@ -38,30 +38,33 @@ _MODELS = (Role.LAYERS, Role.TENSORS)
 _AVERAGED_COPY = re.compile(r"(?:^|_)(?:ema|swa)(?:$|_)", re.IGNORECASE)
 
 
-@dataclass
-class Weights:
-    """The tensors that were chosen, and an account of all that was not."""
-
-    tensors: dict[str, StoredTensor] = field(default_factory=dict)
-    other_sections: list[Section] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def find_weights(root: Any, reader: TensorReader, section: str | None = None) -> Weights:
+def find_weights(
+    format: str, saved: Unpickled, reader: TensorReader, section: str | None
+) -> Checkpoint:
     """Return a pickle's weights: those under the dotted path `section`, or else the likeliest."""
-    return _Search(reader).run(root, section)
+    search = _Search(reader)
+    path = search.run(saved.value, section)
+    return Checkpoint(
+        reader.path,
+        format,
+        reader.describe_all(search.found),
+        (reader.path,),
+        other_sections=tuple(search.other_sections),
+        notes=tuple(search.notes(path)),
+        pickle_classes=saved.classes,
+    )
 
 
 class _Search:
     def __init__(self, reader: TensorReader) -> None:
-        self.reader = reader
         self.survey = Survey()
         self.roles = Roles(self.survey, reader)
-        self.weights = Weights()
+        self.other_sections: list[Section] = []
         self.found: dict[str, Placeholder] = {}
         self.plain_values: list[str] = []
 
-    def run(self, root: Any, section: str | None) -> Weights:
+    def run(self, root: Any, section: str | None) -> str:
+        """Fill `found`, and return the path of its section."""
         if is_tensor(root):
             root = {"tensor": root}
         if not self.survey.holds_tensors(root):
@@ -76,12 +79,7 @@ class _Search:
                 "Open the model's own file.",
                 Option("section", "Or name a part with {}."),
             )
-        for name, value in self.found.items():
-            with about_tensor(name):
-                self.weights.tensors[name] = self.reader.describe(value)
-        check_expansion(self.weights.tensors.values())
-        self.write_notes(path)
-        return self.weights
+        return path
 
     def enter(self, path: str, value: Any) -> dict[str, Any]:
         """Return a section's members. An object of the script's own counts by its attributes."""
@@ -189,24 +187,23 @@ class _Search:
         if infos := self.roles.infos(value):
             nbytes = sum(info.nbytes for info in infos)
             is_optimizer = self.roles.is_optimizer(name, value)
-            self.weights.other_sections.append(Section(name, len(infos), nbytes, is_optimizer))
+            self.other_sections.append(Section(name, len(infos), nbytes, is_optimizer))
 
     def describe_others(self) -> str:
         sections = [
             f"{section.name} ({counted(section.tensor_count, 'tensor')}, "
             f"{format_bytes(section.nbytes)})"
-            for section in self.weights.other_sections
+            for section in self.other_sections
         ]
         return examples(sections, limit=8)
 
-    def write_notes(self, path: str) -> None:
-        notes = self.weights.notes
+    def notes(self, path: str) -> Iterator[str]:
         if path:
-            notes.append(f"The weights are those under {quoted(path[:-1])}.")
-        if self.weights.other_sections:
-            notes.append(f"Other sections, not read: {self.describe_others()}.")
+            yield f"The weights are those under {quoted(path[:-1])}."
+        if self.other_sections:
+            yield f"Other sections, not read: {self.describe_others()}."
         if self.plain_values:
-            notes.append(f"Left out, because they are not tensors: {examples(self.plain_values)}.")
+            yield f"Left out, because they are not tensors: {examples(self.plain_values)}."
 
 
 def _wrapper(roles: dict[str, Role]) -> str | None:

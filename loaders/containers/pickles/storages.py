@@ -14,7 +14,7 @@ from typing import Any
 
 from ....core.dtypes import DTYPES, DType
 from ....core.text import quoted
-from ...reading.source import Blob, MalformedError, RefusedError, Slice
+from ...reading.source import Blob, MalformedError, RefusedError, checked_slice
 from ...tensors.stored import as_count
 from .unpickler import Buffer, Unpickled, as_key, unpickle
 from .values import Global, PersistentId
@@ -76,9 +76,9 @@ class StorageReference:
                 f"its storage is truncated to {blob.size:,} of {self.count * itemsize:,} bytes"
             )
         if self.view is not None:
-            return Slice(blob, self.view[0] * itemsize, self.view[1] * itemsize)
+            return checked_slice(blob, self.view[0] * itemsize, self.view[1] * itemsize)
         if blob.size > self.count * itemsize:
-            return Slice(blob, 0, self.count * itemsize)
+            return checked_slice(blob, 0, self.count * itemsize)
         return blob
 
 
@@ -105,7 +105,7 @@ def read_legacy(data: Buffer, whole: Blob, start: int) -> tuple[Unpickled, dict[
         if (reference := references.get(key)) is None:
             raise MalformedError("it lists a storage that nothing refers to")
         size = reference.count * reference.dtype.itemsize
-        storages[key] = Slice(whole, position + COUNT_BYTES, size)
+        storages[key] = checked_slice(whole, position + COUNT_BYTES, size)
         # `data` may be only the head of `whole`, which then holds one storage.
         if int.from_bytes(data[position : position + COUNT_BYTES], "little") != reference.count:
             raise MalformedError(f"the storage at byte {position:,} has the wrong size")

@@ -10,8 +10,8 @@ from typing import Any
 from ....core.dtypes import DTYPES, DType
 from ....core.tensor_info import TensorInfo
 from ....core.text import quoted
-from ...reading.source import Blob, MalformedError, RefusedError
-from ...tensors.stored import StoredTensor, as_count, as_counts, as_shape
+from ...reading.source import Blob, MalformedError, RefusedError, about_tensor
+from ...tensors.stored import StoredTensor, as_count, as_counts, as_shape, check_expansion
 from .arrays import describe_array, is_array, is_numpy_scalar
 from .byte_strings import as_blob, read_head
 from .storages import StorageReference, read_legacy
@@ -52,6 +52,14 @@ class TensorReader:
     pickle: Blob
     storages: Mapping[Any, Blob] = field(default_factory=dict)
     big_endian: bool = False
+
+    def describe_all(self, values: Mapping[str, Placeholder]) -> dict[str, StoredTensor]:
+        tensors = {}
+        for name, value in values.items():
+            with about_tensor(name):
+                tensors[name] = self.describe(value)
+        check_expansion(tensors.values())
+        return tensors
 
     def describe(self, value: Placeholder) -> StoredTensor:
         """Return the lazy tensor for a value that `is_tensor` or `is_numpy_scalar`."""

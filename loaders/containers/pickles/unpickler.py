@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ....core.text import printable
 from ...reading.source import MalformedError, RefusedError, truncated
 from .values import Global, OpaqueKey, PersistentId, Placeholder, Span
 
@@ -35,7 +36,7 @@ class Unpickled:
     value: Any
     persistent_ids: list[PersistentId]
     end: int
-    globals: frozenset[Global]
+    classes: tuple[str, ...]
 
 
 def unpickle(data: Buffer, start: int = 0, end: int | None = None) -> Unpickled:
@@ -72,8 +73,8 @@ class _Machine:
                     raise self.overrun(position + 1)
                 self.position = position + 1
                 if data[position] == stop:
-                    value, names = self.stack.pop(), frozenset(self.globals)
-                    return Unpickled(value, self.persistent_ids, self.position, names)
+                    names = tuple(sorted(printable(str(name)) for name in self.globals))
+                    return Unpickled(self.stack.pop(), self.persistent_ids, self.position, names)
                 _INSTRUCTIONS[data[position]](self)
         except (LookupError, ValueError, TypeError) as error:
             raise MalformedError(f"its pickle makes no sense at byte {self.position:,}") from error

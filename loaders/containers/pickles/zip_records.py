@@ -7,13 +7,10 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from io import BufferedReader
 
 from ....core.text import quoted
 from ...reading.source import MalformedError, RefusedError, SourceFile, copy_range, fill, truncated
-
-if TYPE_CHECKING:
-    from io import BufferedReader
 
 CHUNK_BYTES = 4 << 20
 MAX_DEFLATE_RATIO = 1_032  # the most that deflate can pack into one byte
@@ -68,8 +65,9 @@ class ZipRecord:
             if self.is_stored and len(buffer) == self.size:
                 self.seek(file)
                 fill(buffer, file)
-                if self._needs_checking():
-                    self._check(zlib.crc32(buffer))
+                if self._needs_checking() and zlib.crc32(buffer) != self.member.CRC:
+                    raise self._corrupt("does not match its checksum")
+                self.verified = True
                 return
             self.verify(file)
             if self.is_stored:
@@ -80,11 +78,9 @@ class ZipRecord:
 
     def verify(self, file: BufferedReader) -> None:
         """Compare the checksum, unless that was done before."""
-        if self._needs_checking():
-            checksum = 0
-            for chunk in self._chunks(file):
-                checksum = zlib.crc32(chunk, checksum)
-            self._check(checksum)
+        for _ in self._chunks(file) if self._needs_checking() else ():
+            pass
+        self.verified = True
 
     def seek(self, file: BufferedReader) -> int:
         """Move to the member's data and return its offset."""
@@ -98,28 +94,16 @@ class ZipRecord:
     def _needs_checking(self) -> bool:
         return not self.verified and self.member.CRC != 0  # torch writes 0 when told not to sum
 
-    def _check(self, checksum: int) -> None:
-        if checksum != self.member.CRC:
-            raise self._corrupt("does not match its checksum")
-        self.verified = True
-
     def _chunks(self, file: BufferedReader) -> Iterator[bytes]:
+        """zipfile unpacks no more than the member claims, and compares the checksum at its end."""
         self.seek(file)
-        total = self.member.compress_size
-        packed = (file.read(min(CHUNK_BYTES, total - at)) for at in range(0, total, CHUNK_BYTES))
-        return packed if self.is_stored else self._inflate(packed)
-
-    def _inflate(self, packed: Iterator[bytes]) -> Iterator[bytes]:
-        inflater, produced = zlib.decompressobj(-zlib.MAX_WBITS), 0
         try:
-            for chunk in packed:
-                while data := inflater.decompress(chunk, CHUNK_BYTES):
-                    produced += len(data)
-                    if produced > self.size:
-                        raise self._corrupt("is longer than it claims")
-                    yield data
-                    chunk = inflater.unconsumed_tail
-        except zlib.error as error:
+            with zipfile.ZipExtFile(file, "r", self.member) as content:
+                while chunk := content.read(CHUNK_BYTES):
+                    yield chunk
+        except zipfile.BadZipFile as error:
+            raise self._corrupt("does not match its checksum") from error
+        except (zlib.error, EOFError) as error:
             raise self._corrupt("cannot be unpacked") from error
 
     def _corrupt(self, fault: str) -> MalformedError:

@@ -164,8 +164,10 @@ def test_the_revision_is_pinned(hub, written):
     assert all(f"/resolve/{COMMIT}/" in request.path for request in later)
 
 
-@pytest.mark.parametrize("from_file", [False, True])
-def test_the_token_stays_with_the_hub(hub, tmp_path, from_file):
+@pytest.mark.parametrize(("from_file", "host"), [(False, "127.0.0.1"), (True, "localhost")])
+def test_the_token_stays_with_the_hub(hub, tmp_path, from_file, host):
+    os.environ["no_proxy"] += ",localhost"
+    hub.storage = hub.storage.replace("127.0.0.1", host)
     hub.token, hub.redirects = "hf_secret", True
     assert "gated. Accept its terms" in refusal(hub.address)
     hub.requests.clear()
