@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from ..core.errors import SchemeError
+from ..core.scheme import Scheme
 from ..core.sizes import DEFAULT_MEMORY_BYTES
-from ..core.tensor_info import TensorInfo
+from ..core.tensor_info import Shape, TensorInfo
 from ..core.text import counted, examples, quoted
 from ..formats.dialects.detection import Quantization, detect
 from ..formats.dialects.layer import QuantizedWeight, ceil_div
@@ -98,32 +99,25 @@ class _Decoded(LazyTensor):
     info: TensorInfo
 
     def read(self) -> Tensor:
-        dtype = getattr(torch, self.info.dtype.name)
         if self.info.numel == 0:
-            return torch.empty(self.info.shape, dtype=dtype)
-        weight = self.weight
-        return self._checked(
-            decode(weight.scheme, weight.shape, self._parts(), dtype, self.workspace)
-        )
+            return torch.empty(self.info.shape, dtype=getattr(torch, self.info.dtype.name))
+        return self._checked(decode(*self._operands()))
 
     def pieces(self) -> Iterator[memoryview]:
-        if self.info.numel:
-            weight, dtype = self.weight, getattr(torch, self.info.dtype.name)
-            for piece in decode_pieces(
-                weight.scheme, weight.shape, self._parts(), dtype, self.workspace
-            ):
-                yield bytes_of(self._checked(piece))
+        for piece in decode_pieces(*self._operands()) if self.info.numel else ():
+            yield bytes_of(self._checked(piece))
+
+    def _operands(self) -> tuple[Scheme, Shape, dict[str, Tensor], torch.dtype, Workspace]:
+        dtype = getattr(torch, self.info.dtype.name)
+        return self.weight.scheme, self.weight.shape, self._parts(), dtype, self.workspace
 
     def entry(self, index: int) -> LazyTensor | None:
         codes = self.weight.parts["codes"]
         if (blocks := self.source.tensors[codes].entry(index)) is None:
             return None
-        shape = blocks.info.shape
-        source, weight = (
-            replace(self.source, tensors={codes: blocks}),
-            replace(self.weight, shape=shape),
-        )
-        return _Decoded(source, self.workspace, weight, replace(self.info, shape=shape))
+        source, shape = replace(self.source, tensors={codes: blocks}), blocks.info.shape
+        weight = replace(self.weight, shape=shape)
+        return replace(self, source=source, weight=weight, info=replace(self.info, shape=shape))
 
     def _parts(self) -> dict[str, Tensor]:
         scheme, stored = self.weight.scheme, self.weight.parts

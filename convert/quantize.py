@@ -107,12 +107,8 @@ class Quantizer:
         self, source: Checkpoint, format: str, choice: Choice, workspace: Workspace
     ) -> None:
         self.errors: dict[str, float] = {}
-        self._source, self._format, self._choice, self._workspace = (
-            source,
-            format,
-            choice,
-            workspace,
-        )
+        self._source, self._format = source, format
+        self._choice, self._workspace = choice, workspace
         self._outputs = {
             name: FORMATS[format].outputs(name, source.info(name), choice.scheme)
             for name in choice.quantized

@@ -65,15 +65,17 @@ def check_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) ->
     with writing(path):
         if not path.exists():
             return
-        is_input = any(source.exists() and path.samefile(source) for source in inputs)
-    if is_input:
-        raise OutputError(
-            path, "this is also an input, and inputs are never changed.", "Rename it."
-        )
+        check_not_input(path, inputs)
     if not path.is_file():
         raise OutputError(path, "this is a folder or a device.", "Give the name of a file.")
     if not overwrite:
         raise OutputError(path, "the file exists.", "Choose another name.", REPLACE)
+
+
+def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
+    if any(source.exists() and path.samefile(source) for source in inputs):
+        problem = "this is also an input, and inputs are never changed."
+        raise OutputError(path, problem, "Rename it.")
 
 
 def check_free_space(path: Path, needed_bytes: int, on: Path) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from ...core.layout import Layout
 from ...loaders.megatron.families import EMBEDDING, HEAD, QKV
@@ -14,8 +13,6 @@ from ...loaders.megatron.rules import Slot
 from ...loaders.megatron.weights import STORED_HEAD, TIED_HEAD, Parts, Weights, head_widths
 from ...loaders.tensors.lazy import LazyTensor
 from ...loaders.tensors.views import chunk, join
-
-VERSION = {"checkpoint_version": 3.0}  # from which Megatron expects q, k and v to take turns
 
 _FOLLOWERS = {"input_layernorm": QKV, "pre_mlp_layernorm": "mlp.linear_fc1"}
 _DECODER_NORM = re.compile(
@@ -63,11 +60,6 @@ def with_engine_names(chunk: Chunk) -> Chunk:
         return f"{module}.layer_norm_{name.rpartition('.')[2]}" if is_inside else name
 
     return {renamed(name): tensor for name, tensor in chunk.items()}
-
-
-def file_content(chunks: list[Chunk]) -> dict[str, Any]:
-    models = {f"model{n}" if len(chunks) > 1 else "model": chunk for n, chunk in enumerate(chunks)}
-    return {**models, **VERSION}
 
 
 def _chunk(stage: dict[Slot, Parts], placement: Placement, rank: Rank) -> Chunk:

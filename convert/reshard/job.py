@@ -157,7 +157,7 @@ def _ends(
     if source is None or destination is None:
         raise LayoutError(
             "There is no source or no destination.",
-            f"Give both SRC and DST, or a layout file with {' and '.join(keys)}.",
+            f"Give both, or a layout file with {' and '.join(keys)}.",
         )
     path = Path(destination)
     if is_weights_name(path.name):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...core.progress import Progress, no_progress, portion
+from ...core.progress import Progress, no_progress
 from ...core.staging import new_file
 from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
@@ -18,11 +18,11 @@ from ...loaders.megatron.experts import Tensors
 from ...loaders.megatron.origin import Origin
 from ...loaders.reading.json_files import read_object
 from ..writers.dcp import write_dcp
-from ..writers.destination import copy_side_files, staged_folder
-from ..writers.folder import DEFAULT_SHARD_BYTES, split_into_shards, write_index, write_json
+from ..writers.destination import copy_side_files, stage_of, staged_folder
+from ..writers.folder import split_into_shards, steps_of, write_index, write_json
 from ..writers.safetensors import write_safetensors
-from ..writers.torch_file import Archiver
-from .cutting import Chunk, file_content
+from ..writers.torch_file import VERSION, Archiver
+from .cutting import Chunk
 from .sources import ONE_FILE, origin_of
 
 _SHARD_NAME = re.compile(r"model[\w.-]*\.safetensors", re.ASCII)
@@ -40,12 +40,10 @@ class Output:
     def hugging_face(self) -> None:
         """Write a PEFT folder, or a model in the shards that it first had if those are known."""
         source = self.source
-        shards = self._first_shards() or split_into_shards(source, DEFAULT_SHARD_BYTES)
+        shards = self._first_shards() or split_into_shards(source)
         with self._folder(source.nbytes) as folder:
-            total, done = source.nbytes or 1, 0
-            for name, shard in shards.items():
-                step = portion(self.progress, done / total, (done := done + shard.nbytes) / total)
-                write_safetensors(shard, folder / name, step)
+            for name, step in steps_of(shards, self.progress):
+                write_safetensors(shards[name], folder / name, step)
             if list(shards) not in ([ONE_FILE], [peft.WEIGHTS_FILES[0]]):
                 write_index(source, shards, folder)
 
@@ -55,8 +53,9 @@ class Output:
         total = sum(_nbytes(chunk) for _, chunks in files for chunk in chunks)
         with self._training_folder(total, untrained, origin) as (release, archiver):
             for name, chunks in files:
+                models = {f"model{n if len(chunks) > 1 else ''}": c for n, c in enumerate(chunks)}
                 with new_file(release / name / RANK_FILE) as file:
-                    archiver.save(file_content(chunks), file)
+                    archiver.save(models | VERSION, file)
 
     def dcp(self, tensors: Tensors, untrained: Tensors, origin: Origin) -> None:
         with self._training_folder(_nbytes(tensors), untrained, origin) as (release, archiver):
@@ -67,7 +66,7 @@ class Output:
         self, total_bytes: int, untrained: Tensors, origin: Origin
     ) -> Iterator[tuple[Path, Archiver]]:
         with self._folder(total_bytes + _nbytes(untrained)) as folder:
-            yield folder / RELEASE, Archiver(_counter(total_bytes, self.progress))
+            yield folder / RELEASE, Archiver(total_bytes, self.progress)
             if untrained:
                 rest = replace(self.source, tensors=untrained, config={})
                 write_safetensors(rest, folder / UNTRAINED, no_progress)
@@ -77,7 +76,8 @@ class Output:
     @contextmanager
     def _folder(self, needed_bytes: int) -> Iterator[Path]:
         source = replace(self.source, files=(*self.source.files, *self.layout_files))
-        with staged_folder(self.path, source, needed_bytes, overwrite=self.overwrite) as folder:
+        stage = stage_of(self.path)
+        with staged_folder(stage, source, needed_bytes, overwrite=self.overwrite) as folder:
             yield folder
             # transformers takes a LoRA's folder with a config.json for a whole model's.
             is_adapter = peft.is_adapter(source)
@@ -100,17 +100,6 @@ class Output:
         if not all(map(_SHARD_NAME.fullmatch, names)) or len(names) < len(set(files.values())):
             return {}
         return {file: source.renamed(names[file]) for file in sorted(names)}
-
-
-def _counter(total_bytes: int, progress: Progress) -> Callable[[int], None]:
-    done = 0
-
-    def count(nbytes: int) -> None:
-        nonlocal done
-        done += nbytes
-        progress(done / (total_bytes or 1))
-
-    return count
 
 
 def _nbytes(tensors: Tensors) -> int:

@@ -35,11 +35,7 @@ ONE_FILE = "model.safetensors"
 
 
 def open_source(
-    source: Path | Checkpoint,
-    recipe: Recipe,
-    config: Path | None,
-    *,
-    first_copy: bool,
+    source: Path | Checkpoint, recipe: Recipe, config: Path | None, *, first_copy: bool
 ) -> Checkpoint:
     """Return the whole model under Hugging Face's names, with its config."""
     if isinstance(source, Path) and (training := training_folder_at(source)):

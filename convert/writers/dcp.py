@@ -10,9 +10,8 @@ from ...core.tensor_info import Shape
 from ...loaders.containers.pickles.values import Global, Placeholder
 from ...loaders.containers.training_folders import DCP_METADATA, DCP_SUFFIX
 from ...loaders.tensors.lazy import LazyTensor
-from ..reshard.cutting import VERSION
 from .folder import DEFAULT_SHARD_BYTES
-from .torch_file import Archiver, dumps
+from .torch_file import VERSION, Archiver, dumps
 
 _PACKAGE = "torch.distributed.checkpoint"
 
@@ -30,20 +29,14 @@ def write_dcp(tensors: Mapping[str, LazyTensor], folder: Path, archiver: Archive
 
     entries, paths, places = {}, {}, {}
     for number, values in enumerate(files):
-        file_name = f"__0_{number}{DCP_SUFFIX}"
-        with new_file(folder / file_name) as file:
+        name = f"__0_{number}{DCP_SUFFIX}"
+        with new_file(folder / name) as file:
             for path, value in values.items():
-                name, offset = ".".join(path), file.tell()
+                key, offset = ".".join(path), file.tell()
                 archiver.save(value, file)
-                place = {
-                    "relative_path": file_name,
-                    "offset": offset,
-                    "length": file.tell() - offset,
-                }
-                paths[name], (entries[name], index) = path, _describe(name, value)
-                places[index] = Placeholder(
-                    Global(f"{_PACKAGE}.filesystem", "_StorageInfo"), (), place
-                )
+                place = {"relative_path": name, "offset": offset, "length": file.tell() - offset}
+                paths[key], (entries[key], index) = path, _describe(key, value)
+                places[index] = _made("_StorageInfo", place, module="filesystem")
     tables = {"state_dict_metadata": entries, "planner_data": paths, "storage_data": places}
     with new_file(folder / DCP_METADATA) as file:
         file.write(dumps(_made("Metadata", {**tables, "storage_meta": None, "version": "1.0.0"})))
@@ -66,8 +59,8 @@ def _describe(name: str, value: object) -> tuple[Placeholder, Placeholder]:
     return _made("TensorStorageMetadata", entry), _made("MetadataIndex", index)
 
 
-def _made(kind: str, state: object = None) -> Placeholder:
-    return Placeholder(Global(f"{_PACKAGE}.metadata", kind), (), state)
+def _made(kind: str, state: object = None, module: str = "metadata") -> Placeholder:
+    return Placeholder(Global(f"{_PACKAGE}.{module}", kind), (), state)
 
 
 def _size(shape: Shape) -> Placeholder:

@@ -7,15 +7,11 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from ...core.errors import OutputError
-from ...core.files import (
-    REPLACE,
-    check_free_space,
-    check_name,
-    writing,
-)
+from ...core.files import REPLACE, check_free_space, check_name, check_not_input, writing
 from ...core.staging import Stage
 from ...core.text import examples
 from ...loaders.checkpoint import Checkpoint
@@ -27,53 +23,62 @@ TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".md", ".model", ".py", ".yaml", ".t
 _OWN_WEIGHTS = re.compile(r"(pytorch_|diffusion_pytorch_|adapter_)?model\b")
 
 
-def check_destination(stage: Stage, source: Checkpoint, *, overwrite: bool) -> None:
+def _check(stage: Stage, source: Checkpoint, *, overwrite: bool) -> None:
     """Refuse a destination whose loss would be more than one model."""
-    path, target = stage.path, stage.target
+    path, target, refusal = stage.path, stage.target, partial(OutputError, stage.path)
     if source.format == "diffusers pipeline":
-        raise OutputError(path, "a pipeline is not one model.", "Convert each component's folder.")
+        raise refusal("a pipeline is not one model.", "Convert each component's folder.")
     if is_weights_name(path.name):
-        raise OutputError(
-            path, "only safetensors is written.", "Name a .safetensors file or a folder."
-        )
+        raise refusal("only safetensors is written.", "Name a .safetensors file or a folder.")
     check_name(path)
     with writing(path):
         if not target.exists():
             return
-        inputs = (source.path, *source.files)
+        inputs = (source.path, *source.files)  # a link's own folders count, and its target's
         places = [p for f in inputs for p in (f.resolve(), f.parent.resolve() / f.name)]
-        if any(place.is_relative_to(target) for place in places):
-            raise OutputError(
-                path, "this is also an input, and inputs are never changed.", "Rename it."
-            )
+        check_not_input(path, {held for place in places for held in (place, *place.parents)})
         if not target.is_dir():
-            raise OutputError(path, "this is a file or a device.", "Give the name of a folder.")
+            raise refusal("this is a file or a device.", "Give the name of a folder.")
         if Path.cwd().is_relative_to(target):
-            raise OutputError(
-                path, "the working directory cannot be replaced.", "Name a new folder."
-            )
+            raise refusal("the working directory cannot be replaced.", "Name a new folder.")
         entries = list(target.iterdir())
         if entries and not _is_one_model(entries, source):
-            raise OutputError(
-                path, "this holds more than a model, and is never replaced.", "Rename it."
-            )
+            raise refusal("this holds more than a model, and is never replaced.", "Rename it.")
     if entries and not overwrite:
-        raise OutputError(path, "the folder exists.", "Choose another name.", REPLACE)
+        raise refusal("the folder exists.", "Choose another name.", REPLACE)
+
+
+def stage_of(path: Path) -> Stage:
+    """A folder that is a link is replaced where it really is."""
+    return Stage(path, Path(os.path.realpath(path)))
 
 
 @contextmanager
 def staged_folder(
-    path: Path, source: Checkpoint, needed_bytes: int, *, overwrite: bool
+    stage: Stage, source: Checkpoint, needed_bytes: int, *, overwrite: bool, job: str = ""
 ) -> Iterator[Path]:
-    """Yield an empty folder that takes the name `path` only if the block ends without an error."""
-    stage = Stage(path, Path(os.path.realpath(path)))
-    check_destination(stage, source, overwrite=overwrite)
-    with stage.held():
-        check_free_space(path, needed_bytes, on=stage.folder)
-        stage.new.mkdir()
-        yield stage.new
-        check_destination(stage, source, overwrite=overwrite)  # hours may have passed
-        stage.publish(overwrite=overwrite)
+    """Yield a folder that takes its name only if the block ends without an error.
+
+    Nothing is left after bad input or a cancelled node. After other failures, a `job` with a
+    fingerprint finds its finished shards in the folder when it runs again.
+    """
+    _check(stage, source, overwrite=overwrite)
+    with stage.held(job):
+        try:
+            with writing(stage.path):
+                stage.new.mkdir(exist_ok=True)
+                for half_written in stage.folder.glob("*.safetensors"):
+                    half_written.unlink()
+                finished_bytes = sum(file.stat().st_size for file in stage.new.iterdir())
+                check_free_space(stage.path, needed_bytes - finished_bytes, on=stage.folder)
+                yield stage.new
+                _check(stage, source, overwrite=overwrite)  # hours may have passed
+                stage.publish(overwrite=overwrite)
+        except (KeyboardInterrupt, OutputError, RuntimeError) as error:  # the last: a lost rank
+            stage.is_kept |= bool(job) and any(stage.new.glob("*.safetensors"))
+            if job and stage.is_kept and isinstance(error, OutputError):
+                error.advice += f" The same command carries on from the shards in {stage.folder}."
+            raise
 
 
 def copy_side_files(source: Checkpoint, folder: Path) -> None:

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from ...core.errors import WeightsmithError
 
-PATIENCE = timedelta(hours=24)  # a rank waits for the slowest one's whole share
+WAIT_LIMIT = timedelta(hours=24)  # a rank waits for the slowest one's whole share
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def launched_ranks() -> Iterator[Ranks]:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    torch.distributed.init_process_group("gloo", timeout=PATIENCE)  # only words are exchanged
+    torch.distributed.init_process_group("gloo", timeout=WAIT_LIMIT)  # only words are exchanged
     try:
         yield Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
     finally:

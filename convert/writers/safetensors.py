@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from ...core.errors import CheckpointError
 from ...core.files import check_output
@@ -20,9 +20,6 @@ from ...formats.dialects.settings import header_entry
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.safetensors import LENGTH_BYTES, METADATA_KEY
 from ...loaders.reading.json_files import MAX_JSON_BYTES
-
-if TYPE_CHECKING:
-    from .background_file import BackgroundFile
 
 ALIGNMENT = 8  # the widest element
 LARGE_FILE_BYTES = 64 << 20  # a smaller file is written before a second thread would pay
@@ -72,10 +69,12 @@ def write_safetensors(checkpoint: Checkpoint, path: Path, progress: Progress) ->
 
 
 def _write(checkpoint: Checkpoint, raw: BinaryIO, progress: Progress) -> int:
+    from .background_file import in_background  # it imports NumPy, which listing does without
+
     offsets = _offsets(checkpoint)
     header = _header(checkpoint, offsets)
     total_bytes = len(header) + checkpoint.nbytes
-    with _for_size(raw, total_bytes) as file:
+    with in_background(raw) if total_bytes >= LARGE_FILE_BYTES else nullcontext(raw) as file:
         written = file.write(header)
         for name, tensor in checkpoint.tensors.items():  # in the order that is cheapest to read
             file.seek(len(header) + offsets[name])
@@ -84,14 +83,6 @@ def _write(checkpoint: Checkpoint, raw: BinaryIO, progress: Progress) -> int:
                 del piece  # or it would be held while the next is read
                 progress(written / total_bytes)
     return total_bytes
-
-
-def _for_size(file: BinaryIO, nbytes: int) -> AbstractContextManager[BinaryIO | BackgroundFile]:
-    if nbytes < LARGE_FILE_BYTES:
-        return nullcontext(file)
-    from .background_file import in_background
-
-    return in_background(file)
 
 
 def _offsets(checkpoint: Checkpoint) -> dict[str, int]:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import pickle
 import struct
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import BinaryIO
 
+from ...core.progress import Progress
 from ...loaders.containers.pickles.storages import STORAGE_DTYPES
 from ...loaders.containers.pickles.values import Global, PersistentId, Placeholder
 from ...loaders.tensors.lazy import LazyTensor
 from ...loaders.tensors.views import Reader
 
+VERSION = {"checkpoint_version": 3.0}  # from which Megatron expects q, k and v to take turns
 ALIGNMENT = 64  # torch.load(mmap=True) uses a record's bytes where they lie
 LOCAL_HEADER_BYTES, ZIP64_BYTES, EXTRA_HEADER_BYTES = 30, 20, 4
 ZIP64_FROM_BYTES = 1 << 30
@@ -26,9 +28,11 @@ _STORAGES = {dtype: name for name, dtype in reversed(STORAGE_DTYPES.items())} | 
 
 @dataclass
 class Archiver:
-    """Writes archives, and tells `count` of each piece of a tensor that has been written."""
+    """Writes archives, whose tensors have `total_bytes` in all."""
 
-    count: Callable[[int], None]
+    total_bytes: int
+    progress: Progress
+    done_bytes: int = 0
     reader: Reader = field(default_factory=Reader)
 
     def save(self, value: object, file: BinaryIO) -> None:
@@ -47,7 +51,8 @@ class Archiver:
                 member.extra = struct.pack("<2sH", b"FB", padding) + b"Z" * padding
                 with archive.open(member, "w", force_zip64=is_large) as record:
                     for band in self.reader.bands(tensor):
-                        self.count(record.write(band))
+                        self.done_bytes += record.write(band)
+                        self.progress(self.done_bytes / (self.total_bytes or 1))
 
 
 @dataclass

@@ -63,12 +63,8 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         format = group.get("format") or settings.get("format", default="mixed-precision")
         if format not in FORMATS:
             raise unsupported(checkpoint, f"{DIALECT} '{format}'", layer.name)
-        arguments = {key: _lowered(value) for key, value in group["weights"].items()}
+        arguments = {k: v.lower() if isinstance(v, str) else v for k, v in group["weights"].items()}
         yield _weight(layer, arguments, format, str(settings.get("version", default="")))
-
-
-def _lowered(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
 
 
 def _groups(checkpoint: Checkpoint, settings: Settings) -> list[Group]:
@@ -209,8 +205,6 @@ def _take_zeros(layer: Layer, shape: Shape, scheme: Scheme) -> Scheme:
 
 
 def _words(count: int, bits: int, packing: Packing) -> int:
-    return (
-        ceil_div(count * bits, WORD_BITS)
-        if packing == "stream"
-        else ceil_div(count, WORD_BITS // bits)
-    )
+    if packing == "stream":
+        return ceil_div(count * bits, WORD_BITS)
+    return ceil_div(count, WORD_BITS // bits)

@@ -16,7 +16,7 @@ from .layer import E8M0_BYTES, Layer, QuantizedWeight
 from .settings import Settings
 
 DIALECT = "gpt-oss MXFP4"
-PROJECTIONS = ("experts.gate_up_proj", "experts.down_proj")
+FUSED_EXPERTS = ("experts.gate_up_proj", "experts.down_proj")
 GROUP = 32
 SCHEME = Scheme("e2m1", 4, group=(1, GROUP), scale_type="e8m0", transposed=True)
 
@@ -24,7 +24,7 @@ SCHEME = Scheme("e2m1", 4, group=(1, GROUP), scale_type="e8m0", transposed=True)
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     packed = (name for name in checkpoint if name.endswith(("_blocks", "_scales")))
     for name in dict.fromkeys(name.rpartition("_")[0] for name in packed):
-        if name.endswith(PROJECTIONS):
+        if name.endswith(FUSED_EXPERTS):
             yield _weight(Layer.of_weight(checkpoint, DIALECT, name))
 
 

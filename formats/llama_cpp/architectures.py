@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from . import configs
-from .configs import Config
+from .configs import HfConfig
 from .model import EMBEDDING, OUTPUT, Model
 
 Names = dict[str, str]
@@ -18,7 +18,7 @@ Names = dict[str, str]
 
 @dataclass(frozen=True)
 class Architecture:
-    config: Callable[[Model], Config]
+    config: Callable[[Model], HfConfig]
     required: Names
     optional: Names = field(default_factory=dict)
     interleaved: Mapping[str, str] = field(default_factory=dict)

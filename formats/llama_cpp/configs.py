@@ -12,31 +12,31 @@ from ...core.tensor_info import Shape
 from .model import CONVERT_AGAIN, EMBEDDING, OUTPUT, Model
 from .rope import rope_config
 
-Config = dict[str, Any]
+HfConfig = dict[str, Any]
 
 T5_MAX_DISTANCE = 128  # not recorded; llama.cpp has the same constant
 COPY_SIMILARITY = 0.9  # two quantizations of one matrix stay above this, even at 2 bits
 COPY_ROWS = 256  # plenty to tell a copy from an unrelated matrix
 
 
-def llama(model: Model) -> Config:
+def llama(model: Model) -> HfConfig:
     return _decoder(model, "LlamaForCausalLM", "llama") | {
         "attention_bias": _has_bias(model, "attn"),
         "mlp_bias": _has_bias(model, "ffn"),
     }
 
 
-def qwen2(model: Model) -> Config:
+def qwen2(model: Model) -> HfConfig:
     return _decoder(model, "Qwen2ForCausalLM", "qwen2")
 
 
-def qwen3(model: Model) -> Config:
+def qwen3(model: Model) -> HfConfig:
     return _decoder(model, "Qwen3ForCausalLM", "qwen3") | {
         "attention_bias": _has_bias(model, "attn"),
     }
 
 
-def qwen2moe(model: Model) -> Config:
+def qwen2moe(model: Model) -> HfConfig:
     return _decoder(model, "Qwen2MoeForCausalLM", "qwen2_moe") | {
         **_experts(model),
         "shared_expert_intermediate_size": _shape(model, "blk.0.ffn_up_shexp.weight", rank=2)[0],
@@ -44,7 +44,7 @@ def qwen2moe(model: Model) -> Config:
     }
 
 
-def qwen3moe(model: Model) -> Config:
+def qwen3moe(model: Model) -> HfConfig:
     return _decoder(model, "Qwen3MoeForCausalLM", "qwen3_moe") | {
         **_experts(model),
         "attention_bias": _has_bias(model, "attn"),
@@ -52,11 +52,11 @@ def qwen3moe(model: Model) -> Config:
     }
 
 
-def t5encoder(model: Model) -> Config:
+def t5encoder(model: Model) -> HfConfig:
     return _t5(model, "EncoderModel") | {"is_encoder_decoder": False}
 
 
-def t5(model: Model) -> Config:
+def t5(model: Model) -> HfConfig:
     return _t5(model, "ForConditionalGeneration") | {
         "is_encoder_decoder": True,
         "num_decoder_layers": model.count("decoder_block_count", model.count("block_count")),
@@ -66,7 +66,7 @@ def t5(model: Model) -> Config:
     }
 
 
-def _decoder(model: Model, class_name: str, model_type: str) -> Config:
+def _decoder(model: Model, class_name: str, model_type: str) -> HfConfig:
     width, heads = model.count("embedding_length"), model.count("attention.head_count")
     head_dim = model.count("attention.key_length", width // heads)
     model.expect("attention.value_length", head_dim)
@@ -91,7 +91,7 @@ def _has_bias(model: Model, part: str) -> bool:
     return any(f".{part}_" in name and name.endswith(".bias") for name in model.checkpoint)
 
 
-def _experts(model: Model) -> Config:
+def _experts(model: Model) -> HfConfig:
     return {
         "num_experts": model.count("expert_count"),
         "num_experts_per_tok": model.count("expert_used_count"),
@@ -99,7 +99,7 @@ def _experts(model: Model) -> Config:
     }
 
 
-def _t5(model: Model, class_suffix: str) -> Config:
+def _t5(model: Model, class_suffix: str) -> HfConfig:
     family = "UMT5" if "enc.blk.1.attn_rel_b.weight" in model.checkpoint else "T5"
     is_gated = "enc.blk.0.ffn_gate.weight" in model.checkpoint
     width, heads = model.count("embedding_length"), model.count("attention.head_count")
@@ -128,7 +128,7 @@ def _output_is_a_copy(model: Model) -> bool:
     return bool(torch.cosine_similarity(first, second, dim=0) > COPY_SIMILARITY)
 
 
-def _common(model: Model, class_name: str, model_type: str) -> Config:
+def _common(model: Model, class_name: str, model_type: str) -> HfConfig:
     vocab_size, _ = _shape(model, EMBEDDING, rank=2)
     return {
         "architectures": [class_name],
@@ -139,10 +139,10 @@ def _common(model: Model, class_name: str, model_type: str) -> Config:
     }
 
 
-def _special_tokens(model: Model, vocab_size: int) -> Config:
+def _special_tokens(model: Model, vocab_size: int) -> HfConfig:
     """Return the ids that are set. Ending a turn or a message stops generation too."""
     roles = {"bos": ("bos",), "eos": ("eos", "eot", "eom"), "pad": ("padding",)}
-    config: Config = {}
+    config: HfConfig = {}
     for role, tokens in roles.items():
         texts = (model.checkpoint.metadata.get(f"tokenizer.ggml.{t}_token_id", "") for t in tokens)
         numbers = (int(text) for text in texts if re.fullmatch(r"[0-9]{1,20}", text))

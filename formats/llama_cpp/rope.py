@@ -19,7 +19,7 @@ from .model import CONVERT_AGAIN, ROPE_FACTORS, USE_THE_ORIGINAL, Model
 
 DEFAULT_THETA = 10_000.0
 
-# The divisors fix only the ratios of the context to low and high, so any context serves.
+# The divisors fix only the ratios of the context to low and high, so any context will do.
 LLAMA3_CONTEXT = 8192
 LLAMA3_BAND = (1.0, 4.0)  # low and high, in all of Meta's models
 TOLERANCE = 3e-5  # the converter works in float32, and a factor of 32 magnifies its rounding
@@ -112,7 +112,13 @@ def _scaling_from_divisors(model: Model, theta: float, head_dim: int) -> dict[st
         for low, high in _likely_bands(turns, divisors):
             ours = (_llama3_divisor(turn, low, high, factor) for turn in turns)
             if all(abs(a / b - 1) <= tolerance for a, b in zip(ours, divisors, strict=True)):
-                return _llama3(factor, low, high)
+                return {
+                    "rope_type": "llama3",
+                    "factor": factor,
+                    "low_freq_factor": low,
+                    "high_freq_factor": high,
+                    "original_max_position_embeddings": LLAMA3_CONTEXT,
+                }
     raise model.error(
         f"has a {ROPE_FACTORS} that is not Llama 3's scaling, and a config cannot hold any other.",
         USE_THE_ORIGINAL,
@@ -142,13 +148,3 @@ def _likely_bands(
 def _llama3_divisor(turns: float, low: float, high: float, factor: float) -> float:
     kept = min(max((turns - low) / (high - low), 0), 1)
     return 1 / (kept + (1 - kept) / factor)
-
-
-def _llama3(factor: float, low: float, high: float) -> dict[str, Any]:
-    return {
-        "rope_type": "llama3",
-        "factor": factor,
-        "low_freq_factor": low,
-        "high_freq_factor": high,
-        "original_max_position_embeddings": LLAMA3_CONTEXT,
-    }

@@ -17,7 +17,7 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived, LazyTensor
 from ...loaders.tensors.views import stack, unstack
 from .architectures import ONE_ROW, SUPPORTED, Architecture, architecture_of
-from .configs import Config
+from .configs import HfConfig
 from .model import CONVERT_AGAIN, EMBEDDING, ROPE_FACTORS, Model
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _check_known(model: Model, architecture: Architecture) -> None:
         )
 
 
-def _check_complete(model: Model, architecture: Architecture, config: Config) -> None:
+def _check_complete(model: Model, architecture: Architecture, config: HfConfig) -> None:
     """Refuse what transformers would fill with random values, or would leave unused."""
     layers = {"blk": model.count("block_count"), "enc": model.count("block_count")}
     layers["dec"] = config.get("num_decoder_layers", 0)
@@ -97,7 +97,7 @@ def _check_complete(model: Model, architecture: Architecture, config: Config) ->
 
 
 def _tensors(
-    model: Model, architecture: Architecture, config: Config
+    model: Model, architecture: Architecture, config: HfConfig
 ) -> Iterator[tuple[str, LazyTensor]]:
     names = architecture.required | architecture.optional
     for name in _weights(model):
@@ -110,11 +110,10 @@ def _tensors(
         elif heads := architecture.interleaved.get(name.split(".")[-2]):
             _check_rows(model, name, config[heads] * (config["head_dim"] // 2 * 2))
             yield new_name(), _in_halves(tensor, config[heads])
+        elif pattern == ONE_ROW and len(tensor.info.shape) == 1:
+            yield new_name(), stack([tensor])
         else:
-            yield (
-                new_name(),
-                stack([tensor]) if pattern == ONE_ROW and len(tensor.info.shape) == 1 else tensor,
-            )
+            yield new_name(), tensor
 
 
 def _check_rows(model: Model, name: str, rows: int) -> None:
@@ -135,7 +134,7 @@ def _in_halves(tensor: LazyTensor, heads: int) -> LazyTensor:
     return Derived(tensor.info, compute)
 
 
-def _notes(model: Model, architecture: Architecture, config: Config) -> Iterator[str]:
+def _notes(model: Model, architecture: Architecture, config: HfConfig) -> Iterator[str]:
     yield (
         f"Renamed the tensors from llama.cpp's {printable(model.architecture)} to "
         f"{config['architectures'][0]}, and made a config from the GGUF metadata."

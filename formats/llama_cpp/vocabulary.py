@@ -60,13 +60,8 @@ def sentencepiece_model(checkpoint: Checkpoint) -> bytes | None:
     with reading(source.path):
         pieces = _pieces(keys)
         _check_pieces(pieces)
-        return b"".join(
-            [
-                *(_field(1, _piece_message(piece)) for piece in pieces),
-                _field(2, _trainer_spec(keys, pieces)),
-                _field(3, _normalizer_spec(keys)),
-            ]
-        )
+        listed = b"".join(_field(1, _piece_message(piece)) for piece in pieces)
+        return listed + _field(2, _trainer_spec(keys, pieces)) + _field(3, _normalizer_spec(keys))
 
 
 def _pieces(keys: Mapping[str, Any]) -> list[_Piece]:

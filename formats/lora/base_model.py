@@ -103,10 +103,8 @@ class Vocabulary:
         if self.is_tied and len(set(map(id, held.values()))) == 1:
             tensors = {n: t for n, t in tensors.items() if n != self.head or n in self.base}
         elif self.is_tied:
-            if (
-                Config(config, self.base.path).flag("is_encoder_decoder")
-                or len(self.embeddings) > 1
-            ):
+            has_encoder = Config(config, self.base.path).flag("is_encoder_decoder")
+            if has_encoder or len(self.embeddings) > 1:
                 raise adapter.error(
                     f"it trains one of {examples(self.names)} alone, and this model cannot hold "
                     "them apart.",

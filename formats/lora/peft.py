@@ -29,6 +29,7 @@ from ...loaders.config import Config
 from ...loaders.containers.folders import with_config
 from ...loaders.opening import open_checkpoint
 from ...loaders.reading.json_files import read_object
+from ...loaders.reading.source import RefusedError, reading
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILES = ("adapter_model.safetensors", "adapter_model.bin")
@@ -145,7 +146,11 @@ def open_adapter(path: str | os.PathLike[str]) -> Adapter:
 
 def read_adapter(checkpoint: Checkpoint) -> Adapter:
     """Account for every tensor of an opened adapter, or raise CheckpointError."""
-    checkpoint, config = _with_adapter_config(checkpoint)
+    with reading(checkpoint.path):
+        return _adapter(*_with_adapter_config(checkpoint))
+
+
+def _adapter(checkpoint: Checkpoint, config: Config) -> Adapter:
     parts: dict[str, dict[str, str]] = {}
     replacements: dict[str, str] = {}
     frozen = [
@@ -155,19 +160,17 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
         or (".modules_to_save." in name and name.replace(".modules_to_save.", ".") in checkpoint)
     ]
     for name in checkpoint.without(set(frozen)):
-        owner, role = _meaning(checkpoint, name)
+        owner, role = _meaning(name)
         table, key = (parts.setdefault(owner, {}), role) if role else (replacements, owner)
         if table.setdefault(key, name) != name:
-            raise CheckpointError(
-                checkpoint.path,
+            raise RefusedError(
                 f"it holds both {quoted(table[key])} and {quoted(name)}.",
                 "Save one adapter with save_pretrained.",
             )
     tokens = {module: roles.pop("tokens") for module, roles in parts.items() if "tokens" in roles}
     layers = {module: _layer(checkpoint, module, roles) for module, roles in parts.items() if roles}
     if not layers:
-        raise CheckpointError(
-            checkpoint.path,
+        raise RefusedError(
             "it has no lora_A and lora_B tensors, so it is not a LoRA.",
             "Give the folder that PEFT's save_pretrained wrote.",
         )
@@ -181,14 +184,11 @@ def _with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, Config]:
         return checkpoint, Config({})
     config = Config(read_object(path), path)
     if (kind := config.text("peft_type") or "LORA").upper() != "LORA":
-        raise CheckpointError(
-            checkpoint.path,
-            f"this is a {printable(kind)} adapter, and only LoRA is supported.",
-            "Use PEFT for it.",
+        raise RefusedError(
+            f"this is a {printable(kind)} adapter, and only LoRA is supported.", "Use PEFT for it."
         )
     if config.get("target_parameters"):
-        raise CheckpointError(
-            checkpoint.path,
+        raise RefusedError(
             "it has target_parameters (a LoRA on fused experts), which is not supported.",
             "Use PEFT for it.",
         )
@@ -196,21 +196,18 @@ def _with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, Config]:
     return replace(checkpoint, files=(*checkpoint.files, path)), config
 
 
-def _meaning(checkpoint: Checkpoint, stored: str) -> tuple[str, str]:
+def _meaning(stored: str) -> tuple[str, str]:
     """Return a module and the tensor's role in it, or a tensor of the base and no role."""
     name = _WRAPPERS.sub("", stored)
     for role, pattern in _ROLES.items():
         if found := pattern.fullmatch(name):
             return found[1], role
     if _OTHER_TRAINERS.search(name):
-        raise CheckpointError(
-            checkpoint.path,
-            f"{quoted(stored)} is kohya's or LyCORIS's kind of name, not PEFT's.",
-            _USE_COMFYUI,
+        raise RefusedError(
+            f"{quoted(stored)} is kohya's or LyCORIS's kind of name, not PEFT's.", _USE_COMFYUI
         )
     if ".lora_" in name:
-        raise CheckpointError(
-            checkpoint.path,
+        raise RefusedError(
             f"{quoted(stored)} belongs to a variant of LoRA that is not supported.",
             "Use PEFT for it.",
         )
@@ -219,21 +216,17 @@ def _meaning(checkpoint: Checkpoint, stored: str) -> tuple[str, str]:
 
 def _layer(checkpoint: Checkpoint, module: str, roles: dict[str, str]) -> LoraLayer:
     if absent := [role for role in "ab" if role not in roles]:
-        raise CheckpointError(
-            checkpoint.path,
-            f"{quoted(module)} has no lora_{absent[0].upper()}.",
-            "Download the adapter again.",
+        raise RefusedError(
+            f"{quoted(module)} has no lora_{absent[0].upper()}.", "Download the adapter again."
         )
     a, b = (checkpoint.info(roles[role]).shape for role in "ab")
     if min(len(a), len(b)) < 2 or 0 in a + b:
-        raise CheckpointError(
-            checkpoint.path,
+        raise RefusedError(
             f"{quoted(module)} has a lora_A of shape {list(a)} and a lora_B of {list(b)}.",
             "Under DeepSpeed ZeRO-3 or FSDP, gather the weights before saving them.",
         )
     if math.prod(b[1:]) != a[0]:
-        raise CheckpointError(
-            checkpoint.path,
+        raise RefusedError(
             f"{quoted(module)} has a lora_A of shape {list(a)} and a lora_B of {list(b)}, whose "
             "ranks differ.",
             "Grouped convolutions, which are saved so, are not supported.",

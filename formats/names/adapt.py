@@ -11,7 +11,7 @@ from ...core.errors import WeightsMismatchError
 from ...core.tensor_info import Shape
 from ...core.text import counted, examples, quoted
 from ...loaders.checkpoint import Checkpoint
-from .matching import KEEP, Matching, match_names, rule_for
+from .matching import KEEP, match_names, rule_for
 
 if TYPE_CHECKING:
     from torch import nn
@@ -92,15 +92,22 @@ def adapt_keys(
     faults = {
         "missing": [name for name in missing if name not in excused],
         "unexpected": [name for name in unexpected if name not in excused],
-        "ambiguous": _describe_ambiguous(matching),
+        "ambiguous": [
+            f"{old} could be {' or '.join(news[:2])}" for old, news in matching.ambiguous.items()
+        ],
         "misshapen": [
             f"{old} is {list(found[old])}, not {list(wanted[new])}"
             for old, new in pairs.items()
             if found[old] != wanted[new]
         ],
     }
-    if any(faults.values()):
-        raise _mismatch(checkpoint, len(wanted), faults)
+    if listed := listed_faults(faults):
+        raise WeightsMismatchError(
+            f"its {counted(len(found), 'tensor')} do not fit the model's {len(wanted):,}: "
+            f"{listed}.",
+            "Check that the file is whole and belongs to this model and config.",
+            path=checkpoint.path,
+        )
 
     rules = Counter(rule_for(old, new) for old, new in pairs.items())
     renames = tuple(Rename(*rule, count) for rule, count in rules.most_common() if rule != KEEP)
@@ -120,25 +127,9 @@ def _shapes_of(target: nn.Module | Mapping[str, Any]) -> dict[str, Shape]:
     if isinstance(target, Checkpoint):
         return target.shapes
     values: Mapping[str, Any] = target if isinstance(target, Mapping) else target.state_dict()
-    return {
-        name: tuple(value.shape if hasattr(value, "shape") else value)
-        for name, value in values.items()
-    }
+    return {name: tuple(getattr(value, "shape", value)) for name, value in values.items()}
 
 
-def _describe_ambiguous(matching: Matching) -> list[str]:
-    return [f"{old} could be {' or '.join(news[:2])}" for old, news in matching.ambiguous.items()]
-
-
-def _mismatch(
-    checkpoint: Checkpoint, wanted_count: int, faults: Mapping[str, Collection[str]]
-) -> WeightsMismatchError:
-    found = [
-        f"{len(names):,} {kind} ({examples(names)})" for kind, names in faults.items() if names
-    ]
-    return WeightsMismatchError(
-        f"its {counted(len(checkpoint), 'tensor')} do not fit the model's {wanted_count:,}: "
-        f"{'; '.join(found)}.",
-        "Check that the file is whole and belongs to this model and config.",
-        path=checkpoint.path,
-    )
+def listed_faults(faults: Mapping[str, Collection[str]]) -> str:
+    """Give the count and some examples of each kind of fault that occurs."""
+    return "; ".join(f"{len(of):,} {kind} ({examples(of)})" for kind, of in faults.items() if of)

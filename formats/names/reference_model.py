@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ...core.errors import CheckpointError
 from ...core.text import printable, quoted
 from ...loaders.checkpoint import Checkpoint
 
+_REFERENCE = "a reference checkpoint whose names it should take"
 _CLIP_LAYER = re.compile(r"encoder\.layers\.(\d{1,3})\.mlp\.fc1\.weight$")
 
 
@@ -19,32 +21,23 @@ def transformers_layout(checkpoint: Checkpoint) -> nn.Module:
     """Build, on the meta device, the model that the config names, or a bare CLIP text model."""
     import transformers
 
+    refusal = partial(CheckpointError, checkpoint.path)
     config = dict(checkpoint.config) or _clip_text_config(checkpoint)
     match config.get("architectures"):
         case [str(name), *_]:
             model_class: Any = getattr(transformers, name, None)  # never the folder's own code
         case _:
-            raise CheckpointError(
-                checkpoint.path,
-                "nothing says which model this is.",
-                "Open its folder with config.json, or give a reference checkpoint whose names it "
-                "should take.",
-            )
+            advice = f"Open its folder with config.json, or give {_REFERENCE}."
+            raise refusal("nothing says which model this is.", advice)
     if transformers.PreTrainedModel not in getattr(model_class, "__mro__", ()):
-        raise CheckpointError(
-            checkpoint.path,
-            f"transformers {transformers.__version__} has no model {quoted(name)}.",
-            "Give a reference checkpoint whose names it should take.",
-        )
+        problem = f"transformers {transformers.__version__} has no model {quoted(name)}."
+        raise refusal(problem, f"Give {_REFERENCE}.")
     try:
         with torch.device("meta"):
             model: nn.Module = model_class(model_class.config_class(**_sizes_only(config)))
     except Exception as error:  # a bad config can fail anywhere in transformers
-        raise CheckpointError(
-            checkpoint.path,
-            f"transformers cannot build {name} from its config ({printable(str(error))}).",
-            "Check config.json.",
-        ) from error
+        problem = f"transformers cannot build {name} from its config ({printable(str(error))})."
+        raise refusal(problem, "Check config.json.") from error
     return model
 
 

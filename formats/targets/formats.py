@@ -13,7 +13,7 @@ from ...core.dtypes import DTYPES, DType
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import TensorInfo
 from ..dialects.comfy import MARKER
-from ..dialects.layer import ceil_div
+from ..dialects.layer import ceil_div, grid_shapes
 
 MAX_GROUP_SIZE = 4_096  # short blocks are padded to it while they are rounded
 E4M3, FLOAT32 = DTYPES["float8_e4m3fn"], DTYPES["float32"]
@@ -139,6 +139,4 @@ FORMATS: dict[str, Format] = {
 
 
 def _scales(weight: TensorInfo, scheme: Scheme, dtype: DType) -> TensorInfo:
-    *stack, rows, columns = weight.shape
-    grid = ceil_div(rows, scheme.group[0]), ceil_div(columns, scheme.group[1] or columns)
-    return TensorInfo(dtype, (*stack, *grid))
+    return TensorInfo(dtype, grid_shapes(weight.shape, scheme.group)[0])

@@ -11,7 +11,9 @@ from ...core.scheme import Scheme
 from ...core.tensor_info import Shape, TensorInfo
 from ...core.text import examples, quoted
 from ...loaders.checkpoint import Checkpoint
-from ..dialects.settings import select
+from ..dialects.gpt_oss import FUSED_EXPERTS
+from ..dialects.gptq import CONV1D_MODELS
+from ..dialects.settings import module_of, select
 from .formats import Format
 from .readers import NUMBERED_EXPERT, TOWER, ignore_patterns, loading_warnings
 
@@ -19,7 +21,6 @@ PLAIN_FLOATS = ("float32", "bfloat16", "float16")
 NEGLIGIBLE_SHARE = 0.02  # of the weights, which is not worth smaller groups for all the rest
 DIFFUSION_MODEL = "model.diffusion_model."
 
-_FUSED_EXPERTS = ("experts.gate_up_proj", "experts.down_proj")
 # Layers that few bytes are saved on and much is lost on, or that readers expect to be plain.
 _SENSITIVE = {
     "embedding": re.compile(
@@ -42,7 +43,7 @@ class Choice:
 
     @property
     def ignore_patterns(self) -> list[str]:
-        return ignore_patterns([*map(_module_of, self.kept)], {*map(_module_of, self.quantized)})
+        return ignore_patterns([*map(module_of, self.kept)], {*map(module_of, self.quantized)})
 
 
 def choose_layers(
@@ -63,13 +64,13 @@ def choose_layers(
             checkpoint.path,
             f"no layer is named by {examples(unused + more)}.",
             "Give a name such as "
-            f"{quoted(_module_of(next(reversed(matrices), 'lm_head.weight')))}, or re:PATTERN.",
+            f"{quoted(module_of(next(reversed(matrices), 'lm_head.weight')))}, or re:PATTERN.",
         )
     sensitive = _sensitive(checkpoint, matrices)
     kept = {name: why for name, why in sensitive.items() if name not in included}
     kept |= {name: "ignored" for name in matrices if name in ignored}
     if not format.takes_fused_experts:
-        kept |= {name: "fused experts" for name in matrices if name.endswith(_FUSED_EXPERTS)}
+        kept |= {name: "fused experts" for name in matrices if name.endswith(FUSED_EXPERTS)}
 
     chosen = {name: info for name, info in matrices.items() if name not in kept}
     scheme = format.scheme(group_size or _best_group_size(format, chosen))
@@ -100,13 +101,13 @@ def choose_layers(
 def _sensitive(checkpoint: Checkpoint, matrices: Collection[str]) -> dict[str, str]:
     """Say, for each matrix that stays in full precision by default, what it is."""
     is_all_in_one = any(name.startswith(DIFFUSION_MODEL) for name in checkpoint)
-    is_gpt2 = checkpoint.config.get("model_type") in ("gpt2", "openai-gpt")
+    is_gpt2 = checkpoint.config.get("model_type") in CONV1D_MODELS
     has_towers = not all(map(TOWER.search, matrices))  # and is not itself one
     reasons = {}
     for name in matrices:
-        if kinds := [k for k, pattern in _SENSITIVE.items() if pattern.search(_module_of(name))]:
+        if kinds := [k for k, pattern in _SENSITIVE.items() if pattern.search(module_of(name))]:
             reasons[name] = kinds[0]
-        elif name.endswith(_FUSED_EXPERTS):  # whose axes lie one way or the other, by model
+        elif name.endswith(FUSED_EXPERTS):  # whose axes lie one way or the other, by model
             reasons[name] = "fused experts"
         elif has_towers and TOWER.search(name):
             reasons[name] = "vision or audio tower"
@@ -115,10 +116,6 @@ def _sensitive(checkpoint: Checkpoint, matrices: Collection[str]) -> dict[str, s
         elif is_gpt2:
             reasons[name] = "Conv1D, which readers do not take quantized"
     return reasons
-
-
-def _module_of(name: str) -> str:
-    return name.rpartition(".")[0]
 
 
 def _best_group_size(format: Format, weights: Mapping[str, TensorInfo]) -> int:
@@ -143,5 +140,5 @@ def _divides(scheme: Scheme, shape: Shape) -> bool:
 
 def _is_matrix(name: str, info: TensorInfo) -> bool:
     is_linear = len(info.shape) == 2 and name.endswith(".weight")
-    is_fused = len(info.shape) == 3 and name.endswith(_FUSED_EXPERTS)
+    is_fused = len(info.shape) == 3 and name.endswith(FUSED_EXPERTS)
     return (is_linear or is_fused) and info.dtype.name in PLAIN_FLOATS and info.numel > 0

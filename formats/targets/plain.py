@@ -49,15 +49,11 @@ def output_dtype(checkpoint: Checkpoint, found: Quantization, wanted: str) -> st
     if wanted != "auto":
         return wanted
     nbytes: Counter[str] = Counter()
+    is_gguf = gguf.DIALECT in found.dialects  # it keeps small tensors in float32 in any model
     for info in map(checkpoint.info, found.plain):
-        # GGUF keeps small tensors in float32 whatever the model was.
-        if len(info.shape) > 1 and not (
-            gguf.DIALECT in found.dialects and info.dtype.itemsize == 4
-        ):
+        if len(info.shape) > 1 and not (is_gguf and info.dtype.itemsize == 4):
             nbytes[info.dtype.name] += info.nbytes
-    named = [checkpoint.config.get(key) for key in DTYPE_KEYS] + [
-        n for n, _ in nbytes.most_common()
-    ]
+    named = [*map(checkpoint.config.get, DTYPE_KEYS), *(name for name, _ in nbytes.most_common())]
     return next((str(name) for name in named if name in OUTPUT_DTYPES[1:]), "bfloat16")
 
 

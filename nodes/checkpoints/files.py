@@ -5,37 +5,27 @@ from __future__ import annotations
 from comfy_api.latest import io
 
 from ...core.errors import WeightsmithError
-from ...core.text import counted, format_bytes, quoted
+from ...core.text import counted, format_bytes
 from ...formats.llama_cpp import with_transformers_names
 from ...loaders.opening import open_checkpoint
-from ..host.feedback import checkpoint_and_report, history, history_of, node_progress
-from ..host.folders import (
-    checkpoint_roots,
-    find_weights,
-    fingerprint,
-    list_weights,
-    numbered_output,
-    view_records,
-)
-from ..host.schema import advanced, schema, switch, text
-from .links import CheckpointLink, CheckpointType
-
-CATEGORY = "weightsmith/checkpoints"
+from ..host import folders
+from ..host.feedback import history, history_of, node_progress
+from ..host.schema import advanced, switch, text
+from .links import CheckpointLink, CheckpointType, changed, changed_outputs, checkpoint_schema
 
 
 class OpenCheckpoint(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return checkpoint_schema(
             node_id="WeightsmithOpenCheckpoint",
             display_name="Open Checkpoint (Weightsmith)",
-            category=CATEGORY,
             description="Open safetensors, a training pickle or a model folder. No code runs.",
             search_aliases=["load weights", "safetensors", "GGUF", "pth", "ckpt"],
             inputs=[
                 io.Combo.Input(
                     "file",
-                    options=list_weights(checkpoint_roots()),
+                    options=folders.list_weights(folders.checkpoint_roots()),
                     tooltip="A file or model folder under ComfyUI's model or input folders.",
                 ),
                 advanced(
@@ -47,23 +37,22 @@ class OpenCheckpoint(io.ComfyNode):
                 ),
             ],
             outputs=[CheckpointType.Output("checkpoint", tooltip="Tensors are read when needed.")],
-            is_output_node=True,
         )
 
     @classmethod
     def validate_inputs(cls, file: str | None) -> bool | str:
-        return file is None or bool(find_weights(checkpoint_roots(), str(file))) or _absent(file)
+        try:
+            return file is None or bool(folders.require_file(str(file)))
+        except WeightsmithError as error:
+            return str(error)
 
     @classmethod
     def fingerprint_inputs(cls, file: str | None, **_: object) -> str:
-        return fingerprint(find_weights(checkpoint_roots(), file or ""))
+        return folders.fingerprint(folders.find_file(file))
 
     @classmethod
     def execute(cls, file: str, section: str = "") -> io.NodeOutput:
-        path = find_weights(checkpoint_roots(), file)
-        if path is None:
-            raise WeightsmithError(_absent(file))
-        checkpoint = open_checkpoint(path, section=section.strip() or None)
+        checkpoint = open_checkpoint(folders.require_file(file), section=section.strip() or None)
         size = f"{counted(len(checkpoint), 'tensor')}, {format_bytes(checkpoint.nbytes)}"
         text = "\n".join((f"{file}: {checkpoint.format}, {size}.", *checkpoint.notes))
         report = {
@@ -78,10 +67,9 @@ class OpenCheckpoint(io.ComfyNode):
 class AdaptKeys(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return checkpoint_schema(
             node_id="WeightsmithAdaptKeys",
             display_name="Adapt Keys (Weightsmith)",
-            category=CATEGORY,
             description="Rename tensors to fit the installed model, or say what does not fit.",
             search_aliases=["rename keys", "remap state dict", "missing keys", "prefix"],
             inputs=[
@@ -93,11 +81,9 @@ class AdaptKeys(io.ComfyNode):
                     "the installed transformers gives SDMatte, CLIP or the config's model.",
                 ),
             ],
-            outputs=[
-                CheckpointType.Output("checkpoint", tooltip="The same tensors, renamed."),
-                io.String.Output("report", tooltip="What was renamed and what was ignored."),
-            ],
-            is_output_node=True,
+            outputs=changed_outputs(
+                "The same tensors, renamed.", "What was renamed and what was ignored."
+            ),
         )
 
     @classmethod
@@ -110,21 +96,18 @@ class AdaptKeys(io.ComfyNode):
 
         source = checkpoint.value
         if reference is not None:
-            adapted, report = adapt_keys(source, reference.value)
-        elif is_sdmatte(source):
-            adapted, report = adapt_keys(source, empty_sdmatte(find_config(source)))
-        else:
-            adapted, report = adapt_keys(source, transformers_layout(source))
-        return checkpoint_and_report(adapted, report)
+            return changed(*adapt_keys(source, reference.value))
+        if is_sdmatte(source):
+            return changed(*adapt_keys(source, empty_sdmatte(find_config(source))))
+        return changed(*adapt_keys(source, transformers_layout(source)))
 
 
 class SaveCheckpoint(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return checkpoint_schema(
             node_id="WeightsmithSaveCheckpoint",
             display_name="Save Checkpoint (Weightsmith)",
-            category=CATEGORY,
             description="Write the weights as safetensors, one tensor at a time.",
             search_aliases=["convert to safetensors", "export weights", "write model"],
             inputs=[
@@ -140,7 +123,6 @@ class SaveCheckpoint(io.ComfyNode):
                     "Write a model folder with shards, config and tokenizer, not one file.",
                 ),
             ],
-            is_output_node=True,
         )
 
     @classmethod
@@ -150,15 +132,10 @@ class SaveCheckpoint(io.ComfyNode):
         from ...convert.writers.folder import save_folder
         from ...convert.writers.safetensors import save_checkpoint
 
-        path = numbered_output(filename_prefix, "" if as_folder else ".safetensors")
+        path = folders.numbered_output(filename_prefix, "" if as_folder else ".safetensors")
         if as_folder:
-            report = save_folder(
-                with_transformers_names(checkpoint.value), path, progress=node_progress()
-            )
+            named = with_transformers_names(checkpoint.value)
+            report = save_folder(named, path, progress=node_progress())
         else:
             report = save_checkpoint(checkpoint.value, path, progress=node_progress())
-        return io.NodeOutput(ui=history_of(report, files=view_records(path)))
-
-
-def _absent(file: object) -> str:
-    return f"{quoted(str(file))} is not in ComfyUI's model or input folders. Put it there."
+        return io.NodeOutput(ui=history_of(report, files=folders.view_records(path)))

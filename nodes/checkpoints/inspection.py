@@ -13,10 +13,9 @@ from ...analysis.inspect.figures import DEFAULT_CONTEXT
 from ...core.errors import WeightsmithError
 from ..host.feedback import report_outputs, reported
 from ..host.memory import take_snapshot
-from ..host.schema import advanced, choice, integer, schema, switch, text
-from .links import CheckpointLink, CheckpointType
+from ..host.schema import advanced, choice, integer, switch, text
+from .links import CheckpointLink, CheckpointType, inspection_schema
 
-CATEGORY = "weightsmith/inspection"
 MAX_CONTEXT = 1 << 30
 UNKNOWN = -1
 
@@ -24,10 +23,9 @@ UNKNOWN = -1
 class Inspect(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return inspection_schema(
             node_id="WeightsmithInspect",
             display_name="Inspect (Weightsmith)",
-            category=CATEGORY,
             description="Count a model's parameters, bytes, experts and KV cache from its headers.",
             search_aliases=[
                 "model info",
@@ -60,7 +58,6 @@ class Inspect(io.ComfyNode):
                 io.Int.Output("total_bytes", tooltip="Of all tensors."),
                 io.Int.Output("kv_cache_bytes", tooltip="At the context; -1 if unknown."),
             ],
-            is_output_node=True,
         )
 
     @classmethod
@@ -82,10 +79,9 @@ class Inspect(io.ComfyNode):
 class Fit(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return inspection_schema(
             node_id="WeightsmithFit",
             display_name="Fit (Weightsmith)",
-            category=CATEGORY,
             description="Say whether a model fits in memory, and what would make it fit.",
             search_aliases=["VRAM calculator", "will it fit", "memory estimate", "offload"],
             inputs=[
@@ -114,7 +110,6 @@ class Fit(io.ComfyNode):
                 io.Int.Output("needed_bytes", tooltip="On each device, with the reserve."),
                 io.Int.Output("capacity_bytes", tooltip="Of each device."),
             ],
-            is_output_node=True,
         )
 
     @classmethod
@@ -123,23 +118,14 @@ class Fit(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls,
-        checkpoint: CheckpointLink,
-        vram: str = "",
-        gpus: int = 1,
-        ram: str = "",
-        context: int = 0,
-        kv_dtype: str = "float16",
+        cls, checkpoint: CheckpointLink, vram: str = "", gpus: int = 1, ram: str = "", **cache: Any
     ) -> io.NodeOutput:
         from ...analysis.fit.fitting import fit_model
 
+        per_gpu = vram.strip() or _reclaimable_vram(gpus)
+        cache["context"] = cache.get("context") or None
         report = fit_model(
-            checkpoint.value,
-            vram=vram.strip() or _reclaimable_vram(gpus),
-            gpus=gpus,
-            ram=ram.strip() or None,
-            context=context or None,
-            kv_dtype=kv_dtype,
+            checkpoint.value, vram=per_gpu, gpus=gpus, ram=ram.strip() or None, **cache
         )
         return reported(
             report, after=[report.fits, report.needed_bytes, report.budget.capacity_bytes]
@@ -149,10 +135,9 @@ class Fit(io.ComfyNode):
 class MemoryReport(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return inspection_schema(
             node_id="WeightsmithMemoryReport",
             display_name="Memory Report (Weightsmith)",
-            category=CATEGORY,
             description="Show what ComfyUI holds at this point of the graph, on every run.",
             search_aliases=["VRAM usage", "RAM usage", "loaded models", "free memory"],
             inputs=[
@@ -169,7 +154,6 @@ class MemoryReport(io.ComfyNode):
                 io.Int.Output("free_bytes", tooltip="On ComfyUI's device."),
                 io.Int.Output("peak_bytes", tooltip="ComfyUI's own on it; -1 if unknown."),
             ],
-            is_output_node=True,
         )
 
     @classmethod

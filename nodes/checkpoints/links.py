@@ -1,12 +1,21 @@
-"""The values that travel between Weightsmith's nodes."""
+"""What the checkpoint nodes share: their kinds of schema, and the values between them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from comfy_api.latest import io
 
+from ...core.report import Report
 from ...loaders.checkpoint import Checkpoint
+from ..host.feedback import history_of
+from ..host.schema import schema
+
+# All are output nodes, which keeps a report in /history on a cached run.
+checkpoint_schema = partial(schema, category="weightsmith/checkpoints", is_output_node=True)
+inspection_schema = partial(checkpoint_schema, category="weightsmith/inspection")
+quantization_schema = partial(checkpoint_schema, category="weightsmith/quantization")
 
 CheckpointType = io.Custom("WEIGHTSMITH_CHECKPOINT")
 LayoutType = io.Custom("WEIGHTSMITH_LAYOUT")
@@ -18,3 +27,13 @@ class CheckpointLink:
     """ComfyUI looks through every Mapping that a node returns, which would read every tensor."""
 
     value: Checkpoint
+
+
+def changed_outputs(checkpoint: str, report: str) -> list[io.Output]:
+    """Declare, by their tooltips, the outputs of a node that turns one checkpoint into another."""
+    link = CheckpointType.Output("checkpoint", tooltip=checkpoint)
+    return [link, io.String.Output("report", tooltip=report)]
+
+
+def changed(checkpoint: Checkpoint, report: Report) -> io.NodeOutput:
+    return io.NodeOutput(CheckpointLink(checkpoint), str(report), ui=history_of(report))

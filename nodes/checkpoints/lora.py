@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from comfy_api.latest import io
 
-from ..host.feedback import checkpoint_and_report
-from ..host.schema import schema
-from .files import CATEGORY
-from .links import CheckpointLink, CheckpointType
+from .links import CheckpointLink, CheckpointType, changed, changed_outputs, checkpoint_schema
 
 
 class MergeLora(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return checkpoint_schema(
             node_id="WeightsmithMergeLora",
             display_name="Merge LoRA (Weightsmith)",
-            category=CATEGORY,
             description="Merge a PEFT adapter into the model that it was trained on.",
             search_aliases=["bake lora", "fuse lora", "peft", "adapter"],
             inputs=[
@@ -25,16 +21,13 @@ class MergeLora(io.ComfyNode):
                     "lora", tooltip="The adapter's weights, with adapter_config.json beside them."
                 ),
             ],
-            outputs=[
-                CheckpointType.Output("checkpoint", tooltip="Weights are merged when read."),
-                io.String.Output("report", tooltip="What was merged, replaced and added."),
-            ],
-            is_output_node=True,
+            outputs=changed_outputs(
+                "Weights are merged when read.", "What was merged, replaced and added."
+            ),
         )
 
     @classmethod
     def execute(cls, base: CheckpointLink, lora: CheckpointLink) -> io.NodeOutput:
         from ...convert.merge.lora import merge_lora
 
-        merged, report = merge_lora(base.value, lora.value)
-        return checkpoint_and_report(merged, report)
+        return changed(*merge_lora(base.value, lora.value))

@@ -11,10 +11,9 @@ from ...core.errors import WeightsmithError
 from ...core.text import quoted
 from ..host.building import build_clip, build_model, loadable
 from ..host.feedback import history_of, node_progress
-from ..host.schema import choice, schema
+from ..host.schema import choice
 from ..host.text_encoders import CLIP_TYPES, DEFAULT_TYPE, text_encoders
-from .files import CATEGORY
-from .links import CheckpointLink, CheckpointType
+from .links import CheckpointLink, CheckpointType, checkpoint_schema
 
 WEIGHT_DTYPES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -22,15 +21,19 @@ WEIGHT_DTYPES: dict[str, dict[str, Any]] = {
     "fp8_e4m3fn_fast": {"dtype": torch.float8_e4m3fn, "fp8_optimizations": True},
     "fp8_e5m2": {"dtype": torch.float8_e5m2},
 }
+OTHERS = {
+    "checkpoint_2": "A second encoder, as for SDXL or Flux.",
+    "checkpoint_3": "A third encoder, for SD3 or HiDream.",
+    "checkpoint_4": "A fourth encoder, for HiDream.",
+}
 
 
 class ToModel(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return checkpoint_schema(
             node_id="WeightsmithToModel",
             display_name="To Model (Weightsmith)",
-            category=CATEGORY,
             description="Make a diffusion model from a checkpoint, or say what does not fit.",
             search_aliases=["load diffusion model", "GGUF UNet loader", "quantized model"],
             inputs=[
@@ -47,7 +50,6 @@ class ToModel(io.ComfyNode):
                 ),
             ],
             outputs=[io.Model.Output("model", tooltip="For a sampler.")],
-            is_output_node=True,  # keeps its report in /history on a cached run
         )
 
     @classmethod
@@ -60,10 +62,9 @@ class ToModel(io.ComfyNode):
 class ToClip(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return checkpoint_schema(
             node_id="WeightsmithToClip",
             display_name="To Clip (Weightsmith)",
-            category=CATEGORY,
             description="Make a CLIP from one to four text encoders, or say what does not fit.",
             search_aliases=["load CLIP", "text encoder", "GGUF CLIP loader", "T5"],
             inputs=[
@@ -78,18 +79,9 @@ class ToClip(io.ComfyNode):
                     default=DEFAULT_TYPE,
                     tooltip="The model that the text is for, as in ComfyUI's CLIP loaders.",
                 ),
-                CheckpointType.Input(
-                    "checkpoint_2", optional=True, tooltip="A second encoder, as for SDXL or Flux."
-                ),
-                CheckpointType.Input(
-                    "checkpoint_3", optional=True, tooltip="A third encoder, for SD3 or HiDream."
-                ),
-                CheckpointType.Input(
-                    "checkpoint_4", optional=True, tooltip="A fourth encoder, for HiDream."
-                ),
+                *(CheckpointType.Input(n, optional=True, tooltip=tip) for n, tip in OTHERS.items()),
             ],
             outputs=[io.Clip.Output("clip", tooltip="For CLIP Text Encode.")],
-            is_output_node=True,  # keeps its report in /history on a cached run
         )
 
     @classmethod

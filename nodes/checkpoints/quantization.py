@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import comfy.model_management as memory
 import torch
 from comfy_api.latest import io
 
-from ...core.errors import WeightsmithError
 from ...core.sizes import DEFAULT_MEMORY_BYTES, MIB
-from ...core.text import quoted
 from ...formats.targets.formats import FORMATS, MAX_GROUP_SIZE
 from ...formats.targets.plain import OUTPUT_DTYPES
-from ..host.feedback import checkpoint_and_report, node_progress
-from ..host.folders import checkpoint_roots, find_weights, fingerprint
-from ..host.schema import advanced, choice, integer, schema, text
-from .links import CheckpointLink, CheckpointType
+from ..host.feedback import node_progress
+from ..host.folders import find_file, fingerprint, require_file
+from ..host.schema import advanced, choice, integer, text
+from .links import CheckpointLink, CheckpointType, changed, changed_outputs, quantization_schema
 
-CATEGORY = "weightsmith/quantization"
+DEFAULT_MIB = DEFAULT_MEMORY_BYTES // MIB
+REPORT_TIP = "What was done to which layers."
 
 
 class Dequantize(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return quantization_schema(
             node_id="WeightsmithDequantize",
             display_name="Dequantize (Weightsmith)",
-            category=CATEGORY,
             description="Turn FP8, GGUF, NF4, GPTQ, AWQ, NVFP4 and others back into plain weights.",
             search_aliases=["GGUF to safetensors", "fp8 to bf16", "upcast", "unquantize"],
             inputs=[
@@ -46,49 +46,29 @@ class Dequantize(io.ComfyNode):
                 ),
                 *_device_inputs(),
             ],
-            outputs=_outputs("The plain weights, decoded when they are read."),
-            is_output_node=True,
+            outputs=changed_outputs("The plain weights, decoded when they are read.", REPORT_TIP),
         )
 
     @classmethod
     def fingerprint_inputs(cls, config: str | None = "", **_: object) -> str:
-        return fingerprint(find_weights(checkpoint_roots(), (config or "").strip()))
+        return fingerprint(find_file((config or "").strip()))
 
     @classmethod
     def execute(
-        cls,
-        checkpoint: CheckpointLink,
-        dtype: str = "auto",
-        ignore: str = "",
-        config: str = "",
-        device: str = "auto",
-        max_memory_mib: int = DEFAULT_MEMORY_BYTES // MIB,
+        cls, checkpoint: CheckpointLink, dtype: str = "auto", config: str = "", **shared: Any
     ) -> io.NodeOutput:
         from ...convert.dequantize import dequantize
 
-        config_path = find_weights(checkpoint_roots(), config.strip())
-        if config.strip() and config_path is None:
-            raise WeightsmithError(
-                f"{quoted(config)} is not in ComfyUI's model or input folders.", "Put it there."
-            )
-        plain, report = dequantize(
-            checkpoint.value,
-            dtype=dtype,
-            device=_device(device),
-            config=config_path,
-            ignore=ignore.split(),
-            max_memory=max_memory_mib * MIB,
-        )
-        return checkpoint_and_report(plain, report)
+        file = require_file(config.strip()) if config.strip() else None
+        return changed(*dequantize(checkpoint.value, dtype=dtype, config=file, **_work(**shared)))
 
 
 class Quantize(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return quantization_schema(
             node_id="WeightsmithQuantize",
             display_name="Quantize (Weightsmith)",
-            category=CATEGORY,
             description="Round the weights to a smaller format, and measure each layer's error.",
             search_aliases=["fp8", "int8", "int4", "compress model"],
             inputs=[
@@ -116,8 +96,9 @@ class Quantize(io.ComfyNode):
                 ),
                 *_device_inputs(),
             ],
-            outputs=_outputs("The quantized weights, rounded when they are read."),
-            is_output_node=True,
+            outputs=changed_outputs(
+                "The quantized weights, rounded when they are read.", REPORT_TIP
+            ),
         )
 
     @classmethod
@@ -126,24 +107,14 @@ class Quantize(io.ComfyNode):
         checkpoint: CheckpointLink,
         format: str,
         group_size: int = 0,
-        ignore: str = "",
         include: str = "",
-        device: str = "auto",
-        max_memory_mib: int = DEFAULT_MEMORY_BYTES // MIB,
+        **shared: Any,
     ) -> io.NodeOutput:
         from ...convert.quantize import quantize
 
-        quantized, quantizer = quantize(
-            checkpoint.value,
-            format,
-            group_size=group_size or None,
-            ignore=ignore.split(),
-            include=include.split(),
-            device=_device(device),
-            max_memory=max_memory_mib * MIB,
-        )
-        report = quantizer.report(node_progress())
-        return checkpoint_and_report(quantized, report)
+        options = _work(**shared) | {"group_size": group_size or None, "include": include.split()}
+        quantized, quantizer = quantize(checkpoint.value, format, **options)
+        return changed(quantized, quantizer.report(node_progress()))
 
 
 def _layers_input(name: str, meaning: str) -> io.Input:
@@ -152,35 +123,18 @@ def _layers_input(name: str, meaning: str) -> io.Input:
 
 
 def _device_inputs() -> list[io.Input]:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    devices = ["auto", "cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    where = "Where the arithmetic runs. auto is ComfyUI's device."
+    limit = "The most memory that the work takes on that device, in MiB."
     return [
-        advanced(
-            choice(
-                "device",
-                "auto",
-                ["auto", "cpu", *gpus],
-                "Where the arithmetic runs. auto is ComfyUI's device.",
-            )
-        ),
-        advanced(
-            integer(
-                "max_memory_mib",
-                DEFAULT_MEMORY_BYTES // MIB,
-                1,
-                MIB,
-                "The most memory that the work takes on that device, in MiB.",
-            )
-        ),
+        advanced(choice("device", "auto", devices, where)),
+        advanced(integer("max_memory_mib", DEFAULT_MIB, 1, MIB, limit)),
     ]
 
 
-def _outputs(tooltip: str) -> list[io.Output]:
-    return [
-        CheckpointType.Output("checkpoint", tooltip=tooltip),
-        io.String.Output("report", tooltip="What was done to which layers."),
-    ]
-
-
-def _device(choice: str) -> torch.device | str:
-    device: torch.device = memory.get_torch_device()
-    return device if choice == "auto" else choice
+def _work(
+    ignore: str = "", device: str = "auto", max_memory_mib: int = DEFAULT_MIB
+) -> dict[str, Any]:
+    """Turn the inputs that both nodes have into the library's arguments."""
+    place = memory.get_torch_device() if device == "auto" else device
+    return {"ignore": ignore.split(), "device": place, "max_memory": max_memory_mib * MIB}

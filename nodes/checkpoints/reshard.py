@@ -7,29 +7,25 @@ from pathlib import Path
 from comfy_api.latest import io
 
 from ...convert.reshard.recipe import Recipe, Settings, parse_layout, read_layout, recipe_of
-from ...core.errors import LayoutError, WeightsmithError
+from ...core.errors import WeightsmithError
 from ...core.layout import LAYOUT_SUFFIXES, Layout
-from ...core.text import quoted
 from ..host.feedback import history_of, node_progress
-from ..host.folders import (
-    checkpoint_roots,
-    find_weights,
-    fingerprint,
-    numbered_output,
-    view_records,
+from ..host.folders import find_file, fingerprint, numbered_output, require_file, view_records
+from ..host.schema import text
+from .links import (
+    CheckpointLink,
+    CheckpointType,
+    LayoutType,
+    checkpoint_schema,
 )
-from ..host.schema import schema, text
-from .files import CATEGORY
-from .links import CheckpointLink, CheckpointType, LayoutType
 
 
 class Reshard(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return schema(
+        return checkpoint_schema(
             node_id="WeightsmithReshard",
             display_name="Reshard (Weightsmith)",
-            category=CATEGORY,
             description="Write a model or LoRA as Megatron rank files, DCP or a model folder.",
             search_aliases=["megatron", "tensor parallel", "pipeline parallel", "dcp", "mindspeed"],
             inputs=[
@@ -55,7 +51,6 @@ class Reshard(io.ComfyNode):
                     placeholder="tp_size: 2\nllm_pp_layers: [14, 14]",
                 ),
             ],
-            is_output_node=True,
         )
 
     @classmethod
@@ -93,14 +88,8 @@ def _is_file_name(settings: str) -> bool:
 
 
 def _find(name: str) -> Path | None:
-    roots = checkpoint_roots()
-    return find_weights(roots, name.strip()) or find_weights(roots, f"input/{name.strip()}")
+    return find_file(name.strip()) or find_file(f"input/{name.strip()}")
 
 
 def _locate(name: str) -> Path:
-    if (path := _find(name)) is None:
-        raise LayoutError(
-            f"{quoted(name)} is not in ComfyUI's model or input folders.",
-            "Put it there, and name it from there.",
-        )
-    return path
+    return _find(name) or require_file(name)

@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from comfy_api.latest import io
 
 from ...analysis.training.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from ...analysis.training.job import MAX_COUNT, MAX_DEVICES, PRECISIONS, RECOMPUTE, Choices
 from ...core.errors import PlanError
 from ..host.feedback import node_progress, report_outputs, reported
-from ..host.schema import advanced, choice, integer, schema, text
-from .inspection import CATEGORY
-from .links import CheckpointLink, CheckpointType, LayoutType
+from ..host.schema import advanced, choice, integer, text
+from .links import (
+    CheckpointLink,
+    CheckpointType,
+    LayoutType,
+    inspection_schema,
+)
 
 SEARCH = "search"
+# The inputs that fix a part of the layout, each with its field of `Choices` and its meaning.
+FIXED = {
+    "tp": ("tp", "The tensor-parallel size"),
+    "pp": ("pp", "The pipeline stages"),
+    "ep": ("ep", "The expert-parallel size"),
+    "vpp": ("vpp", "The virtual stages on each pipeline rank"),
+    "micro_batch_size": ("mbs", "Sequences per micro-batch"),
+}
 
 
 class PlanTraining(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        fixed = {
-            "tp": "The tensor-parallel size",
-            "pp": "The pipeline stages",
-            "ep": "The expert-parallel size",
-            "vpp": "The virtual stages on each pipeline rank",
-            "micro_batch_size": "Sequences per micro-batch",
-        }
-        return schema(
+        return inspection_schema(
             node_id="WeightsmithPlanTraining",
             display_name="Plan Training (Weightsmith)",
-            category=CATEGORY,
             description="Find the fastest tensor, pipeline and expert split that fits in memory.",
             search_aliases=["megatron", "parallel layout", "fine-tune memory", "training cost"],
             inputs=[
@@ -55,7 +61,7 @@ class PlanTraining(io.ComfyNode):
                     advanced(
                         integer(name, 0, 0, MAX_DEVICES, f"{meaning}. At 0, the planner chooses.")
                     )
-                    for name, meaning in fixed.items()
+                    for name, (_, meaning) in FIXED.items()
                 ),
                 advanced(
                     choice(
@@ -67,51 +73,22 @@ class PlanTraining(io.ComfyNode):
                 *report_outputs(),
                 LayoutType.Output("layout", tooltip="The fastest that fits, for Reshard."),
             ],
-            is_output_node=True,
         )
 
     @classmethod
-    def execute(
-        cls,
-        checkpoint: CheckpointLink,
-        accelerator: str = DEFAULT_ACCELERATOR,
-        devices: int = 8,
-        devices_per_node: int = 8,
-        memory_limit: str = "",
-        seq_length: int = 0,
-        global_batch_size: int = 0,
-        lora_rank: int = 0,
-        precision: str = "bf16",
-        tp: int = 0,
-        pp: int = 0,
-        ep: int = 0,
-        vpp: int = 0,
-        micro_batch_size: int = 0,
-        recompute: str = SEARCH,
-    ) -> io.NodeOutput:
+    def execute(cls, checkpoint: CheckpointLink, **widgets: Any) -> io.NodeOutput:
         from ...analysis.training.planning import plan_training
         from ...analysis.training.text import nothing_fits
 
-        report = plan_training(
-            checkpoint.value,
-            accelerator=accelerator,
-            devices=devices,
-            devices_per_node=devices_per_node,
-            memory_limit=memory_limit.strip() or None,
-            seq_length=seq_length or None,
-            global_batch_size=global_batch_size or None,
-            lora_rank=lora_rank,
-            precision=precision,
-            choices=Choices(
-                tp=tp or None,
-                pp=pp or None,
-                ep=ep or None,
-                vpp=vpp or None,
-                mbs=micro_batch_size or None,
-                recompute=None if recompute == SEARCH else recompute,
-            ),
-            progress=node_progress(),
-        )
+        given: dict[str, Any] = {"accelerator": DEFAULT_ACCELERATOR, "precision": "bf16", **widgets}
+        given |= {name: given.get(name) or None for name in ("seq_length", "global_batch_size")}
+        given["memory_limit"] = given.get("memory_limit", "").strip() or None
+        sizes: dict[str, Any] = {
+            key: given.pop(name, 0) or None for name, (key, _) in FIXED.items()
+        }
+        recompute = given.pop("recompute", SEARCH)
+        choices = Choices(**sizes, recompute=None if recompute == SEARCH else recompute)
+        report = plan_training(checkpoint.value, choices=choices, progress=node_progress(), **given)
         # The chart still shows why nothing fits. Only a node that takes the layout fails.
         layout = report.layout_settings if report.fits else PlanError(nothing_fits(report))
         return reported(report, after=[layout])

@@ -18,7 +18,7 @@ from ...core.text import counted, examples
 from ...formats.dialects.comfy import marked_layers
 from ...formats.dialects.detection import detect
 from ...loaders.checkpoint import Checkpoint
-from .load_check import USE_DEQUANTIZE, BuildReport, Inspector
+from .load_check import USE_DEQUANTIZE, BuildReport, LoadCheck
 
 NATIVE_DIALECTS = {"comfy", "plain fp8"}
 
@@ -30,9 +30,8 @@ def loadable(checkpoint: Checkpoint) -> Checkpoint:
     if not detect(checkpoint).dialects <= NATIVE_DIALECTS:
         return dequantize(checkpoint)[0]
     known = getattr(getattr(comfy, "quant_ops", None), "QUANT_ALGOS", ())
-    if unknown := sorted(
-        {str(layer.get("format")) for layer in marked_layers(checkpoint).values()}.difference(known)
-    ):
+    used = {str(layer.get("format")) for layer in marked_layers(checkpoint).values()}
+    if unknown := sorted(used.difference(known)):
         raise SchemeError(
             checkpoint.path, f"this ComfyUI cannot load {examples(unknown)}.", USE_DEQUANTIZE
         )
@@ -48,7 +47,7 @@ def build_model(
     """Build the diffusion model in a loadable checkpoint. `options` are ComfyUI's model options."""
     weights = _diffusion_model_in(checkpoint)
     state, metadata = _read(weights, progress), dict(weights.metadata)
-    with Inspector(str(checkpoint.path)).watching() as inspector:
+    with LoadCheck(str(checkpoint.path)).watching() as check:
         state, metadata = comfy.utils.convert_old_quants(state, metadata=metadata)
         model = comfy.sd.load_diffusion_model_state_dict(
             state, model_options=dict(options), metadata=metadata, **loader_options
@@ -60,12 +59,12 @@ def build_model(
             "Check that this is not a text encoder, VAE or LoRA, or update ComfyUI.",
             path=checkpoint.path,
         )
-    inspector.check_fused(weights)
-    inspector.note_unused(state)  # ComfyUI takes out the tensors that it has a name for
-    inspector.check_scales(weights)
-    inspector.report.skipped_count = len(checkpoint) - len(weights)
+    check.verify_fused(weights)
+    check.note_unused(state)  # ComfyUI takes out the tensors that it has a name for
+    check.verify_scales(weights)
+    check.report.skipped_count = len(checkpoint) - len(weights)
     model.cached_patcher_init = (_rebuild_model, (checkpoint, options))
-    return model, inspector.report
+    return model, check.report
 
 
 def build_clip(
@@ -79,7 +78,7 @@ def build_clip(
         _read(checkpoint, nth_of(progress, index, len(checkpoints)))
         for index, checkpoint in enumerate(checkpoints)
     ]
-    with Inspector(", ".join(str(each.path) for each in checkpoints)).watching() as inspector:
+    with LoadCheck(", ".join(str(each.path) for each in checkpoints)).watching() as check:
         states = [
             comfy.utils.convert_old_quants(state, metadata=dict(checkpoint.metadata))[0]
             for state, checkpoint in zip(states, checkpoints, strict=True)
@@ -88,10 +87,10 @@ def build_clip(
         clip = comfy.sd.load_text_encoder_state_dicts(
             states, embeddings, clip_type, model_options={}, **loader_options
         )
-    inspector.check_encoders(clip.cond_stage_model)
-    inspector.check_scales([name for checkpoint in checkpoints for name in checkpoint])
+    check.verify_encoders(clip.cond_stage_model)
+    check.verify_scales([name for checkpoint in checkpoints for name in checkpoint])
     clip.patcher.cached_patcher_init = (_rebuild_clip, (checkpoints, clip_type))
-    return clip, inspector.report
+    return clip, check.report
 
 
 def _rebuild_model(

@@ -12,8 +12,6 @@ from comfy_api.latest import io
 
 from ...core.progress import Progress
 from ...core.report import Report
-from ...loaders.checkpoint import Checkpoint
-from ..checkpoints.links import CheckpointLink
 
 BAR_STEPS = 1_000
 
@@ -36,11 +34,6 @@ def history(text: str, report: dict[str, Any], **lists: list[Any]) -> dict[str, 
 
 def history_of(report: Report, **lists: list[Any]) -> dict[str, list[Any]]:
     return history(str(report), report.to_json(), **lists)
-
-
-def checkpoint_and_report(checkpoint: Checkpoint, report: Report) -> io.NodeOutput:
-    """Return the outputs of a node that turns one checkpoint into another."""
-    return io.NodeOutput(CheckpointLink(checkpoint), str(report), ui=history_of(report))
 
 
 def report_outputs() -> list[io.Output]:

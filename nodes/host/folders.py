@@ -8,7 +8,7 @@ from pathlib import Path
 
 import folder_paths
 
-from ...core.errors import FileError
+from ...core.errors import FileError, WeightsmithError
 from ...core.files import check_name, leaves_folder, writing
 from ...core.text import quoted
 from ...loaders.containers.folders import INDEX, PIPELINE_INDEX, is_weights_name
@@ -78,6 +78,18 @@ def find_weights(roots: Roots, name: str) -> Path | None:
         if is_inside and (path := root / rest) != root and os.path.exists(path):  # noqa: PTH110
             return path
     return None
+
+
+def find_file(name: str | None) -> Path | None:
+    """Look in the model and input folders."""
+    return find_weights(checkpoint_roots(), name or "")
+
+
+def require_file(name: str) -> Path:
+    if (path := find_file(name)) is None:
+        problem = f"{quoted(name)} is not in ComfyUI's model or input folders."
+        raise WeightsmithError(problem, "Put it there, and name it from there.")
+    return path
 
 
 def fingerprint(*paths: Path | None) -> str:

@@ -21,8 +21,10 @@ from ...core.errors import WeightsMismatchError
 from ...core.tensor_info import Shape
 from ...core.text import counted, examples, printable
 from ...formats.dialects.comfy import is_marker, is_scale, packed_weights
+from ...formats.names.adapt import listed_faults
 
 TOKENIZERS = ("spiece_model", "tekken_model", "tokenizer_json")
+CHECK_FILES = "Check that each file is whole and of the right model."
 USE_DEQUANTIZE = "Put a Dequantize node before this one."
 
 # Parts that a prompt does not pass through. Each may be absent as a whole.
@@ -71,7 +73,7 @@ class BuildReport:
         }
 
 
-class Inspector:
+class LoadCheck:
     """Checks each network that this thread builds, just before its weights are copied in."""
 
     def __init__(self, source: str) -> None:
@@ -85,7 +87,7 @@ class Inspector:
         self._offered: set[str] = set()
 
     @contextmanager
-    def watching(self) -> Iterator[Inspector]:
+    def watching(self) -> Iterator[LoadCheck]:
         with self._hooks, register_module_module_registration_hook(self._watch):
             try:
                 yield self
@@ -110,7 +112,7 @@ class Inspector:
             name for name in names if not (is_marker(name) or name.endswith(TOKENIZERS))
         ]
 
-    def check_fused(self, given: Collection[str]) -> None:
+    def verify_fused(self, given: Collection[str]) -> None:
         """Refuse a gap in diffusers' query, key and value, which ComfyUI joins into one tensor."""
         values = (VALUE_PROJECTION.fullmatch(name) for name in given)
         pieces = [f"{value[1]}{part}{value[2]}" for value in values if value for part in "qk"]
@@ -118,7 +120,7 @@ class Inspector:
         if missing and not any(map(VALUE_PROJECTION.fullmatch, self._offered)):
             raise self._misfit(f"its attention has {len(missing):,} missing ({examples(missing)})")
 
-    def check_encoders(self, model: nn.Module) -> None:
+    def verify_encoders(self, model: nn.Module) -> None:
         """Refuse a CLIP with an encoder that no checkpoint went to."""
         empty = [
             name
@@ -126,13 +128,10 @@ class Inspector:
             if self._loaded.isdisjoint(encoder.modules()) and _shapes_wanted(encoder)
         ]
         if empty:
-            raise WeightsMismatchError(
-                f"this type also needs {examples(empty)}, which is not among these.",
-                "Connect its checkpoint, or choose another type.",
-                path=self._source,
-            )
+            problem = f"this type also needs {examples(empty)}, which is not among these"
+            raise self._misfit(problem, "Connect its checkpoint, or choose another type.")
 
-    def check_scales(self, given: Collection[str]) -> None:
+    def verify_scales(self, given: Collection[str]) -> None:
         """Refuse quantized weights that were loaded without their scales."""
         unused = set(self.report.unused)
         some_arrived = any(map(is_scale, self._offered))
@@ -142,12 +141,9 @@ class Inspector:
             if is_scale(name) and f"{name.rpartition('.')[0]}.weight" not in unused
         ]
         if dropped:
-            raise WeightsMismatchError(
-                f"ComfyUI would ignore {counted(len(dropped), 'scale')} ({examples(dropped)}) of "
-                "this model's quantized weights.",
-                USE_DEQUANTIZE,
-                path=self._source,
-            )
+            scales = f"{counted(len(dropped), 'scale')} ({examples(dropped)})"
+            problem = f"ComfyUI would ignore {scales} of this model's quantized weights"
+            raise self._misfit(problem, USE_DEQUANTIZE)
 
     def _watch(self, parent: nn.Module, name: str, module: nn.Module | None) -> None:
         if module is None or module in self._watched or threading.get_ident() != self._thread:
@@ -167,12 +163,10 @@ class Inspector:
             "missing": [key for key in wanted if key not in offered and not key.startswith(absent)],
             "misshapen": _misshapen(wanted, offered),
         }
-        if found := [
-            f"{len(keys):,} {kind} ({examples(keys)})" for kind, keys in faults.items() if keys
-        ]:
+        if listed := listed_faults(faults):
             raise self._misfit(
                 f"ComfyUI takes this for {name}, whose {counted(len(wanted), 'tensor')} "
-                f"it does not fit: {'; '.join(found)}"
+                f"it does not fit: {listed}"
             )
         if network in self._networks:
             raise self._misfit(f"two of these are the same encoder, {name}")
@@ -187,12 +181,8 @@ class Inspector:
         if module in self._networks:
             self.note_unused(outcome.unexpected_keys)
 
-    def _misfit(self, problem: str) -> WeightsMismatchError:
-        return WeightsMismatchError(
-            f"{problem}.",
-            "Check that each file is whole and of the right model.",
-            path=self._source,
-        )
+    def _misfit(self, problem: str, advice: str = CHECK_FILES) -> WeightsMismatchError:
+        return WeightsMismatchError(f"{problem}.", advice, path=self._source)
 
 
 def _shapes_wanted(network: nn.Module) -> dict[str, Shape]:
