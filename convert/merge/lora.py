@@ -177,14 +177,15 @@ class _Merge:
             bias = name.removesuffix("weight") + "bias"
             if bias not in self.tensors:
                 raise self._mismatch(f"the base lacks {printable(bias)}, which lora_bias adds to")
-            self.tensors[bias] = with_bias(self.tensors[bias], self.adapter, module)
+            scale = self.adapter.scale(module)
+            self.tensors[bias] = with_bias(self.tensors[bias], self.adapter, layer.bias, scale)
 
     def _mismatch(self, problem: str) -> WeightsMismatchError:
         trained_on = self.adapter.config.get("base_model_name_or_path")
+        named = f", {quoted(str(trained_on))}" if trained_on else ""
         return WeightsMismatchError(
             f"it does not fit {self.base.path}: {problem}.",
-            "Give the model that it was trained "
-            f"on{f', {quoted(str(trained_on))}' if trained_on else ''}.",
+            f"Give the model that it was trained on{named}.",
             path=self.adapter.checkpoint.path,
         )
 

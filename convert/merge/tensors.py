@@ -41,9 +41,7 @@ def with_update(weight: LazyTensor, adapter: Adapter, module: str, transposed: b
     return _changed(weight, update, adapter, module)
 
 
-def with_bias(bias: LazyTensor, adapter: Adapter, module: str) -> LazyTensor:
-    name, scale = adapter.layers[module].bias, adapter.scale(module)
-    assert name is not None
+def with_bias(bias: LazyTensor, adapter: Adapter, name: str, scale: float) -> LazyTensor:
     _check_length(adapter, name, bias.info.numel)
     return _changed(bias, lambda b: b.add_(adapter.checkpoint[name].float() * scale), adapter, name)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...core.errors import CheckpointError, LayoutError
@@ -64,22 +65,19 @@ def open_source(
 
 def plain(checkpoint: Checkpoint) -> Checkpoint:
     """Refuse tensors that are still fused, and codes and scales, which cannot be cut or fused."""
+    refusal = partial(CheckpointError, checkpoint.path)
     if not checkpoint:
-        raise CheckpointError(checkpoint.path, "it holds no weights.", "Check the path.")
+        raise refusal("it holds no weights.", "Check the path.")
     if has_megatron_names(checkpoint):
-        raise CheckpointError(
-            checkpoint.path,
+        raise refusal(
             "it has Megatron's names, and merging those takes every rank's files and the model's "
             "config.json.",
             "Give the run's whole folder, with config.json in it.",
             GIVE_CONFIG,
         )
     if name := next((name for name in checkpoint if looks_quantized(checkpoint, name)), None):
-        raise CheckpointError(
-            checkpoint.path,
-            f"it is quantized ({quoted(name)}), and training needs plain weights.",
-            "Dequantize it first.",
-        )
+        problem = f"it is quantized ({quoted(name)}), and training needs plain weights."
+        raise refusal(problem, "Dequantize it first.")
     return with_transformers_names(checkpoint)
 
 

@@ -80,7 +80,9 @@ def detect(
         raise unsupported(checkpoint, f"'{settings.method}'")
     left_alone, unused = select(checkpoint, (*ignore, *user.ignored))
     rest = checkpoint.without(left_alone)
-    leftovers.refuse_foreign(rest)
+    for name in rest:
+        if writer := leftovers.foreign_writer(name):
+            raise unsupported(checkpoint, writer, name)
 
     weights: list[QuantizedWeight] = []
     for find in (*SELF_DESCRIBING, *BY_METHOD[settings.method], leftovers.plain_casts):

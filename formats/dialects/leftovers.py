@@ -10,7 +10,7 @@ from ...core.errors import Option, SchemeError
 from ...core.text import quoted
 from ...loaders.checkpoint import Checkpoint
 from .comfy import LEGACY_MARKER
-from .layer import FP8, SUPPORTED, Layer, QuantizedWeight, fp8_scheme, fp8_tensors, unsupported
+from .layer import FP8, SUPPORTED, Layer, QuantizedWeight, fp8_scheme, fp8_tensors
 from .settings import Settings, matches
 
 PLAIN_FP8 = "plain fp8"
@@ -53,12 +53,6 @@ def foreign_writer(name: str) -> str | None:
     if not name.endswith(_FOREIGN_ENDINGS):
         return None
     return next(writer for leaf, writer in FOREIGN_TENSORS.items() if name.endswith(f".{leaf}"))
-
-
-def refuse_foreign(checkpoint: Checkpoint) -> None:
-    for name in checkpoint:
-        if writer := foreign_writer(name):
-            raise unsupported(checkpoint, writer, name)
 
 
 def plain_casts(rest: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:

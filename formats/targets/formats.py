@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...core.dtypes import DTYPES, DType
+from ...core.dtypes import DTYPES
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import TensorInfo
 from ..dialects.comfy import MARKER
@@ -74,9 +74,10 @@ class BlockFP8(Format):
         return Scheme("e4m3", 8, group=(group_size, group_size))
 
     def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
+        grid = grid_shapes(info.shape, scheme.group)[0]
         return [
             Output(name, TensorInfo(E4M3, info.shape), "codes"),
-            Output(f"{name}_scale_inv", _scales(info, scheme, FLOAT32), "scales"),
+            Output(f"{name}_scale_inv", TensorInfo(FLOAT32, grid), "scales"),
         ]
 
     def config(self, scheme: Scheme, ignore: Sequence[str]) -> dict[str, Any]:
@@ -103,11 +104,11 @@ class PackedIntegers(Format):
         return Scheme("unsigned", self.bits, group=(1, group_size), bias=1 << self.bits - 1)
 
     def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
-        rows, columns = info.shape
+        (rows, columns), grid = info.shape, grid_shapes(info.shape, scheme.group)[0]
         packed = TensorInfo(INT32, (rows, ceil_div(columns * self.bits, 32)))
         return [
             Output(f"{name}_packed", packed, "codes"),
-            Output(f"{name}_scale", _scales(info, scheme, info.dtype), "scales"),
+            Output(f"{name}_scale", TensorInfo(info.dtype, grid), "scales"),
             Output(f"{name}_shape", TensorInfo(INT64, (2,)), struct.pack("<2q", rows, columns)),
         ]
 
@@ -136,7 +137,3 @@ FORMATS: dict[str, Format] = {
     "ct-int8": PackedIntegers(8, (WHOLE,)),
     "ct-int4": PackedIntegers(4, (128, 64, 32, 16)),
 }
-
-
-def _scales(weight: TensorInfo, scheme: Scheme, dtype: DType) -> TensorInfo:
-    return TensorInfo(dtype, grid_shapes(weight.shape, scheme.group)[0])

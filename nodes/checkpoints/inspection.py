@@ -122,11 +122,9 @@ class Fit(io.ComfyNode):
     ) -> io.NodeOutput:
         from ...analysis.fit.fitting import fit_model
 
-        per_gpu = vram.strip() or _reclaimable_vram(gpus)
+        per_gpu, host = vram.strip() or _reclaimable_vram(gpus), ram.strip() or None
         cache["context"] = cache.get("context") or None
-        report = fit_model(
-            checkpoint.value, vram=per_gpu, gpus=gpus, ram=ram.strip() or None, **cache
-        )
+        report = fit_model(checkpoint.value, vram=per_gpu, gpus=gpus, ram=host, **cache)
         return reported(
             report, after=[report.fits, report.needed_bytes, report.budget.capacity_bytes]
         )

@@ -103,17 +103,14 @@ class Quantize(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls,
-        checkpoint: CheckpointLink,
-        format: str,
-        group_size: int = 0,
-        include: str = "",
-        **shared: Any,
+        cls, checkpoint: CheckpointLink, format: str, include: str = "", **shared: Any
     ) -> io.NodeOutput:
         from ...convert.quantize import quantize
 
-        options = _work(**shared) | {"group_size": group_size or None, "include": include.split()}
-        quantized, quantizer = quantize(checkpoint.value, format, **options)
+        size = shared.pop("group_size", 0) or None
+        quantized, quantizer = quantize(
+            checkpoint.value, format, group_size=size, include=include.split(), **_work(**shared)
+        )
         return changed(quantized, quantizer.report(node_progress()))
 
 
