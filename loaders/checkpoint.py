@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..core.tensor_info import Shape, TensorInfo
 from .reading.file_system import DISK, FileSystem
 from .tensors.lazy import LazyTensor
+from .tensors.table import infos_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -76,11 +77,11 @@ class Checkpoint(Mapping[str, "Tensor"]):
 
     @property
     def shapes(self) -> dict[str, Shape]:
-        return {name: tensor.info.shape for name, tensor in self.tensors.items()}
+        return {name: info.shape for name, info in infos_of(self.tensors)}
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.info.nbytes for tensor in self.tensors.values())
+        return sum(info.nbytes for _, info in infos_of(self.tensors))
 
     def renamed(self, new_names: Mapping[str, str]) -> Checkpoint:
         """Return a view of only the tensors in `new_names`, which maps old names to new."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import PIPELINE_INDEX, is_model_file
 from ...loaders.containers.shards import NUMBERED
+from ...loaders.tensors.table import infos_of
 
 PACKAGE = Path(__file__).parents[2]
 
@@ -42,7 +43,7 @@ def of_checkpoint(checkpoint: Checkpoint) -> Fingerprint | None:
     """Fingerprint what a checkpoint holds, because its views share their files with it."""
     if not checkpoint.files:  # a change would not show
         return None
-    tensors = [(name, t.info.dtype.name, t.info.shape) for name, t in checkpoint.tensors.items()]
+    tensors = [(name, info.dtype.name, info.shape) for name, info in infos_of(checkpoint.tensors)]
     subject = _digest(
         checkpoint.path.absolute(),
         checkpoint.format,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from ...core.tensor_info import Shape, TensorInfo
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.tensors.table import infos_of
 
 # Each spelling of an expert's number. The last is GGUF's, from before it fused its experts.
 _NUMBERED_EXPERT = re.compile(
@@ -76,8 +77,7 @@ def take_inventory(checkpoint: Checkpoint) -> list[Entry]:
     by_layer: defaultdict[Layer | None, list[Entry]] = defaultdict(list)
     lists: defaultdict[str, dict[str, TensorInfo]] = defaultdict(dict)  # by what precedes a number
     numbered: set[str] = set()
-    for name, tensor in checkpoint.tensors.items():
-        info = tensor.info
+    for name, info in infos_of(checkpoint.tensors):
         before, word, rest = name.partition("experts.")
         if rest in numbered:  # as in an earlier layer, which spares nearly every search
             lists[before + word][rest] = info

@@ -16,15 +16,9 @@ from ...core.tensor_info import TensorInfo
 from ...core.text import quoted
 from ..checkpoint import Checkpoint
 from ..reading.json_files import check_json_size, parse_object
-from ..reading.source import (
-    MalformedError,
-    RefusedError,
-    Slice,
-    SourceFile,
-    about_tensor,
-    truncated,
-)
-from ..tensors.stored import StoredTensor, as_count, as_shape
+from ..reading.source import MalformedError, RefusedError, SourceFile, about_tensor, truncated
+from ..tensors.stored import as_count, as_shape
+from ..tensors.table import Row, TensorTable
 
 LENGTH_BYTES = 8
 METADATA_KEY = "__metadata__"
@@ -42,7 +36,7 @@ def open_safetensors(source: SourceFile) -> Checkpoint:
         header = parse_object(file.read(header_bytes), "header", unique_keys=True)
         metadata = _parse_metadata(header.pop(METADATA_KEY, None))
 
-        tensors = {}
+        rows: dict[str, Row] = {}
         ranges = []
         for name, entry in header.items():
             try:
@@ -50,10 +44,10 @@ def open_safetensors(source: SourceFile) -> Checkpoint:
             except (MalformedError, RefusedError):
                 with about_tensor(name):  # too slow to enter for each of 100,000 sound entries
                     raise
-            tensors[name] = StoredTensor(info, Slice(source, data_start + begin, nbytes))
+            rows[name] = info, source, data_start + begin
             ranges.append((data_start + begin, nbytes, name))
         _check_coverage(ranges, data_start, source.size)
-    return Checkpoint(source.path, "safetensors", tensors, (source.path,), metadata)
+    return Checkpoint(source.path, "safetensors", TensorTable(rows), (source.path,), metadata)
 
 
 def _parse_metadata(value: object) -> dict[str, str]:

@@ -13,7 +13,7 @@ from ..checkpoint import Checkpoint
 from ..reading.file_system import FileSystem
 from ..reading.json_files import read_object
 from ..reading.source import DamagedError, RefusedError, reading
-from ..tensors.lazy import LazyTensor
+from ..tensors.table import Row, TensorTable, rows_of
 from .files import container_of, open_file, refuse_section
 
 NUMBERED = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
@@ -26,14 +26,16 @@ def open_index(index: Path, section: str | None, file_system: FileSystem) -> Che
         paths = {place: _shard_path(index, place) for place in sorted(set(places.values()))}
         _check_present(list(paths.values()), file_system)
         shards = [open_file(path, section, file_system) for path in paths.values()]
-        held = {place: shard.tensors for place, shard in zip(paths, shards, strict=True)}
-        if absent := {name: place for name, place in places.items() if name not in held[place]}:
+        rows = {place: rows_of(shard.tensors) for place, shard in zip(paths, shards, strict=True)}
+        try:
+            listed = {name: rows[place][name] for name, place in places.items()}
+        except KeyError:
+            absent = {name: place for name, place in places.items() if name not in rows[place]}
             raise DamagedError(
                 f"{counted(len(absent), 'tensor')} that it lists are missing from their shards: "
                 f"{examples(absent)} (the first from {quoted(next(iter(absent.values())))}).",
                 "Download the index and the shards again, from the same revision.",
-            )
-    listed = {name: held[place][name] for name, place in places.items()}
+            ) from None
     return _join(index, shards, listed, index_files=(index,))
 
 
@@ -98,13 +100,13 @@ def _check_present(paths: Sequence[Path], file_system: FileSystem) -> None:
 def _join(
     path: Path,
     shards: Sequence[Checkpoint],
-    listed: dict[str, LazyTensor],
+    listed: dict[str, Row],
     index_files: tuple[Path, ...],
 ) -> Checkpoint:
     """Merge shards. Where two hold the same name, only an index can say which is meant."""
-    unlisted: dict[str, LazyTensor] = {}
+    unlisted: dict[str, Row] = {}
     for shard in shards if sum(map(len, shards)) > len(listed) else ():
-        for name, tensor in shard.tensors.items():
+        for name, row in rows_of(shard.tensors).items():
             if name in unlisted:
                 with reading(shard.path):
                     raise DamagedError(
@@ -113,14 +115,14 @@ def _join(
                         "Download them again, from the same revision.",
                     )
             if name not in listed:
-                unlisted[name] = tensor
+                unlisted[name] = row
     notes = [note for shard in shards for note in shard.notes]
     if listed and unlisted:
         notes.append(f"Taken too, though the index does not list them: {examples(unlisted)}.")
     return Checkpoint(
         path,
         f"{shards[0].format} in {counted(len(shards), 'shard')}",
-        listed | unlisted,
+        TensorTable(listed | unlisted if unlisted else listed),
         files=(*index_files, *(shard.path for shard in shards)),
         metadata={key: value for shard in shards for key, value in shard.metadata.items()},
         other_sections=tuple(section for shard in shards for section in shard.other_sections),

@@ -15,7 +15,7 @@ MAX_ELEMENTS = 1 << 56  # keeps every byte count within 64 bits
 MAX_EXPANSION_BYTES = 1 << 30  # a stride of 0 lets four stored bytes claim any size
 
 
-@dataclass  # not frozen, which is slow to build: a large model has 100,000
+@dataclass(frozen=True)
 class StoredTensor(RawTensor):
     """A lazy tensor in a blob. `offset` and `strides` count elements; no strides is row-major."""
 
