@@ -29,8 +29,9 @@ from writers import BF16, SHAPE, Decoder, Sample, samples  # type: ignore[import
 
 from weightsmith.core.sizes import DEFAULT_MEMORY_BYTES
 from weightsmith.kernels.buffers import empty
+from weightsmith.kernels.dequantize.operation import DEQUANTIZE
 from weightsmith.kernels.dequantize.prepare import matrices
-from weightsmith.kernels.dequantize.weights import DEQUANTIZE, decode
+from weightsmith.kernels.dequantize.weights import decode
 from weightsmith.kernels.registry import Call
 from weightsmith.kernels.workspace import Workspace
 

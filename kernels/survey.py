@@ -9,9 +9,8 @@ import torch
 
 from ..core.ggml import BLOCK_TYPES
 from ..core.scheme import WHOLE, Scheme
-from .dequantize.numbers import code_values
 from .dequantize.operands import Operands
-from .dequantize.weights import DEQUANTIZE
+from .dequantize.operation import DEQUANTIZE
 from .devices import CPU, enough_memory, resolve_device
 from .nn.attention import ATTEND
 from .nn.convolution import CONVOLVE, CONVOLVE_ANY
@@ -123,5 +122,6 @@ def _zeros(scheme: Scheme) -> Operands:
     row_bytes = columns // block.values * block.nbytes if block else columns * scheme.bits // 8
     codes = torch.zeros(rows, row_bytes, dtype=torch.uint8)
     codes = codes.view(1, -1) if scheme.packing == "awq" else codes
-    values, size = code_values(scheme.number, scheme.bits, scheme.bias), scheme.group[1] or columns
-    return Operands(scheme, rows, columns, codes, values, size, torch.ones(rows, columns // size))
+    size = scheme.group[1] or columns
+    scales = None if scheme.block_type else torch.ones(rows, columns // size)
+    return Operands(scheme, rows, columns, codes, size, scales=scales)

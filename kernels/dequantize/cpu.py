@@ -39,18 +39,19 @@ def decode(operands: Operands, out: Tensor) -> None:
 
 def _decode_tiles(passes: Passes, matrix: Operands, out: Tensor) -> None:
     x, factor = _numbers(passes, matrix)
-    scales = passes.tiles(matrix.scales[..., None])
-    if factor != 1 and matrix.zeros is None and _are_moderate(matrix.scales):
+    all_scales, zeros, offsets = matrix.group_numbers()
+    scales = passes.tiles(all_scales[..., None])
+    if factor != 1 and zeros is None and _are_moderate(all_scales):
         folded = passes.scratch(scales[0].shape, x.dtype)
         passes.add(torch.mul, scales, constant(factor, x.dtype), out=folded)
         scales = Tiles([folded] * passes.tile_count)
     elif factor != 1:
         passes.update(Tensor.mul_, x, factor)
-    if matrix.zeros is not None:
-        _by_group(passes, Tensor.sub_, x, passes.tiles(matrix.zeros[..., None]), matrix)
+    if zeros is not None:
+        _by_group(passes, Tensor.sub_, x, passes.tiles(zeros[..., None]), matrix)
     _by_group(passes, Tensor.mul_, x, scales, matrix)
-    if matrix.offsets is not None:
-        _by_group(passes, Tensor.add_, x, passes.tiles(matrix.offsets[..., None]), matrix)
+    if offsets is not None:
+        _by_group(passes, Tensor.add_, x, passes.tiles(offsets[..., None]), matrix)
     if matrix.row_scales is not None or matrix.scheme.multiplier != 1:
         starts = range(0, matrix.rows, len(x))
         passes.add(finish, x, Tiles(matrix.slice(start, start + len(x)) for start in starts))
@@ -135,7 +136,7 @@ def _by_group(
     """Apply to each value of a tile its group's number, from tiles [rows, G, 1]."""
     whole, rest = divmod(matrix.columns, matrix.group_size)
     if matrix.group_index is not None:
-        by_column, groups = passes.scratch(x.shape, x.dtype), matrix.group_index.expand_as(x)
+        by_column, groups = passes.scratch(x.shape, x.dtype), matrix.group_index.long().expand_as(x)
         passes.add(torch.gather, Tiles(tile[..., 0] for tile in numbers), 1, groups, out=by_column)
         passes.add(apply, x, by_column)
     elif rest:

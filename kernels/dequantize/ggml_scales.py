@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from ..buffers import empty
 from .numbers import code_values, look_up
 
 # From uint8 blocks [B, bytes] to float32 scales [B, groups] and, for some, offsets likewise.
@@ -21,12 +20,14 @@ def _half(blocks: Tensor, offset: int) -> Tensor:
 
 def _words(blocks: Tensor, offset: int, count: int) -> Tensor:
     """Read a few 32-bit words of each block, aligned or not, as [count, B]."""
-    return torch.from_numpy(blocks.numpy()[:, offset : offset + 4 * count].view("<i4").T.copy())
+    return (
+        blocks[:, offset : offset + 4 * count].flatten().clone().view(torch.int32).view(-1, count).T
+    )
 
 
 def _times(factor: Tensor, small: Tensor) -> Tensor:
     """Multiply float32 [B, 1] by one-byte integers [B, groups]."""
-    return empty(small.shape, torch.float32).copy_(small).mul_(factor)
+    return small.float().mul_(factor)
 
 
 def _six_bits(lows: Iterable[Tensor], highs: Iterable[Tensor]) -> Tensor:
@@ -46,7 +47,7 @@ def _scale_and_offset(blocks: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _q2_k(blocks: Tensor) -> tuple[Tensor, Tensor]:
-    packed = torch.from_numpy(blocks.numpy()[:, :16].view("V16").copy().view("u1"))
+    packed = blocks[:, :16]
     return _times(_half(blocks, 80), packed & 15), _times(-_half(blocks, 82), packed >> 4)
 
 
@@ -89,7 +90,7 @@ def _one_per_byte(four: Tensor, bits: int) -> Tensor:
 
 
 def _mxfp4(blocks: Tensor) -> tuple[Tensor, None]:
-    return look_up(code_values("e8m0"), blocks[:, :1]), None
+    return look_up(code_values("e8m0", device=blocks.device), blocks[:, :1]), None
 
 
 SCALE_READERS: dict[str, ScaleReader] = {

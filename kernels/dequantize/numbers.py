@@ -7,15 +7,17 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ..buffers import empty
+from ..devices import CPU
 
 E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 
 
 @cache
-def code_values(number: str, bits: int = 8, bias: int = 0) -> Tensor:
+def code_values(number: str, bits: int = 8, bias: int = 0, device: torch.device = CPU) -> Tensor:
     """Return float32 [2^bits]. The result is shared: do not change it."""
+    if device != CPU:
+        return code_values(number, bits, bias).to(device)
     codes = torch.arange(1 << bits)
     match number:
         case "unsigned":
@@ -35,7 +37,4 @@ def code_values(number: str, bits: int = 8, bias: int = 0) -> Tensor:
 
 def look_up(table: Tensor, codes: Tensor) -> Tensor:
     """Return table[codes] for one-byte codes of any dtype."""
-    indices = empty(codes.shape, torch.int32).copy_(codes.view(torch.uint8))
-    values = empty(codes.shape, table.dtype)
-    torch.index_select(table, 0, indices.view(-1), out=values.view(-1))
-    return values
+    return table.index_select(0, codes.view(torch.uint8).int().flatten()).view(codes.shape)

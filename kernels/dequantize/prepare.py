@@ -14,8 +14,7 @@ from ...core.ggml import BLOCK_TYPES
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape
 from ..buffers import empty
-from .ggml_scales import SCALE_READERS
-from .numbers import code_values, look_up
+from .numbers import code_values
 from .operands import Operands
 from .reference import unpack
 
@@ -24,6 +23,8 @@ BLOCKS_PER_ROW = 16
 LONG_ROW = 4_096
 STRIP_WORDS = 16
 STRIPS_BYTES = 1 << 19  # few enough to stay in cache
+LOADABLE = (torch.bfloat16, torch.float16, torch.int8, torch.uint8)
+FP8_NUMBERS = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
 _PER_MATRIX = ("codes", "scales", "zeros", "offsets", "row_scales", "factor", "divisor")
 
 
@@ -66,24 +67,34 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
     group_rows, group_size = scheme.group[0] or rows, min(scheme.group[1] or columns, columns)
     grid = -(-rows // group_rows), -(-columns // group_size)
 
-    def per_row(part: Tensor) -> Tensor:
-        """Lay out one number per group as [N, G]."""
+    def per_group(part: Tensor) -> Tensor:
         if scheme.scale_layout == "swizzled":
             part = _unswizzle(part, *grid)
         elif scheme.scale_layout == "columns":
             part = part.T
-        part = part.reshape(grid[0], -1)[:, : grid[1]].contiguous()
+        return part.reshape(grid[0], -1)[:, : grid[1]].contiguous()
+
+    def per_row(part: Tensor) -> Tensor:
+        """Lay out one number per group as [N, G]."""
+        part = per_group(_loadable(part))
         return part if group_rows == 1 else part.repeat_interleave(group_rows, 0)[:rows]
 
-    scales = per_row(parts.get("scales", torch.ones(1)))
-    if scheme.scale_type == "float":
-        scales = _with_factors(scales.float(), parts)
+    scales, scale_table = per_group(parts.get("scales", torch.ones(1))), None
+    if scheme.scale_type != "float":
+        scales, scale_table = (
+            _bytes(scales),
+            _with_factors(code_values(scheme.scale_type).clone(), parts),
+        )
+    elif scales.dtype in FP8_NUMBERS:
+        scale_table = _with_factors(code_values(FP8_NUMBERS[scales.dtype]).clone(), parts)
+        scales = _bytes(scales)
     else:
-        scales = look_up(_with_factors(code_values(scheme.scale_type), parts), scales)
+        scales = _with_factors(_loadable(scales), parts)
 
     zeros = parts.get("zeros")
     if zeros is not None and scheme.zero_layout != "plain":
         zeros = _unpack_zeros(zeros, scheme, rows, grid[1]) - scheme.bias
+        zeros = zeros.to(torch.int8 if scheme.bits < 8 else torch.int16).contiguous()
     elif zeros is not None:
         zeros = per_row(zeros)
     is_down_columns = scheme.packing in ("columns", "awq")
@@ -94,21 +105,32 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
         _bytes(_transposed(parts["codes"]))
         if is_down_columns
         else _bytes(parts["codes"]).view(rows, -1),
-        _values(scheme, parts),
         group_size,
+        _table(parts),
         scales,
-        zeros=None if zeros is None else zeros.float().contiguous(),
-        offsets=per_row(parts["offsets"]).float() if "offsets" in parts else None,
-        row_scales=parts["row_scales"].float().view(rows, 1) if "row_scales" in parts else None,
+        scale_table,
+        zeros=zeros,
+        offsets=per_row(parts["offsets"]) if "offsets" in parts else None,
+        row_scales=_column(parts["row_scales"]) if "row_scales" in parts else None,
         group_index=_group_index(parts, group_size),
+        scale_rows=min(group_rows, rows),
     )
+
+
+def _loadable(part: Tensor) -> Tensor:
+    """Keep a dtype that kernels can load on any device. Others become float32."""
+    return part if part.dtype in LOADABLE else part.float()
+
+
+def _column(part: Tensor) -> Tensor:
+    return part.float().contiguous().view(-1, 1)
 
 
 def _with_factors(scales: Tensor, parts: Parts) -> Tensor:
     if "factor" in parts:
-        scales = scales * parts["factor"].float().reshape(())
+        scales = scales.float() * parts["factor"].float().reshape(())
     if "divisor" in parts:
-        scales = scales / parts["divisor"].float().reshape(())
+        scales = scales.float() / parts["divisor"].float().reshape(())
     return scales
 
 
@@ -118,11 +140,7 @@ def _from_blocks(scheme: Scheme, codes: Tensor) -> Operands:
     blocks = codes.numel() // block.nbytes
     per_row = math.gcd(blocks, BLOCKS_PER_ROW)
     rows, columns = blocks // per_row, per_row * block.values
-    codes = codes.view(rows, -1)
-    scales, offsets = SCALE_READERS[block.name](codes.view(-1, block.nbytes))
-    values, scales = _values(scheme, {}), scales.reshape(rows, -1)
-    offsets = None if offsets is None else offsets.reshape(rows, -1)
-    return Operands(scheme, rows, columns, codes, values, block.group, scales, offsets=offsets)
+    return Operands(scheme, rows, columns, codes.view(rows, -1), block.group)
 
 
 def _from_flat(scheme: Scheme, count: int, parts: Parts) -> Operands:
@@ -131,11 +149,12 @@ def _from_flat(scheme: Scheme, count: int, parts: Parts) -> Operands:
     rows = -(-count // size)
     if missing_bytes := rows * size * scheme.bits // 8 - len(codes):
         codes = F.pad(codes, (0, missing_bytes))
-    if scheme.nested_group:
-        nested = parts["nested_scales"].float()[torch.arange(rows) // scheme.nested_group]
-        scales = look_up(parts["nested_table"].float(), scales) * nested + scheme.nested_offset
-    values = _values(scheme, parts)
-    return Operands(scheme, rows, size, codes.view(rows, -1), values, size, scales.float()[:, None])
+    scales = _loadable(scales).contiguous().view(rows, 1)
+    matrix = Operands(scheme, rows, size, codes.view(rows, -1), size, _table(parts), scales)
+    if not scheme.nested_group:
+        return matrix
+    scale_table, nested = parts["nested_table"].float(), _column(parts["nested_scales"])
+    return replace(matrix, scale_table=scale_table.contiguous(), nested_scales=nested)
 
 
 def _group_index(parts: Parts, group_size: int) -> Tensor | None:
@@ -143,13 +162,11 @@ def _group_index(parts: Parts, group_size: int) -> Tensor | None:
     if "group_index" not in parts:
         return None
     index = parts["group_index"].long().flatten()
-    return None if torch.equal(index, torch.arange(len(index)) // group_size) else index
+    return None if torch.equal(index, torch.arange(len(index)) // group_size) else index.int()
 
 
-def _values(scheme: Scheme, parts: Parts) -> Tensor:
-    if "table" in parts:
-        return parts["table"].float()
-    return code_values(scheme.number, scheme.bits, scheme.bias)
+def _table(parts: Parts) -> Tensor | None:
+    return parts["table"].float().contiguous() if "table" in parts else None
 
 
 def _bytes(tensor: Tensor) -> Tensor:

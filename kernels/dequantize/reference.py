@@ -14,13 +14,13 @@ INT8_LIMIT = 127
 
 def decode(operands: Operands, out: Tensor) -> None:
     """Write the matrix into out [N, K]."""
-    groups = operands.column_groups()
+    groups, (scales, zeros, offsets) = operands.column_groups(), operands.group_numbers()
     x = operands.values[unpack(operands.codes, operands.scheme, operands.columns)]
-    if operands.zeros is not None:
-        x -= operands.zeros[:, groups]
-    x *= operands.scales[:, groups]
-    if operands.offsets is not None:
-        x += operands.offsets[:, groups]
+    if zeros is not None:
+        x -= zeros[:, groups]
+    x *= scales[:, groups]
+    if offsets is not None:
+        x += offsets[:, groups]
     finish(x, operands)
     out.copy_(rotate(x, operands.scheme.rotation) if operands.scheme.rotation else x)
 

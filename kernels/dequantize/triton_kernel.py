@@ -37,11 +37,11 @@ def decode(operands: Operands, out: Tensor) -> None:
 
 def kernel_arguments(operands: Operands, out: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the kernel's run-time arguments, and those that it is compiled for."""
-    scheme, scales = operands.scheme, operands.scales.contiguous()
+    scheme, (scales, zeros, offsets) = operands.scheme, operands.group_numbers()
     (low_starts, low_bits), *high = bit_positions(scheme, operands.columns, out.device)
     high_starts, high_bits = high[0] if high else (low_starts, 0)
     tile_columns = min(triton.next_power_of_2(operands.columns), MAX_TILE_COLUMNS)
-    optional = {name: getattr(operands, name) for name in ("zeros", "offsets", "row_scales")}
+    optional = {"zeros": zeros, "offsets": offsets, "row_scales": operands.row_scales}
     arguments = {
         "out": out.view(torch.int16) if out.dtype == torch.bfloat16 else out,
         "codes": operands.codes.contiguous(),

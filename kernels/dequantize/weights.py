@@ -1,4 +1,4 @@
-"""Decode a whole weight on the best back end, into one tensor or piece by piece."""
+"""Decode a packed weight for a file: onto the CPU, by way of a device that may be too small."""
 
 from __future__ import annotations
 
@@ -11,26 +11,11 @@ from torch import Tensor
 from ...core.scheme import Scheme
 from ...core.tensor_info import Shape
 from ..buffers import empty
-from ..registry import BackEnd, Call, Need, Operation, on_device
 from ..workspace import Workspace
-from . import cpu, reference
 from .operands import ROW_MULTIPLE, Operands
-from .prepare import Parts, matrices
-
-
-def _decode_with_triton(operands: Operands, out: Tensor) -> None:
-    from . import triton_kernel  # Triton is optional, and a failed import is a failed call
-
-    triton_kernel.decode(operands, out)
-
-
-NVIDIA = Need("an NVIDIA card", lambda call: not torch.version.hip)
-DEQUANTIZE = Operation(
-    "dequantize",
-    reference.decode,
-    BackEnd("triton", _decode_with_triton, on_device("cuda"), NVIDIA),
-    BackEnd("cpu", cpu.decode, on_device("cpu")),
-)
+from .operation import DEQUANTIZE
+from .packed import PackedWeight, as_matrix, decode_matrix
+from .prepare import Parts
 
 
 def decode(
@@ -40,7 +25,7 @@ def decode(
     count = math.prod(shape)
     padding = -count % scheme.group[1] if scheme.scale_layout == "flat" else 0
     out, done = empty((count + padding,), dtype), 0
-    for matrix in matrices(scheme, shape, parts):
+    for matrix in PackedWeight(scheme, shape, parts).matrices:
         done += len(_decode_matrix(matrix, out[done:], workspace))
     return out[:count].view(shape)
 
@@ -50,7 +35,7 @@ def decode_pieces(
 ) -> Iterator[Tensor]:
     """Yield the plain weight's values in order, in one buffer that each piece overwrites."""
     left, buffer = math.prod(shape), empty((0,), dtype)
-    for matrix in matrices(scheme, shape, parts):
+    for matrix in PackedWeight(scheme, shape, parts).matrices:
         step = (
             matrix.rows if scheme.transposed else workspace.piece_rows(matrix.columns, ROW_MULTIPLE)
         )
@@ -65,14 +50,13 @@ def decode_pieces(
 
 def _decode_matrix(matrix: Operands, buffer: Tensor, workspace: Workspace) -> Tensor:
     """Fill the start of a flat CPU buffer, and return the part that was filled."""
-    scheme, rows, columns = matrix.scheme, matrix.rows, matrix.columns
-    filled = buffer[: rows * columns]
-    out = filled.view(columns, rows).T if scheme.transposed else filled.view(rows, columns)
+    filled = buffer[: matrix.rows * matrix.columns]
+    out = as_matrix(filled, matrix)
 
     def work(span: slice, device: torch.device) -> None:
         piece, target = matrix.slice(span.start, span.stop).to(device), out[span]
         values = target if device.type == "cpu" else target.new_empty(target.shape, device=device)
-        DEQUANTIZE.run(Call.like(values, scheme), piece, values)
+        decode_matrix(piece, values)
         if values is not target:
             target.copy_(values)
 

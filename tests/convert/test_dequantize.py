@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from weightsmith import SchemeError, dequantize, open_checkpoint, save_checkpoint
 from weightsmith.cli.main import main
-from weightsmith.kernels.dequantize.weights import DEQUANTIZE
+from weightsmith.kernels.dequantize.operation import DEQUANTIZE
 from weightsmith.tests.support import SHARED, shared
 from weightsmith.tests.tensors import assert_same
 

@@ -8,7 +8,6 @@ import torch
 from weightsmith.core.ggml import BLOCK_TYPES
 from weightsmith.core.scheme import Scheme
 from weightsmith.kernels.dequantize import reference
-from weightsmith.kernels.dequantize.numbers import code_values
 from weightsmith.kernels.dequantize.operands import Operands
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -33,10 +32,7 @@ CASES = {
     "w4a8": (Scheme("table", 4), "table row_scales"),
     "w6a8": (Scheme("unsigned", 6, "planes", bias=32), "row_scales"),
     "rotated": (Scheme("signed", 8, rotation=64), ""),
-    **{
-        name: (Scheme.of_blocks(name), "offsets" * ("_1" in name or "_K" in name))
-        for name in BLOCK_TYPES
-    },
+    **{name: (Scheme.of_blocks(name), "") for name in BLOCK_TYPES},
 }
 
 
@@ -68,19 +64,15 @@ def random_operands(case, seed):
         "zeros": torch.randint(16, grid).float(),
         "offsets": torch.randn(grid),
         "row_scales": torch.randn(rows, 1),
-        "group_index": torch.randint(grid[1], (columns,)),
+        "group_index": torch.randint(grid[1], (columns,)).int(),
     }
-    values = (
-        torch.randn(16)
-        if "table" in extras
-        else code_values(scheme.number, scheme.bits, scheme.bias)
-    )
+    table = torch.randn(16) if "table" in extras else None
     scales = torch.randn(grid) * (8 if "row_scales" in extras else 0.1)
     if scheme.rotation:
         scales = scales.sign()  # every sum is then exact, in whichever order it is taken
     elif scheme.number in ("e2m1", "e4m3") and seed % 4 == 3:
         scales[-1, -1] = 2.0**124  # the largest of E8M0 leave no room for a further factor
-    operands = Operands(scheme, rows, columns, codes, values, size, scales)
+    operands = Operands(scheme, rows, columns, codes, size, table, None if block else scales)
     return replace(operands, **{name: part for name, part in optional.items() if name in extras})
 
 
