@@ -138,8 +138,17 @@ class _Decoded(LazyTensor):
         return parts
 
     def _checked(self, values: Tensor) -> Tensor:
-        if values.dtype == torch.float16 and any(end.isinf() for end in values.aminmax()):
+        # A sum is the cheapest pass that shows NaN and infinity, but it can overflow by itself.
+        if values.sum().isfinite():
+            return values
+        ends = torch.stack(values.aminmax())
+        if values.dtype == torch.float16 and ends.isinf().any():
             raise self._error("has values beyond float16's range.", "Use bfloat16 or float32.")
+        if not ends.isfinite().all():
+            raise self._error(
+                "decodes to NaN or infinity, so its scales or codes are damaged.",
+                "Download it again, or use another release of the model.",
+            )
         return values
 
     def _error(self, problem: str, advice: str) -> SchemeError:
@@ -153,7 +162,7 @@ def _notes(found: Quantization, unread: list[str]) -> tuple[str, ...]:
             f"Left quantized, with the config or markers for it: {examples(found.left_quantized)}."
         )
     if found.unused_patterns:
-        notes.append(f"No layer is named by: {examples(found.unused_patterns)}.")
+        notes.append(f"No layer is named by: {examples(found.unused_patterns, 8)}.")
     if unread:
         notes.append(f"Settings that dequantizing does not use: {examples(unread, 8)}.")
     return tuple(notes)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..core.errors import Option, SchemeError, WeightsmithError
 from ..core.progress import Progress, no_progress
 from ..core.sizes import DEFAULT_MEMORY_BYTES
-from ..core.text import counted, format_bytes, printable, quoted
+from ..core.text import counted, format_bytes, printable, quoted, shown
 from ..formats.dialects.settings import SECTION
 from ..formats.llama_cpp import with_transformers_names
 from ..formats.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
@@ -90,7 +90,7 @@ def quantize(
     if group_size is not None and not (writer.group_sizes and 0 < group_size <= MAX_GROUP_SIZE):
         allowed = f"one from 1 to {MAX_GROUP_SIZE:,}" if writer.group_sizes else "none"
         raise WeightsmithError(
-            f"{format} cannot have a group size of {group_size}.", f"Give {allowed}."
+            f"{format} cannot have a group size of {shown(group_size)}.", f"Give {allowed}."
         )
     plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
     plain = with_transformers_names(plain)
@@ -163,15 +163,17 @@ class Quantizer:
             quantize_matrix(matrix, self._choice.scheme, scale_dtype, self._workspace)
             for matrix in weight.view(-1, *weight.shape[-2:])
         ]
-        del weight
         norm = sum(matrix.squared_norm for matrix in matrices)
         if not math.isfinite(norm):
+            peak = weight.abs().max().item()
+            cause = f"values up to {peak:.3g}" if math.isfinite(peak) else "infinity or NaN"
             raise SchemeError(
                 self._source.path,
-                f"{quoted(name)} holds infinity or NaN, so it has no scale.",
+                f"{quoted(name)} holds {cause}, which cannot be quantized.",
                 "Repair the checkpoint.",
                 Option("ignore", "Or keep the layer as it is with {}."),
             )
+        del weight
         self.errors[name] = math.sqrt(sum(m.squared_error for m in matrices) / (norm or 1))
         return {
             codes.name: _joined([matrix.codes for matrix in matrices], codes),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .report import Report
+from .text import escaped
 
 
 class Option(NamedTuple):
@@ -33,7 +34,8 @@ def as_flag(option: str) -> str:
 class WeightsmithError(Exception):
     """A failure that the user can act on, as opposed to a bug.
 
-    `advice` must hold for the command, the nodes and Python alike, so it names no option.
+    `advice` must hold for the command, the nodes and Python alike, so it names no option. Control
+    characters in it and in `problem` are escaped, so either may hold a file's name.
     """
 
     def __init__(
@@ -44,7 +46,7 @@ class WeightsmithError(Exception):
         path: Path | str | None = None,
     ) -> None:
         super().__init__(problem)
-        self.problem, self.advice, self.option = problem, advice, option
+        self.problem, self.advice, self.option = escaped(problem), escaped(advice), option
         self.path = None if path is None else Path(path)
 
     def explanation(self, spelling: Spelling = in_python) -> str:
@@ -54,7 +56,7 @@ class WeightsmithError(Exception):
         return " ".join(filter(None, (self.problem, self.advice, offer)))
 
     def message(self, spelling: Spelling = in_python) -> str:
-        return f"{self.path}: " * (self.path is not None) + self.explanation(spelling)
+        return f"{escaped(self.path)}: " * (self.path is not None) + self.explanation(spelling)
 
     def __str__(self) -> str:
         return self.message()
@@ -121,4 +123,5 @@ class PartlyDoneError(WeightsmithError):
 
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message)
+        self.problem = "\n".join(map(escaped, message.split("\n")))  # a line for each input
         self.report = report

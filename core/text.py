@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from itertools import islice
+from unicodedata import category
+
+from .values import within_reach
 
 MAX_QUOTED_CHARACTERS = 160  # a file can hold a name of any length
 
@@ -29,6 +32,14 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def escaped(text: object) -> str:
+    """Make a path safe to show, whole and on one line. Spaces of every width stay."""
+    return "".join(
+        char if char.isprintable() or category(char) == "Zs" else ascii(char)[1:-1]
+        for char in str(text)
+    )
+
+
 def quoted(text: str) -> str:
     """Put text from a file into a message."""
     return f"'{printable(text)}'"
@@ -36,6 +47,8 @@ def quoted(text: str) -> str:
 
 def shown(value: object) -> str:
     """Put a value from a config into a message. A list or a group goes by its kind."""
+    if type(value) is int and within_reach(value) != value:
+        return "a number of over 300 digits"
     is_plain = isinstance(value, str | int | float | None)
     return printable(repr(value)) if is_plain else f"a {type(value).__name__}"
 

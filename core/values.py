@@ -2,8 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
+MAX_INTEGER_BITS = 1000  # within float64
 MAX_NUMBER = 1e38  # within float32, and safe to multiply
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+def within_reach(number: int) -> int | float:
+    """Turn an integer that is too long for Python to print or to divide into infinity."""
+    if number.bit_length() <= MAX_INTEGER_BITS:
+        return number
+    return math.inf if number > 0 else -math.inf
 
 
 def as_number(value: object) -> float | None:
@@ -25,4 +35,5 @@ def as_integer(value: object) -> int | None:
 
 def as_truth(value: object) -> bool | None:
     """Read true, "True" or 1, and their opposites."""
+    value = within_reach(value) if type(value) is int else value
     return _TRUTH.get(str(value).strip().lower()) if isinstance(value, str | int) else None

@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import dataclass
 
 from ...core.errors import Option, WeightsmithError
+from ...core.text import shown
 
 MAX_GPUS = 1 << 16
 NVIDIA_QUERY = ("nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits")
@@ -24,7 +25,7 @@ class Hardware:
 def describe_hardware(vram: int | None, gpus: int | None, ram: int | None) -> Hardware:
     """Fill in what was not given. A VRAM given alone is that of one GPU; 0 is none."""
     if gpus is not None and not 0 <= gpus <= MAX_GPUS:
-        raise WeightsmithError(f"There cannot be {gpus:,} GPUs.", f"Give 0 to {MAX_GPUS:,}.")
+        raise WeightsmithError(f"There cannot be {shown(gpus)} GPUs.", f"Give 0 to {MAX_GPUS:,}.")
     if min(vram or 0, ram or 0) < 0:
         raise WeightsmithError("A memory size is negative.", "Give bytes, or a size such as 24G.")
     if ram is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...core.text import counted, format_memory
+from ...core.text import counted, escaped, format_memory
 from .budget import USABLE_PERCENT, Budget
 from .options import Option
 
@@ -87,8 +87,8 @@ def _verdict(report: FitReport) -> str:
     place = f"{gpus} of {capacity}" if budget.hardware.gpus else f"{capacity} of RAM"
     margin = format_memory(abs(budget.capacity_bytes - report.needed_bytes))
     if report.fits:
-        return f"{budget.model.path} fits in {place}, with {margin} to spare."
-    return f"{budget.model.path} does not fit in {place}: it is {margin} over."
+        return f"{escaped(budget.model.path)} fits in {place}, with {margin} to spare."
+    return f"{escaped(budget.model.path)} does not fit in {place}: it is {margin} over."
 
 
 def _terms(report: FitReport) -> Iterator[str]:

@@ -93,7 +93,7 @@ def _modules_in(package: Path) -> Iterator[Path]:
 
 def _stamp(path: Path) -> tuple[object, ...]:
     """The time of the last change catches a rewrite that restores the modification time."""
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         if not stat.S_ISDIR((status := path.stat()).st_mode):
             return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
     return (path.name,)

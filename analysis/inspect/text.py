@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...core.text import counted, examples, format_bytes, printable
+from ...core.text import counted, escaped, examples, format_bytes, printable
 from ..model.kv_cache import ELEMENT_BYTES
 from ..model.tree import Module
 from .figures import ModelFigures, Share
@@ -59,7 +59,7 @@ def _summary(report: ModelFigures) -> list[str]:
         "KV cache": _kv_cache(report),
         "": _kv_layers(report),
     }
-    return [printable(report.path), *(f"  {k:<12}{text}" for k, text in rows.items() if text)]
+    return [escaped(report.path), *(f"  {k:<12}{text}" for k, text in rows.items() if text)]
 
 
 def _parameters(report: ModelFigures) -> str:

@@ -54,7 +54,12 @@ def describe_cache(anatomy: Anatomy, facts: Facts) -> KvCache | None:
         return None
     layers = []
     for index in range(count - (facts.count("kv_shared_layers") or 0)):
-        if types[index] in CACHELESS_TYPES or facts.count("kv_heads", index) == 0:
+        if types[index] in CACHELESS_TYPES:
+            continue
+        if facts.count("kv_heads", index) == 0 and not _rows(members[index], _KEYS):
+            is_per_layer = isinstance(facts.get("kv_heads"), list)
+            if not is_per_layer and (facts.count("heads") or _key_modules(members[index])):
+                return None  # it attends, so the 0 is wrong, and no tensor shows what is right
             continue
         size = _latent_size(facts) or _head_sizes(facts, index, members[index])
         if size is None:
@@ -135,7 +140,7 @@ def _latent_size(facts: Facts) -> tuple[int, int] | None:
 
 def _head_sizes(facts: Facts, index: int, entries: Sequence[Entry]) -> tuple[int, int] | None:
     """Return the KV heads and the elements of each. A layer's tensors outrank the config."""
-    heads = facts.kv_heads(index)
+    heads = facts.kv_heads(index) if facts.count("kv_heads", index) != 0 else None
     query_heads, hidden = facts.count("heads", index), facts.count("hidden_size")
     head_dim = facts.count("head_dim") or (hidden // query_heads if hidden and query_heads else 0)
     if keys := _rows(entries, _KEYS):

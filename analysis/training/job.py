@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...core.errors import PlanError
 from ...core.layout import Stages
-from ...core.text import quoted
+from ...core.text import quoted, shown
 
 MAX_LAYERS = 256  # the search weighs every pair of cuts; the deepest models have about 130
 MAX_DEVICES = 1 << 20
@@ -39,7 +39,7 @@ TINKER_FP16_MASTER = 2  # the ZeRO paper's count, which keeps no 32-bit gradient
 
 def check_count(name: str, value: int | None, most: int, least: int = 1) -> None:
     if value is not None and (type(value) is not int or not least <= value <= most):
-        raise PlanError(f"The {name} cannot be {value}.", f"Give {least} to {most:,}.")
+        raise PlanError(f"The {name} cannot be {shown(value)}.", f"Give {least} to {most:,}.")
 
 
 def check_option(name: str, value: object, options: tuple[object, ...]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from ...core.text import counted
+from ...core.text import counted, escaped
 from ..inspect.text import format_count
 from .outcome import Outcome
 from .search.plan import Plan, Stage
@@ -54,7 +54,7 @@ def _heading(report: Outcome) -> Iterator[str]:
     job, limit = report.plan.job, report.memory_limit_mib
     size = f"{format_count(report.shape.params)} parameters" if report.shape else "measured blocks"
     lora = f", LoRA of rank {job.lora_rank}" if job.lora_rank else ""
-    yield f"{report.source}: {size}, {counted(job.layers, 'layer')}, {job.precision}{lora}"
+    yield f"{escaped(report.source)}: {size}, {counted(job.layers, 'layer')}, {job.precision}{lora}"
     devices = f"{job.devices:,} x {report.accelerator.name}"
     yield (
         f"{devices if report.shape else counted(job.devices, 'device')}, "

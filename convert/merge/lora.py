@@ -9,6 +9,7 @@ from ...core.errors import WeightsMismatchError
 from ...core.text import counted, examples, printable, quoted
 from ...core.values import as_truth
 from ...formats.llama_cpp import with_transformers_names
+from ...formats.lora.absent import refuse_absent_parts, untrained_notes
 from ...formats.lora.base_model import BaseNames, Vocabulary
 from ...formats.lora.peft import CONFIG_FILE, Adapter, open_adapter, read_adapter
 from ...loaders.checkpoint import Checkpoint
@@ -80,6 +81,7 @@ class _Merge:
         self.base, self.adapter = base, adapter
         self.vocabulary = Vocabulary.of(base, adapter)
         self.tensors = self.vocabulary.with_head(base.tensors)
+        self.originals = dict(self.tensors)
         self.notes: list[str] = []
         self.names = BaseNames(replace(base, tensors=self.tensors))
 
@@ -108,13 +110,22 @@ class _Merge:
             files=(*view.files, *adapter.checkpoint.files),
             recipe=(*view.recipe, "merge-lora", *adapter.checkpoint.recipe),
         )
-        self.notes += notes
+        self.notes += [*notes, *untrained_notes(adapter.config, self._untouched_modules())]
+        self.notes += [f"In the adapter: {note}" for note in adapter.checkpoint.notes]
         replaced = tuple(name for name in (*replacements, *token_rows) if name not in added)
         if adapter.frozen_copies:
             self.notes.append(
                 f"Left out as PEFT's spare copies: {examples(adapter.frozen_copies)}."
             )
         return view, MergeReport(len(layers), replaced, added, tuple(self.notes))
+
+    def _untouched_modules(self) -> list[str]:
+        return [
+            name.removesuffix(".weight")
+            for name, tensor in self.originals.items()
+            if name.endswith(".weight") and len(tensor.info.shape) > 1
+            if self.tensors.get(name) is tensor
+        ]
 
     def _weight_of(self, module: str) -> str:
         is_attention = self.names.find(f"{module}.in_proj_weight")  # torch's MultiheadAttention
@@ -205,3 +216,4 @@ def _refuse_unmergeable(adapter: Adapter) -> None:
         )
     for module in adapter.layers:
         adapter.scale(module)
+    refuse_absent_parts(adapter)

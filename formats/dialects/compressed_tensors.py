@@ -34,7 +34,7 @@ from .layer import (
     unsupported,
     widened,
 )
-from .settings import Settings, matches
+from .settings import Settings, match_entries
 
 DIALECT = "compressed-tensors"
 FORMATS = (
@@ -57,9 +57,17 @@ Group = Mapping[str, Any]
 
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     groups = _groups(checkpoint, settings)
-    for module in modules_with(checkpoint, "weight_packed", "weight_scale"):
+    modules = list(modules_with(checkpoint, "weight_packed", "weight_scale"))
+    # A lone group's targets may name modules as the loaded model does, and not as the file.
+    targets = _targets(groups) if len(groups) > 1 else {}
+    named = match_entries(sorted(targets), modules, settings.path).first
+    classes = [target for target in targets if re.fullmatch(r"[A-Z]\w*", target)]
+    for module in modules:
         layer = Layer.of_module(checkpoint, DIALECT, module)
-        group = _group_for(layer, module, groups)
+        if len(groups) == 1:
+            group = groups[0]
+        else:  # an exact name beats an expression, which beats a class
+            group = targets[named.get(module) or _class_of(layer, module, classes)]
         format = group.get("format") or settings.get("format", default="mixed-precision")
         if format not in FORMATS:
             raise unsupported(checkpoint, f"{DIALECT} '{format}'", layer.name)
@@ -90,28 +98,23 @@ def _weight_groups(settings: Settings) -> list[Group]:
     return [g for g in groups if isinstance(g, dict) and isinstance(g.get("weights"), dict)]
 
 
-def _group_for(layer: Layer, module: str, groups: list[Group]) -> Group:
-    """An exact name beats an expression, which beats a class."""
-    if len(groups) == 1:  # its targets may name modules as the loaded model does, not as the file
-        return groups[0]
-    targets = {
+def _targets(groups: list[Group]) -> dict[str, Group]:
+    return {
         str(target): group
         for group in groups
         for target in (group["targets"] if isinstance(group.get("targets"), list) else ())
     }
-    patterns = [target for target in sorted(targets) if target.startswith("re:")]
-    named = [
-        target for target in (module, *patterns) if target in targets and matches(target, module)
-    ]
-    # A file does not say what class a module had. Its name tells an embedding from the rest.
-    classes = [target for target in targets if re.fullmatch(r"[A-Z]\w*", target)]
+
+
+def _class_of(layer: Layer, module: str, classes: list[str]) -> str:
+    """A file does not say what class a module had. Its name tells an embedding from the rest."""
     likely = [
         name for name in classes if name.endswith("Embedding" if "embed" in module else "Linear")
     ]
-    candidates = named or likely or (classes if len(classes) == 1 else [])
+    candidates = likely or (classes if len(classes) == 1 else [])
     if not candidates:
         raise layer.error("no entry of config_groups targets it")
-    return targets[candidates[0]]
+    return candidates[0]
 
 
 def _weight(layer: Layer, arguments: Group, format: str, version: str) -> QuantizedWeight:

@@ -105,5 +105,5 @@ def detect(
         tuple(weights),
         plain=tuple(name for name in checkpoint if name in rest or name in left_alone),
         left_quantized=tuple(left_quantized),
-        unused_patterns=tuple(pattern for pattern in unused if pattern in ignore),
+        unused_patterns=tuple(unused),
     )

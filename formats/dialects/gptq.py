@@ -14,10 +14,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ...core.patterns import match_all
 from ...core.scheme import WHOLE, Scheme
 from ...loaders.checkpoint import Checkpoint
 from .layer import FLOATS, Layer, QuantizedWeight, ceil_div, modules_with, unsupported
-from .settings import Settings, matches
+from .settings import Settings
 
 DIALECT = "GPTQ"
 MIDDLE_ZEROS = {2: 0xAA, 4: 0x88, 8: 0x80}  # a byte of a symmetric layer's true zeros, by bits
@@ -33,18 +34,23 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         format = "marlin"
     if format not in ("gptq", "gptq_v2"):
         raise unsupported(checkpoint, f"{DIALECT} repacked as '{format}'")
-    for module in modules_with(checkpoint, "qweight", "qzeros"):
+    modules = list(modules_with(checkpoint, "qweight", "qzeros"))
+    overridden = _overridden(settings, modules)
+    for module in modules:
         layer = Layer.of_module(checkpoint, DIALECT, module)
-        yield _weight(layer, _with_overrides(settings, module), is_first_format=format == "gptq")
+        yield _weight(layer, overridden.get(module, settings), is_first_format=format == "gptq")
 
 
-def _with_overrides(settings: Settings, module: str) -> Settings:
+def _overridden(settings: Settings, modules: list[str]) -> dict[str, Settings]:
+    """Return the settings of the modules that `dynamic` gives their own."""
     dynamic = settings.get("dynamic")
+    own: dict[str, Settings] = {}
     for pattern, overrides in dynamic.items() if isinstance(dynamic, dict) else ():
-        is_override = not pattern.startswith("-:") and isinstance(overrides, dict)
-        if is_override and matches(f"re:{pattern.removeprefix('+:')}", module):
-            return Settings({**settings.values, **overrides}, settings.path)
-    return settings
+        if not pattern.startswith("-:") and isinstance(overrides, dict):
+            changed = Settings({**settings.values, **overrides}, settings.path)
+            own.setdefault(pattern.removeprefix("+:"), changed)
+    found = match_all(own, modules, path=settings.path)
+    return {module: own[pattern] for module, pattern in found.first.items()}
 
 
 def _weight(layer: Layer, settings: Settings, *, is_first_format: bool) -> QuantizedWeight:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from fnmatch import fnmatchcase
 
 from ...core.errors import Option, SchemeError
+from ...core.patterns import match_all
 from ...core.text import quoted
 from ...loaders.checkpoint import Checkpoint
 from .comfy import LEGACY_MARKER
 from .layer import FP8, SUPPORTED, Layer, QuantizedWeight, fp8_scheme, fp8_tensors
-from .settings import Settings, matches
+from .settings import Settings, match_entries
 
 PLAIN_FP8 = "plain fp8"
 CACHE_TENSORS = ("k_scale", "v_scale", "q_scale", "kv_scale", "k_zero_point", "v_zero_point")
@@ -57,11 +57,14 @@ def foreign_writer(name: str) -> str | None:
 
 def plain_casts(rest: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     """Yield FP8 tensors that have no scale. Under a config, only those that it excludes."""
-    for name in fp8_tensors(rest):
-        layer, info = Layer.of_weight(rest, PLAIN_FP8, name), rest.info(name)
-        module = layer.stem.removesuffix(".")
-        is_excluded = any(matches(p, module) or fnmatchcase(module, p) for p in settings.ignored)
-        if settings.method and not is_excluded:
+    layers = {name: Layer.of_weight(rest, PLAIN_FP8, name) for name in fp8_tensors(rest)}
+    modules = [layer.stem.removesuffix(".") for layer in layers.values()]
+    globs = [entry for entry in settings.ignored if any(sign in entry for sign in "*?[")]
+    excluded = match_entries(settings.ignored, modules, settings.path).first
+    excluded |= match_all(globs, modules, "glob", settings.path).first
+    for (name, layer), module in zip(layers.items(), modules, strict=True):
+        info = rest.info(name)
+        if settings.method and module not in excluded:
             raise Layer.of_weight(rest, settings.method, name).error("its scale is missing")
         if layer.leaf == "weight" and any(map(layer.has, SIGNS_OF_A_SCALE)):
             raise _unexplained(rest, name, settings)

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import ConfigError, WeightsmithError
-from ...core.text import quoted
+from ...core.errors import ConfigError
+from ...core.patterns import Matches, match_all
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import Config, sections
 from ...loaders.reading.json_files import parse_object, read_object
@@ -150,16 +150,17 @@ def header_entry(config: Mapping[str, Any]) -> dict[str, str]:
     return {SECTION: json.dumps(section)} if section else {}
 
 
-def matches(pattern: str, name: str) -> bool:
-    """Compare with an exact name, or with `re:` and an expression anchored at the start."""
-    if not pattern.startswith("re:"):
-        return pattern == name
-    try:
-        return re.match(pattern.removeprefix("re:"), name) is not None
-    except (re.error, RecursionError, OverflowError) as error:
-        raise WeightsmithError(
-            f"{quoted(pattern)} is not a regular expression ({error}).", "Correct it."
-        ) from error
+def match_entries(
+    entries: Iterable[str], names: Iterable[str], path: Path | None = None
+) -> Matches:
+    """Compare with exact names, and with `re:` and an expression anchored at the start."""
+    entries, known = dict.fromkeys(entries), dict.fromkeys(names)
+    found = match_all((e[3:] for e in entries if e.startswith("re:")), known, path=path)
+    first = {name: f"re:{pattern}" for name, pattern in found.first.items()}
+    first |= {entry: entry for entry in entries if entry in known}  # an exact name comes first
+    idle = {f"re:{pattern}" for pattern in found.unused}
+    unused = [e for e in entries if (e in idle if e.startswith("re:") else e not in known)]
+    return Matches(first, unused)
 
 
 def as_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
@@ -169,16 +170,11 @@ def as_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
 
 def select(names: Iterable[str], patterns: Iterable[str]) -> tuple[set[str], list[str]]:
     """Return every tensor of the layers that `patterns` name, and the patterns that name none."""
-    layers: dict[tuple[str, str], list[str]] = {}
-    for name in names:
-        layers.setdefault(_layer_of(name), []).append(name)
-    selected, unused = set[str](), []
-    for pattern in as_patterns(patterns):
-        named = [layer for layer in layers if any(matches(pattern, name) for name in layer)]
-        selected.update(name for layer in named for name in layers[layer])
-        if not named:
-            unused.append(pattern)
-    return selected, unused
+    if not (patterns := as_patterns(patterns)):
+        return set(), []
+    layers = {name: _layer_of(name) for name in names}
+    named, unused = match_entries(patterns, (name for layer in layers.values() for name in layer))
+    return {name for name, layer in layers.items() if not named.keys().isdisjoint(layer)}, unused
 
 
 _FUSED = re.compile(r"(.*experts\.[a-z_\d]+?)(?:_(?:weight_|input_)?scale\w*|_blocks)?")

@@ -20,9 +20,11 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from ...core.errors import CheckpointError
+from ...core.patterns import match_all
 from ...core.text import printable, quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import Config
@@ -119,13 +121,21 @@ class Adapter:
         return CheckpointError(self.checkpoint.path, problem, advice)
 
     def _setting(self, module: str, patterns_key: str, key: str, default: int) -> float:
-        patterns = self.config.group(patterns_key)
-        try:
-            own = [end for end in patterns.values if re.fullmatch(rf"(.*\.)?({end})", module)]
-        except re.error as error:
-            raise self._bad_config(patterns_key) from error
-        value = patterns.number(*own) if own else self.config.number(key)
+        own = self._own_patterns[patterns_key].get(module)
+        value = (
+            self.config.number(key) if own is None else self.config.group(patterns_key).number(own)
+        )
         return default if value is None else value
+
+    @cached_property
+    def _own_patterns(self) -> dict[str, dict[str, str]]:
+        """For each table of patterns, the entry that each module takes."""
+        return {
+            key: match_all(
+                self.config.group(key).values, self.layers, "end", self.config.path
+            ).first
+            for key in ("rank_pattern", "alpha_pattern")
+        }
 
     def _bad_config(self, what: str) -> CheckpointError:
         return self.error(f"its {CONFIG_FILE} has no valid {what}.", "Save the adapter again.")

@@ -62,7 +62,7 @@ def choose_layers(
     if unused + more:
         raise SchemeError(
             checkpoint.path,
-            f"no layer is named by {examples(unused + more)}.",
+            f"no layer is named by {examples(unused + more, 8)}.",
             "Give a name such as "
             f"{quoted(module_of(next(reversed(matrices), 'lm_head.weight')))}, or re:PATTERN.",
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import CheckpointError
-from ...core.text import examples, quoted
+from ...core.text import escaped, examples, quoted
 from ..checkpoint import Checkpoint
 from ..reading.file_system import DISK, FileSystem
 from ..reading.json_files import read_object
@@ -130,7 +130,7 @@ def _open_pipeline(folder: Path, section: str | None, file_system: FileSystem) -
         config=components,
         notes=(
             f"Each name starts with its component: {examples(names, limit=10)}.",
-            *(f"{part.path.name}: {note}" for part in parts for note in part.notes),
+            *(f"{escaped(part.path.name)}: {note}" for part in parts for note in part.notes),
         ),
     )
 

@@ -2,7 +2,7 @@
 
 Layout: a little-endian u64 N, N bytes of JSON, then the data. The JSON maps each name to
 `dtype`, `shape` and `data_offsets`, and `__metadata__` to strings. The tensors fill the data
-with no gap and no overlap.
+with no gap and no overlap. Some tools append bytes of their own, which are noted.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 from ...core.dtypes import DTYPES_BY_CODE
 from ...core.tensor_info import TensorInfo
-from ...core.text import quoted
+from ...core.text import counted, quoted
 from ..checkpoint import Checkpoint
 from ..reading.json_files import check_json_size, parse_object
 from ..reading.source import MalformedError, RefusedError, SourceFile, about_tensor, truncated
@@ -46,8 +46,14 @@ def open_safetensors(source: SourceFile) -> Checkpoint:
                     raise
             rows[name] = info, source, data_start + begin
             ranges.append((data_start + begin, nbytes, name))
-        _check_coverage(ranges, data_start, source.size)
-    return Checkpoint(source.path, "safetensors", TensorTable(rows), (source.path,), metadata)
+        spare_bytes = source.size - _checked_end(ranges, data_start, source.size)
+    checkpoint = Checkpoint(source.path, "safetensors", TensorTable(rows), (source.path,), metadata)
+    if not spare_bytes:
+        return checkpoint
+    return checkpoint.noting(
+        f"Ignored {counted(spare_bytes, 'byte')} after the last tensor of "
+        f"{quoted(source.path.name)}. If the model misbehaves, download it again."
+    )
 
 
 def _parse_metadata(value: object) -> dict[str, str]:
@@ -95,7 +101,8 @@ def _parse_info(code: object, *sizes: object) -> tuple[TensorInfo, int]:
     return info, info.nbytes
 
 
-def _check_coverage(ranges: list[tuple[int, int, str]], position: int, file_bytes: int) -> None:
+def _checked_end(ranges: list[tuple[int, int, str]], position: int, file_bytes: int) -> int:
+    """Return where the last tensor ends."""
     for offset, size, name in sorted(ranges):
         if size and offset != position:
             fault = "overlaps the one before it" if offset < position else "follows a gap"
@@ -103,5 +110,4 @@ def _check_coverage(ranges: list[tuple[int, int, str]], position: int, file_byte
         position += size
     if position > file_bytes:
         raise truncated(f"its header describes {position:,} bytes; it has {file_bytes:,}")
-    if position < file_bytes:
-        raise MalformedError(f"its header describes {position:,} bytes; it has {file_bytes:,}")
+    return position

@@ -36,7 +36,8 @@ def open_index(index: Path, section: str | None, file_system: FileSystem) -> Che
                 f"{examples(absent)} (the first from {quoted(next(iter(absent.values())))}).",
                 "Download the index and the shards again, from the same revision.",
             ) from None
-    return _join(index, shards, listed, index_files=(index,))
+    joined = _join(index, shards, listed, index_files=(index,))
+    return _noting_strays(joined, list(paths.values()), "the index does not list", file_system)
 
 
 def _weight_map(content: dict[str, Any]) -> dict[str, str]:
@@ -76,7 +77,24 @@ def open_numbered(shard: Path, section: str | None, file_system: FileSystem) -> 
             refuse_section(section)
         return open_gguf(*map(file_system.source, paths))  # the first describes the others
     shards = [open_file(path, section, file_system) for path in paths]
-    return _join(shard.parent, shards, {}, index_files=())
+    joined = _join(shard.parent, shards, {}, index_files=())
+    return _noting_strays(joined, paths, "are not of this series", file_system)
+
+
+def _noting_strays(
+    checkpoint: Checkpoint, shards: Sequence[Path], reason: str, file_system: FileSystem
+) -> Checkpoint:
+    """Name the files beside the shards that differ from them only in their numbers."""
+
+    def series(path: Path) -> tuple[Path, str]:
+        return path.parent, re.sub(r"[-_]?\d+(?:-of-\d+)?(?=\.)", "", path.name)
+
+    opened, own = set(shards), set(map(series, shards))
+    folders = sorted({path.parent for path in shards})
+    beside = (path for folder in folders for path in file_system.entries(folder))
+    if strays := [path.name for path in beside if path not in opened and series(path) in own]:
+        return checkpoint.noting(f"Left out files that {reason}: {examples(strays, 8)}.")
+    return checkpoint
 
 
 def _shard_path(index: Path, name: str) -> Path:

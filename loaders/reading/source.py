@@ -45,7 +45,8 @@ def reading(path: Path) -> Iterator[None]:
         raise CheckpointError(path, error.problem, error.advice, error.option) from error
     except FileNotFoundError as error:
         is_on_hub = path.parts[:1] == ("hf:",)
-        advice = "Only inspect and fit take hf://; download it." if is_on_hub else "Check the path."
+        only_some = "Only inspect, fit and plan take hf://; download it."
+        advice = only_some if is_on_hub else "Check the path."
         raise CheckpointError(path, "there is no such file or folder.", advice) from error
     except OSError as error:
         raise CheckpointError(
@@ -82,7 +83,10 @@ class SourceFile:
     @classmethod
     def at(cls, path: Path) -> SourceFile:
         with reading(path):
-            status = path.stat()
+            try:
+                status = path.stat()
+            except ValueError as error:  # a name that no file can have
+                raise FileNotFoundError from error
             if not stat.S_ISREG(status.st_mode):
                 raise RefusedError("this is a folder, a pipe or a device.", "Give a file.")
         return cls(path, status.st_size, status.st_mtime_ns)

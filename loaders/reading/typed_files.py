@@ -10,6 +10,7 @@ from typing import Any
 
 from ...core.errors import WeightsmithError
 from ...core.text import printable, quoted
+from ...core.values import within_reach
 from .json_files import read_json_bytes
 from .source import reading
 
@@ -40,7 +41,7 @@ def parse_json_or_yaml(text: str) -> Any:
     import yaml
 
     def checked_group(loader: Any, node: Any) -> Any:
-        _without_repeats([(str(key.value), None) for key, _ in node.value])
+        _without_repeats([(key.value, None) for key, _ in node.value if key.id == "scalar"])
         return loader.construct_yaml_map(node)
 
     try:
@@ -50,12 +51,16 @@ def parse_json_or_yaml(text: str) -> Any:
             raise TypingError("this is too long to be settings.", "Check the path.") from None
     loader: Any = type("Loader", (yaml.SafeLoader,), {})
     loader.add_constructor("tag:yaml.org,2002:map", checked_group)
+    loader.add_constructor(
+        "tag:yaml.org,2002:int", lambda loader, node: within_reach(loader.construct_yaml_int(node))
+    )
     try:
         return yaml.load(text.expandtabs(2), loader)
     # A tag such as !!bool hands its value to Python unchecked.
     except (
         yaml.YAMLError,
         ValueError,
+        ArithmeticError,
         LookupError,
         AttributeError,
         TypeError,

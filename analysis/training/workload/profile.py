@@ -8,6 +8,7 @@ model_info*.json     seq_length, num_layers and bf16; optional
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -58,7 +59,8 @@ class Profile:
 
 def read_profile(path: Path) -> Profile:
     """Read a profile folder, or the one that holds the CSV file `path`."""
-    folder, file = (path.parent, path) if path.is_file() else (path, path / BLOCKS_FILE)
+    is_file = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+    folder, file = (path.parent, path) if is_file else (path, path / BLOCKS_FILE)
     sheet = _without_title(read_sheet(file))
     blocks, notes = _read_blocks(sheet)
     intra_node = inter_node = _read_link(folder / INTRA_FILE)

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....core.text import printable
+from ....core.values import within_reach
 from ...reading.source import MalformedError, RefusedError, truncated
 from .values import Global, OpaqueKey, PersistentId, Placeholder, Span
 
@@ -131,11 +132,12 @@ class _Machine:
         self.push(codecs.decode(escaped, "unicode_escape").encode("latin-1"))
 
     def long(self, length_bytes: int) -> None:
-        self.push(int.from_bytes(self.take(self.number(length_bytes)), "little", signed=True))
+        value = int.from_bytes(self.take(self.number(length_bytes)), "little", signed=True)
+        self.push(within_reach(value))
 
     def decimal(self) -> None:
         text = self.line(limit=4_000)  # converting digits takes quadratic time
-        self.push(text == b"01" if text in (b"00", b"01") else int(text.rstrip(b"L")))
+        self.push(text == b"01" if text in (b"00", b"01") else within_reach(int(text.rstrip(b"L"))))
 
     # Containers
 

@@ -47,7 +47,7 @@ def test_a_raw_state_dict_means_the_same(tmp_path):
         (PAIR, {"target_parameters": ["experts.down_proj"]}, "fused experts"),
         (PAIR, {"r": 8}, "has rank 4, but adapter_config.json says 8"),
         (PAIR, {"lora_alpha": "six"}, "lora_alpha must be a finite number"),
-        (PAIR, {"alpha_pattern": {"(": 1}}, "no valid alpha_pattern"),
+        (PAIR, {"alpha_pattern": {"(": 1}}, "not a regular expression"),
         (PAIR | {"fc.lora_diag": A}, {}, "variant of LoRA"),
         (PAIR | {"fc.lora_A.other.weight": A}, {}, "holds both"),
         (PAIR | {"fc.lora_A.weight": torch.ones(0)}, {}, "ZeRO-3"),

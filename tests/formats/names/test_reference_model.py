@@ -5,6 +5,7 @@ from safetensors.torch import save_file
 
 from weightsmith import CheckpointError, adapt_keys, open_checkpoint
 from weightsmith.formats.names.reference_model import transformers_layout
+from weightsmith.loaders.checkpoint import Checkpoint
 from weightsmith.tests.tensors import assert_same
 
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "vocab_size": 50}
@@ -39,3 +40,21 @@ def test_refuses(tmp_path, config, cause):
     (tmp_path / "config.json").write_text(config)
     with pytest.raises(CheckpointError, match=cause):
         transformers_layout(open_checkpoint(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "words"),
+    [
+        ("Qwen2ForCausalLM", {"num_hidden_layers": 10**7}, "num_hidden_layers to 10000000"),
+        ("Qwen3MoeForCausalLM", {"num_experts": 10**400}, "num_experts to a number of over"),
+        ("BertForSequenceClassification", {"num_labels": 10**9}, "num_labels"),
+        ("ConvNextModel", {"depths": [1, 1, 10**7, 1]}, "depths"),
+        ("LlamaForCausalLM", {"num_hidden_layers": 99_999}, "far more layers"),
+        ("GPTNeoModel", {"attention_types": [[["global"], 10**9]]}, "attention_types"),
+        ("AlbertModel", {"num_hidden_groups": 10**7}, "far more layers"),
+    ],
+)
+def test_a_config_that_would_build_for_ever_is_refused(tmp_path, model, settings, words):
+    config = {"architectures": [model], **settings}
+    with pytest.raises(CheckpointError, match=words):
+        transformers_layout(Checkpoint(tmp_path, "safetensors", {}, (), config=config))

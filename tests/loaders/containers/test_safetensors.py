@@ -40,7 +40,6 @@ def test_a_header_length_that_spells_a_pickle(tmp_path):
     [
         ({"a": entry(0, 4), "b": entry(2, 6)}, bytes(6), "overlaps"),
         ({"a": entry(2, 4)}, bytes(4), "gap"),
-        ({"a": entry(0, 4)}, bytes(5), "corrupt"),
         ({"a": entry(0, 4)}, bytes(3), "truncated"),
         ({"a": entry(0, 4, "F32", [2])}, bytes(4), "'a': float32 of shape [2] takes 8 bytes"),
         ({"a": entry(0, 4, "U8", [-4])}, bytes(4), "negative"),
