@@ -63,7 +63,7 @@ def match_all(
 def _ask(question: list[object]) -> list[list[int] | str | None]:
     import subprocess
 
-    command = [sys.executable, "-I", "-S", _WORKER]
+    command = [sys.executable, "-I", "-S", str(_WORKER)]
     done = subprocess.run(command, input=json.dumps(question).encode(), capture_output=True)
     if done.returncode and b"Timeout" not in done.stderr:
         cause = printable(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
