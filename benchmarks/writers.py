@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 
 import torch
 from torch import Tensor
 
-from weightsmith.core.ggml import BLOCK_TYPES
+from weightsmith.core.ggml import GGUF_TYPES
 from weightsmith.core.scheme import WHOLE, Scheme
 
 SIDE = 4096
 SHAPE = (SIDE, SIDE)
 BF16 = torch.bfloat16
 PER_ROW = (1, WHOLE)
-# Where each of GGUF's blocks keeps its float16 numbers, if not in its first two bytes.
-GGUF_HALVES = {
-    "Q4_1": (0, 2),
-    "Q5_1": (0, 2),
-    "Q2_K": (80, 82),
-    "Q3_K": (108,),
-    "Q4_K": (0, 2),
-    "Q5_K": (0, 2),
-    "Q6_K": (208,),
-}
+NESTED_OFFSET = 0.03125
 
 Parts = Mapping[str, Tensor]
 Decoder = Callable[[], Tensor]
@@ -240,6 +231,11 @@ def bnb() -> Iterator[Sample]:
         state = library.QuantState(
             parts["scales"], torch.Size(SHAPE), parts["table"], 64, kind, BF16
         )
+        if "nested_table" in parts:
+            state.nested, state.offset = True, torch.tensor(NESTED_OFFSET)
+            state.state2 = library.QuantState(
+                parts["nested_scales"], None, parts["nested_table"], 256, dtype=torch.float32
+            )
         return partial(library.dequantize_4bit, parts["codes"], state)
 
     def eight_bits(parts: Parts) -> Decoder:
@@ -256,6 +252,15 @@ def bnb() -> Iterator[Sample]:
         parts = {"codes": noise(count // 2, 1), "scales": scales(count // 64), "table": table}
         peer = partial(four_bits, kind=kind)
         yield Sample(f"bitsandbytes {kind.upper()}", "bitsandbytes", scheme, parts, peer)
+
+    parts = {**parts, "table": nf4, "scales": noise(count // 64, 1).flatten()}
+    parts |= {
+        "nested_table": torch.linspace(-1, 1, 256),
+        "nested_scales": scales(count // 64 // 256),
+    }
+    scheme = replace(scheme, nested_group=256, nested_offset=NESTED_OFFSET)
+    peer = partial(four_bits, kind="nf4")
+    yield Sample("bitsandbytes NF4, nested", "bitsandbytes", scheme, parts, peer)
 
     scheme = Scheme("signed", 8, group=PER_ROW, multiplier=1 / 127)
     parts = {"codes": noise(*SHAPE, torch.int8), "scales": scales(SIDE)}
@@ -284,13 +289,15 @@ def gguf() -> Iterator[Sample]:
         data, kind = parts["codes"].numpy(), library.GGMLQuantizationType[name]
         return lambda: torch.from_numpy(library.dequantize(data, kind))
 
-    for name, block in BLOCK_TYPES.items():
+    for name, block in GGUF_TYPES.items():
         blocks = noise(SIDE * SIDE // block.values, block.nbytes)
         if name == "MXFP4":
             blocks[:, 0] = e8m0(len(blocks))
-        else:
-            for offset in GGUF_HALVES.get(name, (0,)):
-                blocks.view(torch.float16)[:, offset // 2] = scales(len(blocks))
+        for factor in (block.scale, block.offset):
+            if factor.half:  # its top four bits make it a small positive number
+                top = factor.half[-1]
+                byte = (top.starts(1)[0] + top.bits - 1) // 8
+                blocks[:, byte] = blocks[:, byte] & 0x0F | 0x20
         parts = {"codes": blocks.view(SIDE, -1)}
         yield Sample(
             f"GGUF {name}", "gguf", Scheme.of_blocks(name), parts, partial(peer, name=name)

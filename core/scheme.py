@@ -22,7 +22,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from .ggml import BLOCK_TYPES, BlockType, Field, Number
+from .ggml import GGUF_TYPES, SHARED_CODE_TYPES, BlockType, Field, Number
 
 Packing = Literal[
     "stream",  # each row is one little-endian string of bits
@@ -78,16 +78,17 @@ class Scheme:
 
     @classmethod
     def of_blocks(cls, name: str) -> Scheme:
-        block = BLOCK_TYPES[name]
+        block = GGUF_TYPES[name]
         bits = sum(field.bits for field in block.fields)
-        return cls(block.number, bits, "ggml", (1, block.group), block.bias, block_type=name)
+        number = "table" if name in SHARED_CODE_TYPES else block.number
+        return cls(number, bits, "ggml", (1, block.group), block.bias, block_type=name)
 
     def blocks(self, columns: int) -> BlockType | None:
         """Return the layout of a packing that splits its codes into fields."""
         if self.packing == "planes":
             fields = Field(0, 4), Field(columns // 2, self.bits - 4)
             return BlockType("planes", columns, columns * self.bits // 8, fields)
-        return BLOCK_TYPES.get(self.block_type)
+        return GGUF_TYPES.get(self.block_type)
 
     def __str__(self) -> str:
         if self.block_type:

@@ -124,4 +124,4 @@ def _zeros(scheme: Scheme) -> Operands:
     codes = codes.view(1, -1) if scheme.packing == "awq" else codes
     size = scheme.group[1] or columns
     scales = None if scheme.block_type else torch.ones(rows, columns // size)
-    return Operands(scheme, rows, columns, codes, size, scales=scales)
+    return Operands(scheme, rows, columns, codes, size, torch.ones(1 << scheme.bits), scales)

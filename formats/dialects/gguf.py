@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...core.ggml import BLOCK_TYPES
+from ...core.ggml import GGUF_TYPES
 from ...core.scheme import Scheme
 from ...loaders.checkpoint import Checkpoint
 from .layer import QuantizedWeight, unsupported
@@ -19,7 +19,7 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         info = checkpoint.info(name)
         if info.dtype.block_values == 1:
             continue
-        if info.dtype.name not in BLOCK_TYPES:
+        if info.dtype.name not in GGUF_TYPES:
             raise unsupported(checkpoint, f"{DIALECT} {info.dtype}", name)
         scheme = Scheme.of_blocks(info.dtype.name)
         yield QuantizedWeight(name, info.shape, DIALECT, scheme, {"codes": name})

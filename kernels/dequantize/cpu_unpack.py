@@ -87,7 +87,7 @@ def _lanes_of_eight(passes: Passes, data: Tensor | Tiles, bits: int) -> Tensor:
 
 
 def _blocks(passes: Passes, blocks: Tensor, block: BlockType) -> Tensor:
-    low, *high = (_field(passes, blocks, field, block.values) for field in block.fields)
+    low, *high = (_field(passes, blocks, field, block.values) for field in block.runs)
     if high:
         passes.add(Tensor.add_, low, high[0], alpha=1 << block.fields[0].bits)
     return low

@@ -10,14 +10,15 @@ from torch import Tensor
 from ..devices import CPU
 
 E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 
 
 @cache
 def code_values(number: str, bits: int = 8, bias: int = 0, device: torch.device = CPU) -> Tensor:
     """Return float32 [2^bits]. The result is shared: do not change it."""
-    if device != CPU:
-        return code_values(number, bits, bias).to(device)
+    return _code_values(number, bits, bias).to(device, torch.float32)
+
+
+def _code_values(number: str, bits: int, bias: int) -> Tensor:
     codes = torch.arange(1 << bits)
     match number:
         case "unsigned":
@@ -31,8 +32,9 @@ def code_values(number: str, bits: int = 8, bias: int = 0, device: torch.device 
         case "e5m2":
             return codes.byte().view(torch.float8_e5m2).float()
         case "e8m0":
-            return torch.tensor([*(2.0 ** (code - 127) for code in range(255)), torch.nan])
-    return torch.tensor(IQ4, dtype=torch.float32)  # the one table that no file carries
+            powers = (2.0 ** (code - 127) for code in range(255))
+            return torch.tensor([*powers, torch.nan], dtype=torch.float32)
+    raise ValueError(f"Codes of the kind '{number}' need their table.")
 
 
 def look_up(table: Tensor, codes: Tensor) -> Tensor:

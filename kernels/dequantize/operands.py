@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...core.ggml import BLOCK_TYPES
+from ...core.ggml import GGUF_TYPES
 from ...core.scheme import AWQ_ORDER, Scheme
-from .ggml_scales import SCALE_READERS
+from .blocks import scales_and_offsets, tables
 from .numbers import code_values, look_up
 
 ROW_MULTIPLE = len(AWQ_ORDER)  # rows are split at multiples of this, so that no word is cut
@@ -43,7 +44,8 @@ class Operands:
         """What each code stands for, in float32."""
         if self.table is not None:
             return self.table
-        scheme = self.scheme
+        if (scheme := self.scheme).block_type:
+            return tables(scheme.block_type, self.codes.device).values.flatten()
         return code_values(scheme.number, scheme.bits, scheme.bias, self.codes.device)
 
     @property
@@ -67,6 +69,12 @@ class Operands:
         first_row = self.first_row + start
         return replace(self, rows=stop - start, codes=codes, first_row=first_row, **sliced)
 
+    def pieces(self, out: Tensor, values: int) -> Iterator[tuple[Operands, Tensor]]:
+        """Cut the matrix and out [N, K] into slices of about so many values."""
+        step = max(1, values // self.columns // ROW_MULTIPLE) * ROW_MULTIPLE
+        for start in range(0, self.rows, step):
+            yield self.slice(start, start + step), out[start : start + step]
+
     def take(self, rows: Tensor) -> Operands:
         """Return the rows that int64 [n] names. Those that share a word come together."""
         taken, whole_rows = self._indexed(_PER_ROW, rows), rows + self.first_row
@@ -82,8 +90,8 @@ class Operands:
     def group_numbers(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Work out the scales, zeros and offsets as float32 [N, G]."""
         if self.scales is None:
-            block = BLOCK_TYPES[self.scheme.block_type]
-            scales, offsets = SCALE_READERS[block.name](self.codes.view(-1, block.nbytes))
+            block = GGUF_TYPES[self.scheme.block_type]
+            scales, offsets = scales_and_offsets(self.codes.view(-1, block.nbytes), block)
             offsets = None if offsets is None else offsets.reshape(self.rows, -1)
             return scales.reshape(self.rows, -1), None, offsets
         scales = self.scales if self.scale_rows == 1 else self._by_row(self.scales, self.scale_rows)

@@ -10,10 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.ggml import BLOCK_TYPES
+from ...core.ggml import GGUF_TYPES
 from ...core.scheme import WHOLE, Scheme
 from ...core.tensor_info import Shape
 from ..buffers import empty
+from ..devices import CPU
+from .blocks import tables
 from .numbers import code_values
 from .operands import Operands
 from .reference import unpack
@@ -112,7 +114,7 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
         zeros=zeros,
         offsets=per_row(parts["offsets"]) if "offsets" in parts else None,
         row_scales=_column(parts["row_scales"]) if "row_scales" in parts else None,
-        group_index=_group_index(parts, group_size),
+        group_index=_group_index(parts, group_size, grid[1]),
         scale_rows=min(group_rows, rows),
     )
 
@@ -136,11 +138,12 @@ def _with_factors(scales: Tensor, parts: Parts) -> Tensor:
 
 def _from_blocks(scheme: Scheme, codes: Tensor) -> Operands:
     """Blocks stand on their own, so any number of them can make a row."""
-    block = BLOCK_TYPES[scheme.block_type]
+    block = GGUF_TYPES[scheme.block_type]
+    tables(block.name, CPU)  # a codebook that is missing is reported now, not at the first step
     blocks = codes.numel() // block.nbytes
     per_row = math.gcd(blocks, BLOCKS_PER_ROW)
     rows, columns = blocks // per_row, per_row * block.values
-    return Operands(scheme, rows, columns, codes.view(rows, -1), block.group)
+    return Operands(scheme, rows, columns, codes.contiguous().view(rows, -1), block.group)
 
 
 def _from_flat(scheme: Scheme, count: int, parts: Parts) -> Operands:
@@ -157,11 +160,13 @@ def _from_flat(scheme: Scheme, count: int, parts: Parts) -> Operands:
     return replace(matrix, scale_table=scale_table.contiguous(), nested_scales=nested)
 
 
-def _group_index(parts: Parts, group_size: int) -> Tensor | None:
+def _group_index(parts: Parts, group_size: int, groups: int) -> Tensor | None:
     """GPTQ stores an index even when the groups are plain runs, which are faster without one."""
     if "group_index" not in parts:
         return None
     index = parts["group_index"].long().flatten()
+    if index.min() < 0 or index.max() >= groups:  # compiled kernels would read past the scales
+        raise ValueError(f"A column's group is not one of the {groups} that have scales.")
     return None if torch.equal(index, torch.arange(len(index)) // group_size) else index.int()
 
 

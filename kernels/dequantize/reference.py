@@ -5,24 +5,37 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ...core.ggml import SHARED_CODE_TYPES
 from ...core.scheme import AWQ_ORDER, Scheme
+from .blocks import decode_shared_codes
 from .operands import Operands
 from .rotation import rotate
 
 INT8_LIMIT = 127
+PIECE_VALUES = 1 << 22  # it takes over on a GPU whose back end has failed, so it needs little room
 
 
 def decode(operands: Operands, out: Tensor) -> None:
     """Write the matrix into out [N, K]."""
+    for piece, target in operands.pieces(out, PIECE_VALUES):
+        target.copy_(_decoded(piece))
+
+
+def _decoded(operands: Operands) -> Tensor:
     groups, (scales, zeros, offsets) = operands.column_groups(), operands.group_numbers()
-    x = operands.values[unpack(operands.codes, operands.scheme, operands.columns)]
+    if block := SHARED_CODE_TYPES.get(operands.scheme.block_type):
+        x = decode_shared_codes(operands.codes.view(-1, block.nbytes), block).view(
+            operands.rows, -1
+        )
+    else:
+        x = operands.values[unpack(operands.codes, operands.scheme, operands.columns)]
     if zeros is not None:
         x -= zeros[:, groups]
     x *= scales[:, groups]
     if offsets is not None:
         x += offsets[:, groups]
     finish(x, operands)
-    out.copy_(rotate(x, operands.scheme.rotation) if operands.scheme.rotation else x)
+    return rotate(x, operands.scheme.rotation) if operands.scheme.rotation else x
 
 
 def finish(x: Tensor, operands: Operands) -> Tensor:
@@ -49,7 +62,7 @@ def bit_positions(scheme: Scheme, columns: int, device: torch.device) -> list[tu
     k, bits = torch.arange(columns, device=device), scheme.bits
     if block := scheme.blocks(columns):
         starts = k // block.values * block.nbytes * 8
-        return [(starts + field.bit_of(k % block.values), field.bits) for field in block.fields]
+        return [(starts + field.bit_of(k % block.values), field.bits) for field in block.runs]
     match scheme.packing:
         case "high_first":
             return [((k ^ 1) * bits, bits)]

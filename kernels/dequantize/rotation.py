@@ -15,14 +15,14 @@ def rotate(x: Tensor, size: int, spare: Tensor | None = None) -> Tensor:
     inner = min(size, INNER)
     runs = x.view(-1, size // inner, inner)
     half_done = torch.empty_like(runs) if spare is None else spare.view(runs.shape)
-    torch.matmul(runs, _hadamard(inner).to(x.device), out=half_done)
-    torch.bmm(_hadamard(size // inner).to(x.device).expand(len(runs), -1, -1), half_done, out=runs)
+    torch.matmul(runs, _hadamard(inner, x.device), out=half_done)
+    torch.bmm(_hadamard(size // inner, x.device).expand(len(runs), -1, -1), half_done, out=runs)
     return x
 
 
 @cache
-def _hadamard(size: int) -> Tensor:
+def _hadamard(size: int, device: torch.device) -> Tensor:
     """The Kronecker power of the 4×4 matrix with −1 on its anti-diagonal, made orthonormal."""
     if size == 1:
-        return torch.ones(1, 1)
-    return torch.kron(0.5 - torch.eye(4).flip(0), _hadamard(size // 4))
+        return torch.ones(1, 1, device=device)
+    return torch.kron(0.5 - torch.eye(4, device=device).flip(0), _hadamard(size // 4, device))

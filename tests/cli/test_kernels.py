@@ -5,6 +5,7 @@ import torch
 
 from weightsmith.cli.main import main
 from weightsmith.kernels import survey
+from weightsmith.kernels.dequantize import compiled
 from weightsmith.tests.support import ROOT
 
 
@@ -15,8 +16,10 @@ def report(capsys):
 
 def test_the_cpu_decodes_every_scheme_and_triton_says_why_it_does_not(capsys):
     rows = [row for row in report(capsys)["kernels"] if row["operation"] == "dequantize"]
-    assert {row["back_end"] for row in rows} == {"cpu"}
-    assert rows[0]["passed_over"] == {"triton": "it needs a cuda device"}
+    chosen = {row["scheme"]: row["back_end"] for row in rows}
+    assert set(chosen.values()) <= {"compiled", "cpu"}
+    assert chosen["GGUF Q4_K"] == ("compiled" if compiled.can_build() else "cpu")
+    assert rows[0]["passed_over"]["triton"] == "it needs a cuda device"
 
 
 def test_every_operation_in_the_source_is_listed(capsys):
@@ -37,7 +40,7 @@ def test_another_device_shows_what_leaves_it_and_then_the_cpu(capsys, monkeypatc
     monkeypatch.setattr(survey, "resolve_device", lambda name: torch.device("meta"))
     shown = report(capsys)
     rows = {row["operation"]: row for row in shown["kernels"]}
-    assert (rows["dequantize"]["back_end"], rows["dequantize"]["runs_on"]) == ("reference", "meta")
+    assert (rows["dequantize"]["back_end"], rows["dequantize"]["runs_on"]) == ("batched", "meta")
     assert rows["merge a LoRA"]["runs_on"] == "cpu"
     assert rows["merge a LoRA"]["passed_over"] == {"reference": "it needs a cpu device"}
     assert [other["device"] for other in shown["other_devices"]] == ["cpu"]

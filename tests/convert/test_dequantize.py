@@ -52,7 +52,7 @@ def assert_golden(actual, case, match, dtype=torch.float32):
 
 
 @pytest.mark.parametrize(("case", "match"), golden_cases())
-@pytest.mark.parametrize("back_end", ["cpu", "reference"])
+@pytest.mark.parametrize("back_end", ["cpu", "batched", "reference"])
 def test_golden_as_a_view(case, match, back_end, monkeypatch):
     (only,) = (each for each in DEQUANTIZE.back_ends if each.name == back_end)
     monkeypatch.setattr(DEQUANTIZE, "reference", only)  # so that nothing can fall back

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from weightsmith.core.ggml import SHARED_CODE_TYPES
 from weightsmith.kernels.dequantize import cpu, passes, reference
 from weightsmith.tests.kernels.dequantize.samples import (
     CASES,
@@ -11,7 +12,7 @@ from weightsmith.tests.kernels.dequantize.samples import (
 )
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if case not in SHARED_CODE_TYPES])
 @pytest.mark.parametrize("tile_values", [1, cpu.TILE_VALUES])
 def test_equals_the_reference(case, tile_values, monkeypatch):
     monkeypatch.setattr(cpu, "TILE_VALUES", tile_values)

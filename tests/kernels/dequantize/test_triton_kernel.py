@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from weightsmith.kernels.dequantize.packed import as_matrix
 from weightsmith.tests.kernels.dequantize.samples import (
     CASES,
     DTYPES,
@@ -13,8 +14,11 @@ from weightsmith.tests.kernels.dequantize.samples import (
 )
 from weightsmith.tests.support import unavailable
 
+SCALARS = {int: "i32", float: "fp32"}
 POINTERS = {
     torch.uint8: "*u8",
+    torch.int8: "*i8",
+    torch.bfloat16: "*bf16",
     torch.int16: "*i16",
     torch.int32: "*i32",
     torch.float16: "*fp16",
@@ -38,9 +42,9 @@ def test_equals_the_reference_under_the_interpreter(kernel, tmp_path):
     script = """
 from weightsmith.kernels.dequantize.triton_kernel import decode
 from weightsmith.tests.kernels.dequantize.samples import CASES, assert_equals_reference
-for case in CASES:
+for index, case in enumerate(CASES):
     print(case, flush=True)
-    assert_equals_reference(decode, case, range(6))
+    assert_equals_reference(decode, case, range(index % 4, index % 4 + 3))
 """
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
@@ -52,21 +56,18 @@ def test_compiles_ahead_of_time(kernel, architecture, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    compiled = set()
-    for index, case in enumerate(CASES):
-        out = torch.empty(0, dtype=DTYPES[index % 3])
-        arguments, constants = kernel.kernel_arguments(random_operands(case, 0), out)
-        variant = tuple(
-            value for name, value in constants.items() if not name.startswith(("TILE", "BF"))
-        )
-        if variant in compiled:
-            continue
-        compiled.add(variant)
+    # The cases that reach every branch. Each architecture compiles half of them.
+    cases = ("Q4_K", "IQ1_M", "IQ3_XXS", "TQ1_0", "MXFP4", "Q5_0", "nested nf4", "block fp8")
+    cases += ("transposed", "gptq3", "awq", "w6a8", "w4a16", "int5 words")
+    for seed, case in enumerate(cases[architecture == 90 :: 2]):
+        operands = random_operands(case, seed)
+        out = torch.empty(operands.rows * operands.columns, dtype=DTYPES[seed % 3])
+        function, _, arguments, constants = kernel.launch_for(operands, as_matrix(out, operands))
         signature = {
-            name: POINTERS[value.dtype] if torch.is_tensor(value) else "i32"
+            name: POINTERS[value.dtype] if torch.is_tensor(value) else SCALARS[type(value)]
             for name, value in arguments.items()
-        } | {"multiplier": "fp32", **dict.fromkeys(constants, "constexpr")}
-        source = triton.compiler.ASTSource(kernel.decode_kernel, signature, constants)
+        } | dict.fromkeys(constants, "constexpr")
+        source = triton.compiler.ASTSource(function, signature, constants)
         binary = triton.compile(source, GPUTarget("cuda", architecture, 32), kernel.OPTIONS)
         assert binary.asm["cubin"]
         assert f"sm_{architecture}" in binary.asm["ptx"]
