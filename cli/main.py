@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import errno
 import importlib
 import io
 import json
@@ -11,11 +10,14 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from .. import __version__
 from ..core.errors import PartlyDoneError, WeightsmithError, as_flag
+from ..core.inputs import watching_reads
 from ..core.report import Report
+from .common.process import Stopped, complain, explaining_no_memory, show, stopping_like_ctrl_c
 
 COMMANDS = (
     "matte",
@@ -30,7 +32,6 @@ COMMANDS = (
     "download",
     "kernels",
 )
-INTERRUPTED = 128 + signal.SIGINT
 
 
 def build_parser(names: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
@@ -60,30 +61,37 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.platform == "win32":  # its shells leave ~ to the program
         words = [os.path.expanduser(w) if w[:2] in ("~/", "~\\") else w for w in words]  # noqa: PTH111
     chosen = [word for word in words[:1] if word in COMMANDS]  # the others need not be imported
-    arguments = build_parser(chosen or COMMANDS).parse_args(words)
+    arguments = argparse.Namespace()
     try:
-        report = arguments.run(arguments)
+        with stopping_like_ctrl_c(), explaining_no_memory():
+            try:
+                arguments = build_parser(chosen or COMMANDS).parse_args(words)
+            finally:
+                show("")  # --help and --version
+            _run(arguments)
     except WeightsmithError as error:
-        if isinstance(error, PartlyDoneError):
-            _show(error.report, arguments.json)
-        print(f"weightsmith: {error.message(partial(_flag, arguments))}", file=sys.stderr)
+        complain(error.message(partial(_flag, arguments)))
         return 1
-    except KeyboardInterrupt:
-        print("weightsmith: interrupted.", file=sys.stderr)
-        return INTERRUPTED
-    if report is not None:  # under torchrun, only the first rank has one
-        _show(report, arguments.json)
+    except KeyboardInterrupt as error:
+        complain("interrupted.")
+        return 128 + (error.number if isinstance(error, Stopped) else signal.SIGINT)
     return 0
 
 
-def _show(report: Report, as_json: bool) -> None:
+def _run(arguments: argparse.Namespace) -> None:
+    may_replace = getattr(arguments, "force", False)
     try:
-        print(json.dumps(report.to_json(), indent=2) if as_json else report, flush=True)
-    except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows' broken pipe
-            raise
-        # `| head` has had enough; Python would try again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with watching_reads() if may_replace else nullcontext():
+            report = arguments.run(arguments)
+    except PartlyDoneError as error:
+        _show(error.report, arguments.json)
+        raise
+    if report is not None:  # under torchrun, only the first rank has one
+        _show(report, arguments.json)
+
+
+def _show(report: Report, as_json: bool) -> None:
+    show(f"{json.dumps(report.to_json(), indent=2) if as_json else report}\n")
 
 
 def _flag(arguments: argparse.Namespace, option: str) -> str | None:

@@ -154,7 +154,7 @@ def _write(
     (cutout,) = pipeline.cut_out([frame], 1, progress)
     if arguments.crop or arguments.canvas or arguments.margin is not None:
         cutout = cutout.cropped(arguments.canvas, arguments.margin or 0)
-    cutout.save(job.output, alpha=job.alpha, background=background, overwrite=True)
+    cutout.save(job.output, alpha=job.alpha, background=background, overwrite=arguments.force)
     return cutout.notes
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from dataclasses import fields, replace
@@ -123,13 +124,17 @@ def _choices(arguments: Namespace) -> Choices:
 
 
 def _check_layout_output(arguments: Namespace) -> None:
+    from ..convert.writers.model_parts import is_model_part
+
     path = arguments.save_layout
     if path.suffix.lower() not in LAYOUT_SUFFIXES:  # JSON is YAML too
         raise OutputError(path, "a layout file is JSON.", "End the name in .json.")
-    folders = [Path(folder) for folder in (arguments.model, arguments.profile) if folder]
-    patterns = "config.json", "*.index.json", "model_info*.json", "VERSION*.json"
-    inputs = [file for folder in folders for pattern in patterns for file in folder.glob(pattern)]
-    inputs += filter(None, [*folders, arguments.layout])
+    # What else the run reads is refused when the layout is written.
+    inputs = [arguments.layout] if arguments.layout else []
+    if arguments.model:
+        model = Path(arguments.model)
+        folder = model.parent if os.path.isfile(model) else model  # noqa: PTH113
+        inputs += [file for file in folder.glob("*.json") if is_model_part(file.name)]
     check_output(path, overwrite=arguments.force, inputs=inputs)
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 
 from .errors import Option, OutputError
+from .inputs import was_read
 from .text import format_bytes, quoted
 
 REPLACE = Option("overwrite", "Or replace it with {}.")
@@ -72,8 +73,8 @@ def check_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) ->
         raise OutputError(path, "the file exists.", "Choose another name.", REPLACE)
 
 
-def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
-    if any(source.exists() and path.samefile(source) for source in inputs):
+def check_not_input(path: Path, inputs: Iterable[Path] = ()) -> None:
+    if was_read(path) or any(source.exists() and path.samefile(source) for source in inputs):
         problem = "this is also an input, and inputs are never changed."
         raise OutputError(path, problem, "Rename it.")
 

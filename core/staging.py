@@ -21,7 +21,7 @@ from typing import BinaryIO
 
 from . import files
 from .errors import OutputError
-from .files import REPLACE, check_free_space, parents_of, writing
+from .files import REPLACE, check_free_space, check_not_input, parents_of, writing
 
 FOLDER_NAME = ".weightsmith-{}.partial"
 RENAME_PAUSES_SECONDS = (0.05, 0.15, 0.3, 0.5, 1.0, 1.0, 2.0)
@@ -90,6 +90,7 @@ class Stage:
 @contextmanager
 def staged_file(path: Path, expected_bytes: int = 0, *, overwrite: bool) -> Iterator[BinaryIO]:
     """Yield a file that takes the name `path` only if the block ends without an exception."""
+    check_not_input(path)
     with Stage(path).held() as stage:
         check_free_space(path, expected_bytes, on=path.parent)
         if files.ON_WINDOWS and path.exists():
@@ -132,9 +133,8 @@ def _remove_dead_stages(parent: Path) -> None:
     """Those of other outputs stay if they hold work to carry on, or the folder to be replaced."""
     for folder in parent.glob(FOLDER_NAME.format("*")):
         with suppress(OSError), ExitStack() as lock:
-            is_wanted = (
-                folder.is_symlink() or (folder / "job").exists() or (folder / "old").exists()
-            )
+            has_work = (folder / "job").exists() and any(folder.glob("new/*"))
+            is_wanted = has_work or folder.is_symlink() or (folder / "old").exists()
             if not is_wanted and _has_begun(folder) and _lock(folder, lock):
                 _remove(folder, lock)
 

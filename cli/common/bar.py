@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,5 +15,6 @@ def progress_bar(label: str) -> Iterator[Progress]:
     from tqdm import tqdm
 
     layout = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with tqdm(desc=printable(label), total=1, bar_format=layout, leave=False, disable=None) as bar:
+    off = sys.stderr is None or not sys.stderr.isatty()
+    with tqdm(desc=printable(label), total=1, bar_format=layout, leave=False, disable=off) as bar:
         yield lambda done: bar.update(min(done, 1) - bar.n)

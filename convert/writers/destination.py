@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +11,16 @@ from pathlib import Path
 
 from ...core.errors import OutputError
 from ...core.files import REPLACE, check_free_space, check_name, check_not_input, writing
+from ...core.inputs import was_read
 from ...core.staging import Stage
 from ...core.text import examples
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.containers.folders import SIDE_WEIGHTS, is_weights_name
-from ...loaders.containers.training_folders import ITERATION, MANIFEST, RELEASE, UNTRAINED
+from ...loaders.containers.folders import is_weights_name
+from ...loaders.containers.training_folders import ITERATION
+from .model_parts import files_under, foreign_files
 
 OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite")
 TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".md", ".model", ".py", ".yaml", ".tiktoken")
-_OWN_WEIGHTS = re.compile(r"(pytorch_|diffusion_pytorch_|adapter_)?model\b")
 
 
 def _check(stage: Stage, source: Checkpoint, *, overwrite: bool) -> None:
@@ -34,17 +34,21 @@ def _check(stage: Stage, source: Checkpoint, *, overwrite: bool) -> None:
     with writing(path):
         if not target.exists():
             return
-        inputs = (source.path, *source.files)  # a link's own folders count, and its target's
+        inputs = (source.path, *source.files, *source.side_files)
+        # A link's own folders count, and its target's.
         places = [p for f in inputs for p in (f.resolve(), f.parent.resolve() / f.name)]
         check_not_input(path, {held for place in places for held in (place, *place.parents)})
         if not target.is_dir():
             raise refusal("this is a file or a device.", "Give the name of a folder.")
         if Path.cwd().is_relative_to(target):
             raise refusal("the working directory cannot be replaced.", "Name a new folder.")
-        entries = list(target.iterdir())
-        if entries and not _is_one_model(entries, source):
-            raise refusal("this holds more than a model, and is never replaced.", "Rename it.")
-    if entries and not overwrite:
+        if any(map(was_read, files_under(target))):
+            raise refusal("this holds an input, and inputs are never changed.", "Rename it.")
+        if foreign := foreign_files(target, _side_files(source)):
+            problem = f"this holds more than a model ({examples(foreign)}), and is never replaced."
+            raise refusal(problem, "Move those files out, or choose another name.")
+        is_empty = not any(target.iterdir())
+    if not is_empty and not overwrite:
         raise refusal("the folder exists.", "Choose another name.", REPLACE)
 
 
@@ -82,14 +86,17 @@ def staged_folder(
 
 
 def copy_side_files(source: Checkpoint, folder: Path) -> None:
-    """Copy the tokenizer and the like, with subfolders that hold only such files."""
-    for file in source.side_files:
-        if file.suffix not in OTHER_WEIGHTS:
-            shutil.copyfile(file, folder / file.name)
+    for name, file in _side_files(source).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, folder / name)
+
+
+def _side_files(source: Checkpoint) -> dict[str, Path]:
+    """The tokenizer and the like, with subfolders that hold only such files."""
+    files = {file.name: file for file in source.side_files if file.suffix not in OTHER_WEIGHTS}
     for subfolder in filter(_holds_only_text, _subfolders(source)):
-        (folder / subfolder.name).mkdir(exist_ok=True)
-        for file in subfolder.iterdir():
-            shutil.copyfile(file, folder / subfolder.name / file.name)
+        files |= {f"{subfolder.name}/{file.name}": file for file in subfolder.iterdir()}
+    return files
 
 
 def left_out_notes(source: Checkpoint) -> list[str]:
@@ -106,20 +113,3 @@ def _subfolders(source: Checkpoint) -> list[Path]:
 
 def _holds_only_text(folder: Path) -> bool:
     return all(file.is_file() and file.suffix in TEXT_SUFFIXES for file in folder.iterdir())
-
-
-def _is_one_model(entries: list[Path], source: Checkpoint) -> bool:
-    weights = [entry for entry in entries if is_weights_name(entry.name)]
-    is_resharded = any(entry.name == MANIFEST for entry in entries)
-    copied = {path.name for path in source.side_files}
-
-    def belongs(entry: Path) -> bool:
-        if is_resharded and entry.name in (RELEASE, UNTRAINED):
-            return True  # but never a training run's iterations
-        if entry.is_dir():
-            return _holds_only_text(entry)
-        if entry in weights:
-            return _OWN_WEIGHTS.match(entry.name) is not None or entry.name in SIDE_WEIGHTS
-        return entry.suffix in TEXT_SUFFIXES or entry.name in copied or entry.name.startswith(".")
-
-    return (is_resharded or bool(weights)) and all(map(belongs, entries))

@@ -110,11 +110,18 @@ def test_a_later_run_removes_what_a_killed_one_left(tmp_path, later):
 
 
 def test_work_to_carry_on_outlives_a_run_for_another_output(tmp_path):
-    killed_in(tmp_path, ("'job'", "stage.new.write_bytes(b'half')"))
+    killed_in(tmp_path, ("'job'", "stage.new.mkdir(); (stage.new / 'shard').touch()"))
     with staged_file(tmp_path / "other", overwrite=False):
         pass
     with Stage(tmp_path / "out").held("job") as stage:
-        assert stage.new.read_bytes() == b"half"
+        assert (stage.new / "shard").exists()
+
+
+def test_a_job_that_finished_nothing_is_removed(tmp_path):
+    killed_in(tmp_path, ("'job'", "stage.new.mkdir(); (stage.folder / 'half').touch()"))
+    with staged_file(tmp_path / "other", overwrite=False):
+        pass
+    assert [path.name for path in tmp_path.iterdir()] == ["other"]
 
 
 def test_a_folder_that_was_moved_aside_when_the_run_died_comes_back(tmp_path):

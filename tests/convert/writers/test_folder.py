@@ -86,10 +86,12 @@ def test_the_working_directory_is_not_replaced(model, tmp_path, monkeypatch):
 
 
 def test_a_folder_that_appears_meanwhile_is_spared_and_no_work_is_lost(model, tmp_path):
+    def appear(done):
+        (tmp_path / "out").mkdir(exist_ok=True)
+        (tmp_path / "out/notes.md").touch()
+
     with pytest.raises(OutputError, match=r"never replaced.*carries on"):
-        save_folder(
-            model, "out", progress=lambda done: (tmp_path / "out/a/b").mkdir(0o777, True, True)
-        )
+        save_folder(model, "out", progress=appear)
     shutil.rmtree("out")
     assert "1 finished shard" in save_folder(model, "out", progress=pytest.fail).notes[0]
 
