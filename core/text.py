@@ -12,8 +12,8 @@ MAX_QUOTED_CHARACTERS = 160  # a file can hold a name of any length
 
 
 def format_bytes(count: int) -> str:
-    """Write a size in decimal units, as download pages do: 5.19 GB."""
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+    """Write a size to three digits, in the binary units that memory comes in: 4.83 GiB."""
+    for unit, size in (("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if count >= size:
             value = count / size
             return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
@@ -60,7 +60,7 @@ def examples(items: Collection[str], limit: int = 3) -> str:
 
 
 def format_memory(count: int) -> str:
-    """Write a size in the binary units that memory comes in: 23.50 GiB."""
+    """Write a size to two decimals, for figures that are compared or added up: 23.50 GiB."""
     for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if count >= size:
             return f"{count / size:,.2f} {unit}"

@@ -1,7 +1,7 @@
 """The note on each template's canvas, in Markdown: what to change."""
 
 PHOTO = "Drop your photo on **Load Image**."
-SEGMENTER = "Once only, press **Download** on **Load Segmenter** (156 MB)."
+SEGMENTER = "Once only, press **Download** on **Load Segmenter** (149 MiB)."
 DRAW = (
     "In **Prompt Editor**, drag a box or click the subject. Shift-click what to leave out. "
     "With nothing drawn, the main subject is taken."
@@ -12,7 +12,7 @@ STEPS = {
     "convert_checkpoint": [
         "In **Open Checkpoint**, choose your *.pth*, *.ckpt* or other file from *models*.",
         "In **Save Checkpoint**, name the *.safetensors* file. It goes into *output*.",
-        RUN,
+        f"{RUN} Read its warnings before you delete the original: they say what was left out.",
     ],
     "cutout": [
         PHOTO,
@@ -22,8 +22,8 @@ STEPS = {
     ],
     "cutout_by_clicking": [SEGMENTER, PHOTO, DRAW, RUN],
     "cutout_sdmatte": [
-        "Once only, press **Download** on **Load Segmenter** (156 MB) and on "
-        "**Load Matting Model** (5 GB).",
+        "Once only, press **Download** on **Load Segmenter** (149 MiB) and on "
+        "**Load Matting Model** (4.8 GiB).",
         PHOTO,
         DRAW,
         f"{RUN} For glass or smoke, turn on *transparent* in **Matte**.",
@@ -47,13 +47,14 @@ STEPS = {
     "product_shot": [
         f"{PHOTO} A plain, evenly lit backdrop needs no download.",
         f"Set the *colour*, the size and the *margin* in **Composite**. {RUN}",
-        "For shadows, metal or a busy backdrop, press **Download** (156 MB) on the purple "
+        "For shadows, metal or a busy backdrop, press **Download** (149 MiB) on the purple "
         "**Load Segmenter**. That also switches it on, as Ctrl+B does.",
     ],
     "quantize_to_fp8": [
         "In **Open Checkpoint**, choose your diffusion model.",
         "In **Save Checkpoint**, name the result.",
-        f"{RUN} Move the file from *output* to *models/diffusion_models* to use it.",
+        f"{RUN} Then press R: the file is in *output/diffusion_models*, where "
+        "**Load Diffusion Model** and **Open Checkpoint** find it.",
     ],
     "refine_background_removal": [
         "Put ComfyUI's *birefnet.safetensors* into *models/background_removal*, press R, and "

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from comfy_api.latest import io
 
 from ...core.errors import WeightsmithError
+from ...core.report import Report
 from ...core.text import counted, format_bytes
 from ...formats.llama_cpp import with_transformers_names
 from ...loaders.opening import open_checkpoint
 from ..host import folders
-from ..host.feedback import history, history_of, node_progress
+from ..host.feedback import always_changed, history, node_progress
 from ..host.schema import advanced, switch, text
 from .links import CheckpointLink, CheckpointType, changed, changed_outputs, checkpoint_schema
+from .saving import saved
 
 
 class OpenCheckpoint(io.ComfyNode):
@@ -26,7 +30,7 @@ class OpenCheckpoint(io.ComfyNode):
                 io.Combo.Input(
                     "file",
                     options=folders.list_weights(folders.checkpoint_roots()),
-                    tooltip="A file or model folder under ComfyUI's model or input folders.",
+                    tooltip="A file or model folder under ComfyUI's models, input or output.",
                 ),
                 advanced(
                     text(
@@ -61,7 +65,8 @@ class OpenCheckpoint(io.ComfyNode):
             "bytes": checkpoint.nbytes,
             "notes": list(checkpoint.notes),
         }
-        return io.NodeOutput(CheckpointLink(checkpoint), ui=history(text, report))
+        ui = history(text, report, warnings=list(checkpoint.notes))
+        return io.NodeOutput(CheckpointLink(checkpoint), ui=ui)
 
 
 class AdaptKeys(io.ComfyNode):
@@ -126,16 +131,21 @@ class SaveCheckpoint(io.ComfyNode):
         )
 
     @classmethod
+    def fingerprint_inputs(cls, **_: object) -> float:
+        return always_changed()
+
+    @classmethod
     def execute(
         cls, checkpoint: CheckpointLink, filename_prefix: str, as_folder: bool = False
     ) -> io.NodeOutput:
         from ...convert.writers.folder import save_folder
         from ...convert.writers.safetensors import save_checkpoint
 
-        path = folders.numbered_output(filename_prefix, "" if as_folder else ".safetensors")
-        if as_folder:
-            named = with_transformers_names(checkpoint.value)
-            report = save_folder(named, path, progress=node_progress())
-        else:
-            report = save_checkpoint(checkpoint.value, path, progress=node_progress())
-        return io.NodeOutput(ui=history_of(report, files=folders.view_records(path)))
+        source, progress = checkpoint.value, node_progress()
+
+        def write(path: Path) -> Report:
+            if as_folder:
+                return save_folder(with_transformers_names(source), path, progress=progress)
+            return save_checkpoint(source, path, progress=progress)
+
+        return saved(source, write, filename_prefix, "" if as_folder else ".safetensors")

@@ -11,7 +11,7 @@ from ...analysis.fit.budget import KV_DTYPES
 from ...analysis.fit.hardware import MAX_GPUS
 from ...analysis.inspect.figures import DEFAULT_CONTEXT
 from ...core.errors import WeightsmithError
-from ..host.feedback import report_outputs, reported
+from ..host.feedback import always_changed, report_outputs, reported
 from ..host.memory import take_snapshot
 from ..host.schema import advanced, choice, integer, switch, text
 from .links import CheckpointLink, CheckpointType, inspection_schema
@@ -62,7 +62,7 @@ class Inspect(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, no_cache: bool | None = False, **_: object) -> float:
-        return _always_changed() if no_cache else 0
+        return always_changed() if no_cache else 0
 
     @classmethod
     def execute(
@@ -73,7 +73,8 @@ class Inspect(io.ComfyNode):
         report = inspect_model(checkpoint.value, context=context, cache=not no_cache)
         kv_bytes = report.kv.nbytes(context) if report.kv else None
         numbers = report.total_params, report.active_params, report.total_bytes, kv_bytes
-        return reported(report, after=[UNKNOWN if number is None else number for number in numbers])
+        known = [UNKNOWN if number is None else number for number in numbers]
+        return reported(report, after=known, notes=checkpoint.value.notes)
 
 
 class Fit(io.ComfyNode):
@@ -114,7 +115,7 @@ class Fit(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, vram: str | None = "", ram: str | None = "", **_: object) -> float:
-        return 0 if vram and ram else _always_changed()  # what is free changes
+        return 0 if vram and ram else always_changed()  # what is free changes
 
     @classmethod
     def execute(
@@ -125,9 +126,8 @@ class Fit(io.ComfyNode):
         per_gpu, host = vram.strip() or _reclaimable_vram(gpus), ram.strip() or None
         cache["context"] = cache.get("context") or None
         report = fit_model(checkpoint.value, vram=per_gpu, gpus=gpus, ram=host, **cache)
-        return reported(
-            report, after=[report.fits, report.needed_bytes, report.budget.capacity_bytes]
-        )
+        figures = report.fits, report.needed_bytes, report.budget.capacity_bytes
+        return reported(report, after=figures, notes=checkpoint.value.notes)
 
 
 class MemoryReport(io.ComfyNode):
@@ -156,7 +156,7 @@ class MemoryReport(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, **_: object) -> float:
-        return _always_changed()
+        return always_changed()
 
     @classmethod
     def execute(cls, value: Any = None) -> io.NodeOutput:
@@ -164,11 +164,6 @@ class MemoryReport(io.ComfyNode):
         own = snapshot.devices[0]
         peak = UNKNOWN if own.peak_bytes is None else own.peak_bytes
         return reported(snapshot, before=[value], after=[own.used_bytes, own.free_bytes, peak])
-
-
-def _always_changed() -> float:
-    """A new NaN each time: ComfyUI's cache takes the same object, even math.nan, for equal."""
-    return float("nan")
 
 
 def _reclaimable_vram(gpus: int) -> int:

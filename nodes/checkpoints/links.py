@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from comfy_api.latest import io
@@ -36,4 +36,7 @@ def changed_outputs(checkpoint: str, report: str) -> list[io.Output]:
 
 
 def changed(checkpoint: Checkpoint, report: Report) -> io.NodeOutput:
-    return io.NodeOutput(CheckpointLink(checkpoint), str(report), ui=history_of(report))
+    """The warnings travel on with the checkpoint, so that the node that saves it shows them all."""
+    ui = history_of(report, checkpoint.notes)
+    noted = replace(checkpoint, notes=tuple(ui["warnings"]))
+    return io.NodeOutput(CheckpointLink(noted), str(report), ui=ui)

@@ -56,7 +56,7 @@ class ToModel(io.ComfyNode):
     def execute(cls, checkpoint: CheckpointLink, weight_dtype: str = "default") -> io.NodeOutput:
         options = _chosen(WEIGHT_DTYPES, weight_dtype)
         model, report = build_model(loadable(checkpoint.value), options, node_progress())
-        return io.NodeOutput(model, ui=history_of(report))
+        return io.NodeOutput(model, ui=history_of(report, checkpoint.value.notes))
 
 
 class ToClip(io.ComfyNode):
@@ -91,7 +91,8 @@ class ToClip(io.ComfyNode):
         given = [checkpoint, *(others[name] for name in sorted(others))]
         encoders = text_encoders([link.value for link in given], type)
         clip, report = build_clip(encoders, _chosen(CLIP_TYPES, type), node_progress())
-        return io.NodeOutput(clip, ui=history_of(report))
+        notes = [note for link in given for note in link.value.notes]
+        return io.NodeOutput(clip, ui=history_of(report, notes))
 
 
 def _chosen(options: dict[str, Any], name: str) -> Any:

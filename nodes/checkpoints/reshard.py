@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from comfy_api.latest import io
@@ -9,8 +10,8 @@ from comfy_api.latest import io
 from ...convert.reshard.recipe import Recipe, Settings, parse_layout, read_layout, recipe_of
 from ...core.errors import WeightsmithError
 from ...core.layout import LAYOUT_SUFFIXES, Layout
-from ..host.feedback import history_of, node_progress
-from ..host.folders import find_file, fingerprint, numbered_output, require_file, view_records
+from ..host.feedback import always_changed, node_progress
+from ..host.folders import find_file, fingerprint, require_file
 from ..host.schema import text
 from .links import (
     CheckpointLink,
@@ -18,6 +19,7 @@ from .links import (
     LayoutType,
     checkpoint_schema,
 )
+from .saving import saved
 
 
 class Reshard(io.ComfyNode):
@@ -54,8 +56,8 @@ class Reshard(io.ComfyNode):
         )
 
     @classmethod
-    def fingerprint_inputs(cls, settings: str | None = "", **_: object) -> str:
-        return fingerprint(_find(settings) if settings and _is_file_name(settings) else None)
+    def fingerprint_inputs(cls, **_: object) -> float:
+        return always_changed()
 
     @classmethod
     def execute(
@@ -70,9 +72,9 @@ class Reshard(io.ComfyNode):
         if isinstance(layout, WeightsmithError):
             raise layout
         recipe = _recipe(settings.strip(), layout)
-        path = numbered_output(filename_prefix, "")
-        report = reshard(checkpoint.value, path, recipe, progress=node_progress())
-        return io.NodeOutput(ui=history_of(report, files=view_records(path)))
+        write = partial(reshard, checkpoint.value, layout=recipe, progress=node_progress())
+        job = settings, repr(layout), fingerprint(*recipe.files)
+        return saved(checkpoint.value, write, filename_prefix, settings=job)
 
 
 def _recipe(settings: str, layout: Settings | None) -> Recipe:

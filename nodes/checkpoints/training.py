@@ -91,4 +91,4 @@ class PlanTraining(io.ComfyNode):
         report = plan_training(checkpoint.value, choices=choices, progress=node_progress(), **given)
         # The chart still shows why nothing fits. Only a node that takes the layout fails.
         layout = report.layout_settings if report.fits else PlanError(nothing_fits(report))
-        return reported(report, after=[layout])
+        return reported(report, after=[layout], notes=checkpoint.value.notes)

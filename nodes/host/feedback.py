@@ -32,8 +32,18 @@ def history(text: str, report: dict[str, Any], **lists: list[Any]) -> dict[str, 
     return {"text": [text], "report": [report], **lists}
 
 
-def history_of(report: Report, **lists: list[Any]) -> dict[str, list[Any]]:
-    return history(str(report), report.to_json(), **lists)
+def history_of(
+    report: Report, notes: Sequence[str] = (), **lists: list[Any]
+) -> dict[str, list[Any]]:
+    """Return a report as a `ui`. Its warnings are the `notes` from upstream, and its own."""
+    content = report.to_json()
+    warnings = list(dict.fromkeys([*notes, *content.get("notes", ())]))
+    return history(str(report), content, warnings=warnings, **lists)
+
+
+def always_changed() -> float:
+    """A new NaN each time: ComfyUI's cache takes the same object, even math.nan, for equal."""
+    return float("nan")
 
 
 def report_outputs() -> list[io.Output]:
@@ -43,7 +53,9 @@ def report_outputs() -> list[io.Output]:
     ]
 
 
-def reported(report: Report, after: Sequence[Any], before: Sequence[Any] = ()) -> io.NodeOutput:
+def reported(
+    report: Report, after: Sequence[Any], before: Sequence[Any] = (), notes: Sequence[str] = ()
+) -> io.NodeOutput:
     """Fill `report_outputs` between other values. The node's chart is drawn from the same JSON."""
-    text, content = str(report), report.to_json()
-    return io.NodeOutput(*before, text, json.dumps(content), *after, ui=history(text, content))
+    ui = history_of(report, notes)
+    return io.NodeOutput(*before, str(report), json.dumps(ui["report"][0]), *after, ui=ui)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,11 +15,13 @@ from ...core.files import check_name, leaves_folder, writing
 from ...core.text import quoted
 from ...loaders.containers.folders import INDEX, PIPELINE_INDEX, is_weights_name
 from ...loaders.containers.shards import NUMBERED
-from ...loaders.containers.training_folders import DCP_METADATA, RANK, TRACKER
+from ...loaders.containers.training_folders import DCP_METADATA, MANIFEST, RANK, RELEASE, TRACKER
 
 MATTING_KEY, SEGMENTER_KEY = "SDMatte", "segmenters"
 CONFIGS = ("config.json", "adapter_config.json")
 NOT_MODELS = ("custom_nodes", "configs")
+OUTPUT = "output/"
+DATE_FIELDS = {"yyyy": "%Y", "yy": "%y", "MM": "%m", "dd": "%d", "hh": "%H", "mm": "%M", "ss": "%S"}
 
 Roots = list[tuple[str, Path]]
 """Folders to look in, each with the prefix that its entries get in a node's list."""
@@ -46,7 +50,10 @@ def matting_roots() -> Roots:
 
 
 def checkpoint_roots() -> Roots:
-    """Return the models folder, every model folder registered outside it, and the input folder."""
+    """Return the models folder, the model folders registered outside it, input and output.
+
+    The first that has a name is meant by it, so that a stored workflow keeps its file.
+    """
     models = Path(folder_paths.models_dir)
     registered = [
         (f"{key}/", Path(folder))
@@ -54,7 +61,8 @@ def checkpoint_roots() -> Roots:
         for folder in folders
         if key not in NOT_MODELS and not Path(folder).is_relative_to(models)
     ]
-    return [("", models), *registered, ("input/", Path(folder_paths.get_input_directory()))]
+    inputs, outputs = folder_paths.get_input_directory(), folder_paths.get_output_directory()
+    return [("", models), *registered, ("input/", Path(inputs)), (OUTPUT, Path(outputs))]
 
 
 def list_weights(roots: Roots) -> list[str]:
@@ -81,13 +89,13 @@ def find_weights(roots: Roots, name: str) -> Path | None:
 
 
 def find_file(name: str | None) -> Path | None:
-    """Look in the model and input folders."""
+    """Look in the model, input and output folders."""
     return find_weights(checkpoint_roots(), name or "")
 
 
 def require_file(name: str) -> Path:
     if (path := find_file(name)) is None:
-        problem = f"{quoted(name)} is not in ComfyUI's model or input folders."
+        problem = f"{quoted(name)} is not in ComfyUI's model or input folders, or its output."
         raise WeightsmithError(problem, "Put it there, and name it from there.")
     return path
 
@@ -101,6 +109,24 @@ def fingerprint(*paths: Path | None) -> str:
     return repr([(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()])
 
 
+def with_dates(prefix: str) -> str:
+    """Fill in %date:yyyy-MM-dd%, which ComfyUI's page does only for its own nodes."""
+    now = time.localtime()
+
+    def field(found: re.Match[str]) -> str:
+        if found[0] in DATE_FIELDS:
+            return time.strftime(DATE_FIELDS[found[0]], now)
+        return str(int(time.strftime(DATE_FIELDS[found[0] * 2], now)))  # one letter: no padding
+
+    fields = re.compile("|".join([*DATE_FIELDS, "[Mdhms]"]))
+    return re.sub("%date:([^%]*)%", lambda date: fields.sub(field, date[1]), prefix)
+
+
+def output_name(path: Path) -> str:
+    """Name an output as Open Checkpoint lists it."""
+    return OUTPUT + path.relative_to(folder_paths.get_output_directory()).as_posix()
+
+
 def numbered_output(prefix: str, suffix: str) -> Path:
     """Return the next free path for a prefix."""
     output = folder_paths.get_output_directory()
@@ -110,7 +136,7 @@ def numbered_output(prefix: str, suffix: str) -> Path:
         )
     check_name(Path(f"{prefix}_"))  # before ComfyUI makes its folders
     with writing(Path(output, prefix)):
-        folder, stem, counter, _, _ = folder_paths.get_save_image_path(prefix, output)
+        folder, stem, counter, _, _ = folder_paths.get_save_image_path(prefix.rstrip("/\\"), output)
     return Path(folder, f"{stem}_{counter:05}_{suffix}")
 
 
@@ -144,4 +170,6 @@ def _weights_under(root: Path) -> Iterator[Path]:
         is_training = TRACKER in files or DCP_METADATA in files or any(map(RANK.match, subfolders))
         if (is_model or is_training) and folder != root:
             yield folder
+            if MANIFEST in files:  # Reshard wrote it, and its parts are of no use one by one
+                subfolders[:] = [name for name in subfolders if name != RELEASE]
         yield from (folder / name for name in whole)

@@ -75,3 +75,18 @@ def test_the_planned_layout_plugs_in_and_the_settings_add_options(server, model)
     assert list(files) == ["mp_rank_00_000", "mp_rank_00_001", "mp_rank_01_000", "mp_rank_01_001"]
     names = {name.split(".")[0] for file in files.values() for name in file["model"]}
     assert names == {"image_encoder"}
+
+
+@pytest.mark.parametrize("settings", ["tp_size: 2", "dcp", "hf"])
+def test_a_deleted_output_is_written_again_and_can_be_opened(server, model, settings):
+    workflow = resharding(settings=settings, filename_prefix=f"gone/{settings[:2]}")
+    first = written(server, workflow)
+    assert written(server, workflow) == first
+    shutil.rmtree(first)
+    name = written(server, workflow).relative_to(server.folder).as_posix()
+    info = server.get("/object_info/WeightsmithOpenCheckpoint")["WeightsmithOpenCheckpoint"]
+    listed = info["input"]["required"]["file"][1]["options"]
+    assert name in listed
+    assert not [each for each in listed if each.startswith(f"{name}/release")]
+    back = written(server, resharding(name, settings="hf", filename_prefix="back"))
+    assert_same(tensors_in(back), tensors_in(model))
