@@ -10,6 +10,13 @@ import torch
 from ..core.errors import DeviceError
 
 CPU = torch.device("cpu")
+# Only CUDA's allocator has a class for running out. Its libraries, MPS and the CPU say so.
+FULL_GPU_WORDS = ("out of memory", "_ALLOC_FAILED")
+FULL_CPU_WORDS = ("allocate memory", "not enough memory", "bad_alloc", "bad allocation")
+
+
+class FullGpuError(DeviceError, torch.cuda.OutOfMemoryError):
+    """It is torch's error too, so that a host such as ComfyUI knows to unload its models."""
 
 
 def resolve_device(device: torch.device | str) -> torch.device:
@@ -39,19 +46,25 @@ def free_gpu_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """CUDA has a class for this. MPS and the CPU only say so."""
-    return isinstance(error, (torch.cuda.OutOfMemoryError, MemoryError)) or (
-        isinstance(error, RuntimeError)
-        and any(words in str(error) for words in ("out of memory", "allocate memory"))
-    )
+    return _is_full_gpu(error) or isinstance(error, MemoryError) or _says(error, FULL_CPU_WORDS)
 
 
 @contextmanager
 def enough_memory(advice: str) -> Iterator[None]:
-    """Report running out of memory as an expected failure."""
+    """Report running out of memory as an expected failure. The innermost advice is kept."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
+        if isinstance(error, DeviceError) or not is_out_of_memory(error):
             raise
+        if _is_full_gpu(error):
+            raise FullGpuError("There is not enough memory on the GPU for this.", advice) from error
         raise DeviceError("There is not enough memory for this.", advice) from error
+
+
+def _is_full_gpu(error: BaseException) -> bool:
+    return isinstance(error, torch.cuda.OutOfMemoryError) or _says(error, FULL_GPU_WORDS)
+
+
+def _says(error: BaseException, phrases: tuple[str, ...]) -> bool:
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in phrases)

@@ -78,27 +78,36 @@ class Workspace:
     def _leave_gpu(self, operation: AnyOperation) -> bool:
         if operation.device_for(self.device).type == "cpu":
             return False
-        note = f"{self.device} had too little memory to {operation.name}, so the CPU took over."
-        logger.warning(note)
-        self.device, self.notes = CPU, (note,)
+        self.device, self.notes = CPU, (cpu_took_over(self.device, operation.name),)
         return True
 
 
+def cpu_took_over(device: torch.device, job: str) -> str:
+    """Log that work left a full device, and return the same as a note."""
+    note = f"{device} had too little memory to {job}, so the CPU took over."
+    logger.warning(note)
+    return note
+
+
 def in_chunks(
-    work: Callable[[Sequence[_Item]], Iterable[_Result]], items: Iterable[_Item], count: int
+    work: Callable[[Sequence[_Item]], Iterable[_Result]],
+    items: Iterable[_Item],
+    count: int,
+    make_room: Callable[[], bool] = lambda: False,
 ) -> Iterator[_Result]:
     """Yield the results of `work` on `count` items at a time, reading no further ahead.
 
-    This is for a network, which cannot leave its device. Running out of memory halves `count` for
-    good. On a single item it is raised.
+    This is for a network. Running out of memory halves `count` for good. On a single item it is
+    raised, unless `make_room` returns True.
     """
     stream = iter(items)
     waiting = list(islice(stream, count))
 
     def halve() -> bool:
         nonlocal count
-        count = min(count, len(waiting)) // 2
-        return count > 0
+        tried = min(count, len(waiting))
+        count = max(1, tried // 2)
+        return tried > 1 or make_room()
 
     while waiting:
         yield from _until_it_fits(lambda: work(waiting[:count]), halve)

@@ -140,11 +140,12 @@ class Pipeline:
     def cut_out(self, frames: Iterable[Frame], count: int, progress: Progress) -> Iterator[Cutout]:
         """Yield the cut-outs of `count` frames in order, reading no further ahead than a chunk."""
         tasks = self._prepare_all(frames, count, never_back(progress))
-        for needs_network, run in groupby(tasks, key=lambda task: task.drawn is not None):
-            if needs_network:
-                yield from (self._finish(task, square) for task, square in self._predict(run))
-            else:
-                yield from map(self._finish, run)
+        with enough_memory("Make the image smaller."):
+            for needs_network, run in groupby(tasks, key=lambda task: task.drawn is not None):
+                if needs_network:
+                    yield from (self._finish(task, square) for task, square in self._predict(run))
+                else:
+                    yield from map(self._finish, run)
 
     def _prepare_all(
         self, frames: Iterable[Frame], count: int, progress: Progress

@@ -55,10 +55,10 @@ def winograd_conv3x3(
     assert conv.bias is not None
     out = empty((len(x), *_output_sides(x, doubled), conv.out_channels), torch.float32)
     form = winograd.transforms(doubled)
-    filters = winograd.sample_filters(conv.weight, form)
+    filters = winograd.sample_filters(conv.weight.to(x), form)
     for image, result in zip(x.permute(0, 2, 3, 1).contiguous(), out, strict=True):
         affine = None if norm is None else scale_and_shift(image, norm, counts)
-        winograd.convolve(image, affine, form, filters, conv.bias, result)
+        winograd.convolve(image, affine, form, filters, conv.bias.to(x), result)
     return out.permute(0, 3, 1, 2)
 
 

@@ -42,5 +42,5 @@ def scale_and_shift(
         return groups.mean(1, keepdim=True).expand_as(groups).flatten().float()
 
     mean = group_mean()
-    scale = norm.weight * torch.rsqrt(group_mean(squares_about=mean) + norm.eps)
-    return scale, norm.bias - mean * scale
+    scale = norm.weight.to(mean) * torch.rsqrt(group_mean(squares_about=mean) + norm.eps)
+    return scale, norm.bias.to(mean) - mean * scale

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress
+from ...kernels.devices import enough_memory
 from ..cutout import Cutout
 from ..frames import pair
 from ..hints import fit_plane
@@ -17,6 +18,7 @@ from ..pictures.images import load_photo
 from .backgrounds import Background
 
 
+@enough_memory("Use a smaller canvas, or fewer images at once.")
 def composite_batch(
     foregrounds: Tensor,
     alphas: Tensor | None,

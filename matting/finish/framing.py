@@ -66,5 +66,7 @@ def centred(values: Tensor, height: int, width: int) -> Tensor:
 def resize_smoothly(image: Tensor, height: int, width: int) -> Tensor:
     """Resize [H, W, C] in 0..1 with antialiasing and no ringing."""
     planes = image.permute(2, 0, 1)[None]
-    resized = interpolate(planes, (height, width), mode="bilinear", antialias=True)
+    # On the CPU, because MPS cannot antialias in every torch.
+    resized = interpolate(planes.cpu(), (height, width), mode="bilinear", antialias=True)
+    resized = resized.to(planes.device)
     return resized[0].permute(1, 2, 0).clamp_(0, 1)

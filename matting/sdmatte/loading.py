@@ -16,6 +16,7 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.opening import open_checkpoint
 from ..options import PRECISIONS, VARIANTS, check_choice
 from .config import SDMatteConfig, config_file
+from .host import Host
 from .lite import is_lite, lite_config
 from .model import SDMatte
 from .network import Network
@@ -78,7 +79,8 @@ def load_sdmatte(
         variant = "LiteSDMatte"
     elif variant == "auto":  # nothing but the file's name tells the two apart
         variant = "SDMatte_plus" if "plus" in checkpoint.path.stem.lower() else "SDMatte"
-    return SDMatte(layout, captions, variant, report, checkpoint.notes, OverflowGuard(layout, rest))
+    guard = OverflowGuard(layout, rest, Host())
+    return SDMatte(layout, captions, variant, report, checkpoint.notes, guard)
 
 
 def is_sdmatte(checkpoint: Checkpoint) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise, starmap
 from typing import NamedTuple
 
@@ -13,19 +13,16 @@ from torch import Tensor
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress, portion
 from ...formats.names.adapt import AdaptReport
-from ...kernels.devices import free_gpu_bytes
 from ...kernels.workspace import in_chunks
 from ..hints import Hint
 from ..pictures.resize import resize_bilinear
+from .host import Host
 from .latents import LatentCache
 from .network import Network
 from .precision import OverflowGuard, dtype_name
 from .prompts import Prompt, check_drawable, draw_as_box, draw_prompt
 from .text import CaptionEncoder
 
-# The most that is alive at once, in feature maps of the autoencoder's first width at full size:
-# the decoder's last level takes twice that width, and normalises a copy of it.
-PEAK_FEATURE_MAPS = 8
 MAX_CHUNK = 8  # so that a long batch needs no more memory than a short one
 MAX_VALUES = 2**31 - 1  # in one feature map: several CUDA kernels index with 32 bits
 STAGES = (0.0, 0.2, 0.4, 0.65, 1.0)  # shares of the time: image, prompt, U-Net, decoder
@@ -61,6 +58,10 @@ class SDMatte:
             "notes": [*self.notes, *self.guard.notes],
         }
 
+    def hosted_by(self, host: Host) -> SDMatte:
+        """Return this model, with `host` deciding about its memory."""
+        return replace(self, guard=OverflowGuard(self.network, self.guard.weights, host))
+
     def draw_prompt(
         self, hint: Hint, kind: str, width: int, height: int, size: int, seed: int
     ) -> Prompt:
@@ -71,8 +72,7 @@ class SDMatte:
 
     def working_bytes(self, size: int) -> int:
         """Estimate the memory that one prediction needs beside the weights."""
-        vae = self.network.vae
-        return PEAK_FEATURE_MAPS * vae.width * size**2 * next(vae.parameters()).element_size()
+        return self.network.working_bytes(size)
 
     def predict(
         self,
@@ -113,13 +113,14 @@ class SDMatte:
 
         runs = groupby(starmap(_at_prompt_size, shots), key=lambda shot: len(shot.image))
         return chain.from_iterable(
-            in_chunks(work, run, self._chunk_size(size, chunk)) for size, run in runs
+            in_chunks(work, run, self._chunk_size(size, chunk), self.guard.host.make_room)
+            for size, run in runs
         )
 
     def _chunk_size(self, size: int, wanted: int | None) -> int:
         if wanted is None:  # comes to 1 on a CPU, which one shot keeps as busy as several do
-            free_bytes = free_gpu_bytes(next(self.network.parameters()).device)
-            wanted = min(free_bytes // self.working_bytes(size), MAX_CHUNK)
+            device, _ = self.network.place_of(self.network.vae)
+            wanted = min(self.guard.host.spare_bytes(device) // self.working_bytes(size), MAX_CHUNK)
         largest_map = 2 * self.network.vae.width * size**2
         return max(1, min(wanted, MAX_VALUES // largest_map))
 
@@ -148,8 +149,7 @@ class SDMatte:
         def encode(batch: Tensor) -> Tensor:
             return self.guard.run("vae", self.network.encode, batch, progress).float()
 
-        weight = next(self.network.vae.parameters())
-        return cache.latents(pictures, encode, (weight.device, weight.dtype))
+        return cache.latents(pictures, encode, self.network.place_of(self.network.vae))
 
 
 def _at_prompt_size(image: Tensor, prompt: Prompt) -> PromptedImage:

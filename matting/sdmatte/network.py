@@ -20,6 +20,11 @@ from .unet import Transformer, UNet
 from .vae import VAE
 
 LATENT_STRIDE = 8
+# The most that is alive at once, in feature maps of the autoencoder's first width at full size:
+# the decoder's last level takes twice that width, and normalises a copy of it.
+PEAK_FEATURE_MAPS = 8
+SCRATCH_FEATURE_MAPS = 10  # an allowance for a GPU's convolution library and gaps between blocks
+UNFOLDED_FEATURE_MAPS = 2 * 9  # AMD's library copies that level's input once for each of 3×3 taps
 
 
 class Network(nn.Module):
@@ -33,15 +38,31 @@ class Network(nn.Module):
         vae = config.vae
         self.vae = TinyVAE(vae) if isinstance(vae, TinyVAEConfig) else VAE(vae)
         self.unet = UNet(config.unet, vae.latent_channels)
+        self.work_on(None)
+
+    def work_on(self, device: torch.device | None, dtype: torch.dtype | None = None) -> None:
+        """Work elsewhere than the weights are. The layers must then fetch their own."""
+        self._device, self._dtype = device, dtype
+
+    def place_of(self, part: nn.Module) -> tuple[torch.device, torch.dtype]:
+        """Return where a part works, and in which type."""
+        weight = next(part.parameters())
+        return self._device or weight.device, self._dtype or weight.dtype
+
+    def working_bytes(self, size: int) -> int:
+        """Estimate the memory that one shot needs beside the weights."""
+        maps = PEAK_FEATURE_MAPS + SCRATCH_FEATURE_MAPS
+        maps += UNFOLDED_FEATURE_MAPS if torch.version.hip else 0
+        return maps * self.vae.width * size**2 * next(self.vae.parameters()).element_size()
 
     def encode(self, pictures: Tensor, progress: Progress) -> Tensor:
         """Turn images [B, S, S, 3] or prompts [B, S, S] in 0..1 into latents [B, 4, S/8, S/8]."""
         if pictures.ndim == 3:
             pictures = pictures[..., None].expand(-1, -1, -1, 3)
-        weight = next(self.vae.parameters())
-        signed = (pictures.to(weight.device) * 2 - 1).permute(0, 3, 1, 2)
+        device, dtype = self.place_of(self.vae)
+        signed = (pictures.to(device) * 2 - 1).permute(0, 3, 1, 2)
         with _reporting(self.vae.encoder, progress):
-            return self.vae.encode(signed.to(weight.dtype))
+            return self.vae.encode(signed.to(dtype))
 
     def predict(
         self,
@@ -54,24 +75,24 @@ class Network(nn.Module):
         progress: Progress,
     ) -> Tensor:
         """Return the alphas' latents, for prompts [B, S, S] in 0..1 and text [1, 77, C]."""
-        weight = self.unet.conv_in.weight
-        coarse = prompts[:, None, ::LATENT_STRIDE, ::LATENT_STRIDE].to(weight.device)
+        device, dtype = self.place_of(self.unet)
+        coarse = prompts[:, None, ::LATENT_STRIDE, ::LATENT_STRIDE].to(device)
         # Mapped there and back as in the official code: the mask's rounding is multiplied by 10⁴.
         prompt_masks = (coarse * 2 - 1 + 1) / 2
         with _reporting(self.unet, progress):
             return self.unet(
-                image_latents.to(weight),
-                prompt_latents.to(weight),
+                image_latents.to(device, dtype),
+                prompt_latents.to(device, dtype),
                 prompt_masks,
-                [numbers.to(weight.device) for numbers in coordinates],
-                torch.tensor([opacity], device=weight.device),
-                text.to(weight),
+                [numbers.to(device) for numbers in coordinates],
+                torch.tensor([opacity], device=device),
+                text.to(device, dtype),
             )
 
     def decode(self, latents: Tensor, progress: Progress) -> Tensor:
         """Turn latents into float32 alphas [B, S, S], not yet clipped to 0..1."""
         with _reporting(self.vae.decoder, progress):
-            return (self.vae.decode(latents.to(next(self.vae.parameters()))) + 1) / 2
+            return (self.vae.decode(latents.to(*self.place_of(self.vae))) + 1) / 2
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ...core.errors import MattingError
 from ...formats.names.loading import load_weights
 from ...loaders.checkpoint import Checkpoint
+from .host import Host
 
 PART_NAMES = {"vae": "autoencoder", "unet": "U-Net"}
 
@@ -29,15 +30,17 @@ def dtype_name(part: nn.Module) -> str:
 class OverflowGuard:
     """Reads a part again in float32, and keeps it so, once it gives values that are not finite."""
 
-    def __init__(self, network: nn.Module, weights: Checkpoint) -> None:
+    def __init__(self, network: nn.Module, weights: Checkpoint, host: Host) -> None:
         self.network = network
         self.weights = weights
+        self.host = host
         self.notes: list[str] = []
 
     def run(self, part: str, work: Callable[..., Tensor], *arguments: object) -> Tensor:
         """Return `work(*arguments)`, which uses the network's child `part`."""
         while not (result := work(*arguments)).isfinite().all():
-            self._widen(part)
+            with self.host.replacing_weights():
+                self._widen(part)
         return result
 
     def _widen(self, name: str) -> None:

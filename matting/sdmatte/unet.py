@@ -70,11 +70,14 @@ class UNet(nn.Module):
         The latents are [B, 4, S/8, S/8] and `prompt_mask` is float32 [B, 1, S/8, S/8] in 0..1.
         `coordinates` are B boxes [4] or ten points [20], `opacity` is [1] and `text` [1, 77, C].
         """
+        dtype = image_latent.dtype
         places = [
-            (self.bbox_embedding if len(place) == BOX_COORDINATES else self.point_embedding)(place)
+            (self.bbox_embedding if len(place) == BOX_COORDINATES else self.point_embedding)(
+                place, dtype
+            )
             for place in coordinates
         ]
-        embedding = self.time_embedding(opacity) + torch.cat(places)
+        embedding = self.time_embedding(opacity, dtype) + torch.cat(places)
         key_bias = (1 - prompt_mask) * OUTSIDE_PROMPT_BIAS
         on_text = Conditioning(embedding, text, key_bias)
         on_prompt = Conditioning(embedding, to_tokens(self.aux_conv_in(prompt_latent)), key_bias)
@@ -96,13 +99,13 @@ class SinusoidEmbedding(nn.Module):
         self.linear_1 = nn.Linear(in_width, width)
         self.linear_2 = nn.Linear(width, width)
 
-    def forward(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         """Turn float32 [N] into [1, width]."""
         half = self.linear_1.in_features // len(values) // 2
         steps = torch.arange(half, dtype=torch.float32, device=values.device)
         angles = values[:, None] * torch.exp(-math.log(10_000) * steps / half)  # [N, half]
         waves = torch.cat([angles.cos(), angles.sin()], dim=1).view(1, -1)
-        return self.linear_2(F.silu(self.linear_1(waves.to(self.linear_1.weight.dtype))))
+        return self.linear_2(F.silu(self.linear_1(waves.to(dtype))))
 
 
 class Level(nn.Module):

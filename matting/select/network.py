@@ -26,8 +26,8 @@ class Network(nn.Module):
     @torch.no_grad()
     def encode(self, pixels: Tensor) -> Encoding:
         """Turn pixels [H, W, 3] in 0..1 into feature maps, on the CPU."""
-        image = pixels[None].permute(0, 3, 1, 2)
-        square = interpolate(image, (SIDE, SIDE), mode="bilinear", antialias=True).cpu()
+        image = pixels.cpu()[None].permute(0, 3, 1, 2)
+        square = interpolate(image, (SIDE, SIDE), mode="bilinear", antialias=True)
         mean, deviation = torch.tensor([MEAN, DEVIATION])[..., None, None]
         image = ((square - mean) / deviation).to(self.sam.device, self.sam.dtype)
         return [features.cpu() for features in self.sam.get_image_embeddings(image)]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...core.errors import MattingError
+from ...kernels.devices import enough_memory
 from ...kernels.image.morphology import core_of
 from ...kernels.workspace import Workspace
 from ..hints import check_hint
@@ -21,6 +22,7 @@ MIN_DEFAULT_BAND = 3
 MARGIN = 3  # units around what the solver finds soft
 
 
+@enough_memory("Make the image smaller.")
 def make_trimap(
     mask: ImageLike,
     image: ImageLike | None = None,

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
-import comfy.model_management as memory
 import torch
 from comfy_api.latest import io
 
 from ...core.sizes import DEFAULT_MEMORY_BYTES, MIB
 from ...formats.targets.formats import FORMATS, MAX_GROUP_SIZE
 from ...formats.targets.plain import OUTPUT_DTYPES
+from ..host.devices import Notes, for_pieces
 from ..host.feedback import node_progress
 from ..host.folders import find_file, fingerprint, require_file
 from ..host.schema import advanced, choice, integer, text
@@ -60,7 +61,9 @@ class Dequantize(io.ComfyNode):
         from ...convert.dequantize import dequantize
 
         file = require_file(config.strip()) if config.strip() else None
-        return changed(*dequantize(checkpoint.value, dtype=dtype, config=file, **_work(**shared)))
+        work, notes = _work("dequantize", **shared)
+        plain, report = dequantize(checkpoint.value, dtype=dtype, config=file, **work)
+        return changed(plain, replace(report, notes=report.notes + notes))
 
 
 class Quantize(io.ComfyNode):
@@ -108,10 +111,12 @@ class Quantize(io.ComfyNode):
         from ...convert.quantize import quantize
 
         size = shared.pop("group_size", 0) or None
+        work, notes = _work("quantize", **shared)
         quantized, quantizer = quantize(
-            checkpoint.value, format, group_size=size, include=include.split(), **_work(**shared)
+            checkpoint.value, format, group_size=size, include=include.split(), **work
         )
-        return changed(quantized, quantizer.report(node_progress()))
+        report = quantizer.report(node_progress())
+        return changed(quantized, replace(report, notes=report.notes + notes))
 
 
 def _layers_input(name: str, meaning: str) -> io.Input:
@@ -130,8 +135,8 @@ def _device_inputs() -> list[io.Input]:
 
 
 def _work(
-    ignore: str = "", device: str = "auto", max_memory_mib: int = DEFAULT_MIB
-) -> dict[str, Any]:
+    job: str, ignore: str = "", device: str = "auto", max_memory_mib: int = DEFAULT_MIB
+) -> tuple[dict[str, Any], Notes]:
     """Turn the inputs that both nodes have into the library's arguments."""
-    place = memory.get_torch_device() if device == "auto" else device
-    return {"ignore": ignore.split(), "device": place, "max_memory": max_memory_mib * MIB}
+    place, most_bytes, notes = for_pieces(device, max_memory_mib * MIB, job)
+    return {"ignore": ignore.split(), "device": place, "max_memory": most_bytes}, notes

@@ -17,6 +17,7 @@ from ...matting import options
 from ..host.folders import fingerprint
 from ..host.matting_model import ManagedModel, load_model
 from ..host.schema import integer, switch, text
+from ..matting.batches import image_batch, mask_batch
 from ..matting.matte import CATEGORY, MattingModelType
 from ..matting.model_kinds import MATTING_MODELS
 
@@ -113,7 +114,7 @@ class AILabSDMatte(StandIn):
 
     @classmethod
     def execute(cls, image: Tensor, mask: Tensor | None = None, **old: Any) -> io.NodeOutput:
-        graph = GraphBuilder()
+        graph, image = GraphBuilder(), image_batch(image)
         if mask is None and image.shape[-1] == 4:
             mask = image[..., 3]
         weights = MATTING_MODELS.path_of(file_named(old["model"]))
@@ -226,7 +227,7 @@ def _as_prompt(masks: Tensor | None) -> dict[str, Tensor]:
     """The old nodes take trimaps and rough masks at one input. A trimap has three levels."""
     if masks is None:
         return {}
-    levels = (len(frame.unique()) for frame in masks.reshape(-1, *masks.shape[-2:]))
+    levels = (len(frame.unique()) for frame in mask_batch(masks, may_be_empty=True))
     return {"trimap" if next((count for count in levels if count > 2), 0) == 3 else "mask": masks}
 
 

@@ -14,10 +14,12 @@ from torch import Tensor
 
 from ...core.errors import SchemeError, WeightsMismatchError
 from ...core.progress import Progress, no_progress, nth_of
+from ...core.sizes import DEFAULT_MEMORY_BYTES
 from ...core.text import counted, examples
 from ...formats.dialects.comfy import marked_layers
 from ...formats.dialects.detection import detect
 from ...loaders.checkpoint import Checkpoint
+from . import devices
 from .load_check import USE_DEQUANTIZE, BuildReport, LoadCheck
 
 NATIVE_DIALECTS = {"comfy", "plain fp8"}
@@ -28,7 +30,8 @@ def loadable(checkpoint: Checkpoint) -> Checkpoint:
     from ...convert.dequantize import dequantize
 
     if not detect(checkpoint).dialects <= NATIVE_DIALECTS:
-        return dequantize(checkpoint)[0]
+        device, most_bytes, _ = devices.for_pieces("auto", DEFAULT_MEMORY_BYTES, "dequantize")
+        return dequantize(checkpoint, device=device, max_memory=most_bytes)[0]
     known = getattr(getattr(comfy, "quant_ops", None), "QUANT_ALGOS", ())
     used = {str(layer.get("format")) for layer in marked_layers(checkpoint).values()}
     if unknown := sorted(used.difference(known)):

@@ -14,6 +14,7 @@ import folder_paths
 from comfy_api.latest import io
 
 from ...core.errors import WeightsmithError
+from ...kernels.devices import enough_memory
 from .folders import checkpoint_roots
 
 
@@ -23,7 +24,8 @@ def explaining_errors(node: type[io.ComfyNode]) -> type[io.ComfyNode]:
     @wraps(node.execute.__func__)
     def execute(cls: type[io.ComfyNode], *values: Any, **inputs: Any) -> Any:
         try:
-            return node.execute.__func__(cls, *values, **inputs)
+            with enough_memory("Free some, or give this node less at once."):
+                return node.execute.__func__(cls, *values, **inputs)
         except WeightsmithError as error:
             own = {each.id for each in node.define_schema().inputs}
             worded = copy(error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import comfy.model_management as memory
-import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from ...core.errors import MattingError
+from ...kernels.devices import CPU, FullGpuError, enough_memory
+from ...kernels.workspace import cpu_took_over
 from ...matting.hints import Hint
 from ...matting.select.selection import Selection
+from . import devices
 from .folders import fingerprint
 
 if TYPE_CHECKING:
@@ -34,18 +36,40 @@ class ManagedSegmenter:
 
     segmenter: Segmenter
     patcher: ModelPatcher
+    path: Path
+
+    @property
+    def gpu_bytes(self) -> int:
+        return 0 if self.patcher.load_device == CPU else int(self.patcher.model_size())
+
+
+@dataclass
+class SegmenterRun:
+    """Selects for one run of Matte. Once the GPU has been too full, the rest is done on the CPU."""
+
+    managed: ManagedSegmenter
+    notes: devices.Notes = ()
+
+    def select(self, pixels: Tensor, hint: Hint, candidate: int = 0) -> Selection:
+        segmenter, patcher = self.managed.segmenter, self.managed.patcher
+        if not self.notes:
+            with suppress(FullGpuError), enough_memory("Use a smaller segmenter."):
+                # Its plain layers cannot work in part, and any other model may push some off.
+                memory.load_models_gpu([patcher], segmenter.working_bytes, force_full_load=True)
+                return segmenter.select(pixels, hint, candidate)
+            devices.unload(patcher.load_device, lambda each: each is patcher)
+            self.notes = (cpu_took_over(patcher.load_device, "run the segmenter"),)
+        found = cpu_segmenter(self.managed.path).select(pixels, hint, candidate)
+        return Selection(found.mask, found.notes + self.notes, found.candidates)
 
 
 def load_managed(path: Path, device: str) -> ManagedSegmenter:
     from ...matting.select.loading import load_segmenter
 
-    resting, working = memory.unet_offload_device(), memory.get_torch_device()
-    if "cpu" in (device, working.type):
-        resting = working = torch.device("cpu")
-        segmenter = cpu_segmenter(path)
-    else:
-        segmenter = load_segmenter(path, device=resting)
-    return ManagedSegmenter(segmenter, ModelPatcher(segmenter.network, working, resting))
+    working = devices.working_device(device)
+    resting = devices.resting_device(working)
+    segmenter = cpu_segmenter(path) if working == CPU else load_segmenter(path, device=resting)
+    return ManagedSegmenter(segmenter, ModelPatcher(segmenter.network, working, resting), path)
 
 
 def cpu_segmenter(path: Path) -> Segmenter:
@@ -67,8 +91,6 @@ class RemovalSelector:
     """Core's BACKGROUND_REMOVAL model. It takes no prompt, so it is shown only what a box holds."""
 
     model: Any
-    reload_others: Callable[[], object]
-    """The model makes room for itself on the GPU, and may push SDMatte off it."""
 
     def select(self, pixels: Tensor, hint: Hint, candidate: int = 0) -> Selection:
         if hint.points or hint.not_points or candidate:
@@ -81,7 +103,6 @@ class RemovalSelector:
         shown = _span(y0, y1, BOX_CONTEXT), _span(x0, x1, BOX_CONTEXT)
         found, mask = pixels.new_zeros(2, height, width)
         found[shown] = self.model.encode_image(pixels[shown][None])[0]
-        self.reload_others()
         boxed = _span(y0, y1), _span(x0, x1)
         mask[boxed] = found[boxed]
         return Selection(mask, (), 1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..host.feedback import node_progress
 from ..host.schema import integer, schema, switch, text
+from .batches import image_batch
 from .matte import CATEGORY, invert_input
 from .prompt_inputs import planes, with_pure_ends
 
@@ -50,6 +51,7 @@ class Trimap(io.ComfyNode):
         from ...matting.frames import pair
         from ...matting.solver.trimap import make_trimap
 
+        image = None if image is None else image_batch(image)
         pairs, progress = pair(mask=planes(mask, image), image=image), node_progress()
         height, width = pairs[0]["mask" if image is None else "image"].shape[:2]
         trimaps = torch.empty(len(pairs), height, width, device=memory.intermediate_device())
@@ -122,10 +124,11 @@ class Composite(io.ComfyNode):
         from ...matting.finish.backgrounds import read_colour
         from ...matting.finish.composites import composite_batch
 
+        foreground = image_batch(foreground, "foreground")
         images, alphas = composite_batch(
             foreground,
-            planes(alpha, foreground),
-            [read_colour(colour)] if background is None else background,
+            planes(alpha, foreground, "alpha"),
+            [read_colour(colour)] if background is None else image_batch(background, "background"),
             crop=crop,
             canvas=(width or height, height or width) if width or height else None,
             margin=margin,

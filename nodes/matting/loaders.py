@@ -72,7 +72,7 @@ class LoadMattingModel(io.ComfyNode):
                         "precision",
                         "auto",
                         options.PRECISIONS,
-                        "auto is float16 on a GPU, and float32 where that overflows.",
+                        "auto is float16 where ComfyUI uses it, and float32 where that overflows.",
                     )
                 ),
                 advanced(

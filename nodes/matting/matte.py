@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import comfy.model_management as memory
@@ -11,11 +10,13 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ...matting import options
+from ..host import devices
 from ..host.feedback import node_progress
 from ..host.matting_model import ManagedModel
 from ..host.preview import matte_preview
 from ..host.schema import advanced, choice, integer, schema, switch, text
-from ..host.segmenter import ManagedSegmenter, RemovalSelector
+from ..host.segmenter import ManagedSegmenter, RemovalSelector, SegmenterRun
+from .batches import image_batch
 from .prompt_inputs import frames
 from .report import first_warned, matte_history
 
@@ -174,32 +175,32 @@ class Matte(io.ComfyNode):
         from ...matting.pipeline import Pipeline
 
         settings = options.Settings(seed=points_seed, invert=invert_mask, **others)
+        image = image_batch(image)
         count, batch = frames(image, mask, trimap, box, points, not_points)
-        solver_device = memory.get_torch_device() if device == "gpu" else torch.device("cpu")
-        if solver_device.type != "cpu":
-            memory.free_memory(WORKING_BYTES_PER_PIXEL * image[0, ..., 0].numel(), solver_device)
-        selector = _load_models(model, settings.size, segmenter)
+        solver_bytes = WORKING_BYTES_PER_PIXEL * image[0, ..., 0].numel()
+        solver_device, on_devices = devices.with_room(
+            devices.working_device(device), solver_bytes, "find the edge"
+        )
+        if model:
+            after = 0 if solver_device.type == "cpu" else solver_bytes
+            held = segmenter.gpu_bytes if isinstance(segmenter, ManagedSegmenter) else 0
+            model.host.start_run(max(model.sdmatte.working_bytes(settings.size), after) + held)
         sdmatte = model.sdmatte if model else None
-        pipeline = Pipeline(sdmatte, settings, solver_device, selector)
+        pipeline = Pipeline(sdmatte, settings, solver_device, _selector(segmenter))
 
         rgba = torch.empty(count, *image.shape[1:3], 4, device=memory.intermediate_device())
         notes = []
         for index, cutout in enumerate(pipeline.cut_out(batch, count, node_progress())):
             rgba[index, ..., :3], rgba[index, ..., 3] = cutout.foreground, cutout.alpha
             notes.append(cutout.notes)
-        ui = matte_history(notes, sdmatte) | matte_preview(image, rgba, first_warned(notes))
+        on_devices += model.host.notes if model else ()
+        ui = matte_history(notes, sdmatte, on_devices) | matte_preview(
+            image, rgba, first_warned(notes)
+        )
         return io.NodeOutput(rgba[..., 3].contiguous(), rgba, rgba[..., :3].contiguous(), ui=ui)
 
 
-def _load_models(model: ManagedModel | None, size: int, segmenter: Any) -> Selector | None:
-    """Load ours in one call, so that neither pushes the other off the GPU. Return the selector."""
-    needs = [(model.patcher, model.sdmatte.working_bytes(size))] if model else []
+def _selector(segmenter: Any) -> Selector | None:
     if isinstance(segmenter, ManagedSegmenter):
-        needs.append((segmenter.patcher, segmenter.segmenter.working_bytes))
-    if needs:
-        patchers, working_bytes = zip(*needs, strict=True)
-        # Plain torch layers cannot be loaded in part.
-        memory.load_models_gpu([*patchers], max(working_bytes), force_full_load=True)
-    if isinstance(segmenter, ManagedSegmenter):
-        return segmenter.segmenter
-    return segmenter and RemovalSelector(segmenter, partial(_load_models, model, size, None))
+        return SegmenterRun(segmenter)
+    return segmenter and RemovalSelector(segmenter)

@@ -13,6 +13,7 @@ from ...core.text import printable
 from ...matting.hints import Point
 from ..host.preview import image_preview
 from ..host.schema import schema, text
+from .batches import image_batch
 from .matte import CATEGORY, candidate_input
 from .prompt_inputs import read_points
 
@@ -60,7 +61,7 @@ class PromptEditor(io.ComfyNode):
         candidate: int = 0,
     ) -> io.NodeOutput:
         drawn = drawn_outputs(box, points, not_points)
-        return io.NodeOutput(*drawn, candidate, ui=image_preview(image))
+        return io.NodeOutput(*drawn, candidate, ui=image_preview(image_batch(image)))
 
 
 def drawn_outputs(

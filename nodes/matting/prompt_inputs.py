@@ -12,6 +12,7 @@ from ...core.errors import MattingError
 from ...core.text import printable
 from ...matting.frames import Frame, pair
 from ...matting.hints import MAX_POINTS, Point
+from .batches import mask_batch
 
 LABELS = {0: False, 1: True, "0": False, "1": True}
 BLANK_MASK_SHAPE = (64, 64)
@@ -30,10 +31,11 @@ def frames(
 ) -> tuple[int, Iterator[Frame]]:
     """Return how many results there will be, and what each is made from."""
     kept, left_out = read_points(points, not_points)
+    masks = None if mask is None else mask_batch(mask, may_be_empty=True)
     pairs = pair(
         image=images,
-        mask=[()] if mask is not None and not len(mask) else planes(mask, images),
-        trimap=planes(trimap, images),
+        mask=[()] if masks is not None and not len(masks) else planes(masks, images),
+        trimap=planes(trimap, images, "trimap"),
         box=_boxes(box) or None,
         points=[kept] if points and points.strip() else None,
         not_points=[left_out] if left_out else None,
@@ -68,12 +70,11 @@ def _usable_points(
     return points, tuple(notes)
 
 
-def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
+def planes(masks: Tensor | None, images: Tensor | None, name: str = "mask") -> Tensor | None:
     """Return a MASK as [B, H, W, 1], unless it is Load Image's stand-in for no mask."""
     if masks is None:
         return None
-    if masks.ndim == 4 and masks.shape[3] == 1:
-        masks = masks[..., 0]
+    masks = mask_batch(masks, name)
     image_shape = None if images is None else images.shape[1:3]
     is_stand_in_size = masks.shape[-2:] == BLANK_MASK_SHAPE != image_shape
     if is_stand_in_size and (not masks.any() or (masks == 1).all()):  # or after Invert Mask
@@ -82,7 +83,7 @@ def planes(masks: Tensor | None, images: Tensor | None) -> Tensor | None:
             "Right-click Load Image, open the mask editor, and paint over the subject. Or use Load "
             "Image (as Mask).",
         )
-    return masks.reshape(-1, *masks.shape[-2:], 1)
+    return masks[..., None]
 
 
 def with_pure_ends(mask: Tensor) -> Tensor:

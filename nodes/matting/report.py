@@ -19,8 +19,10 @@ Notes = Sequence[Sequence[str]]
 """Those of each image."""
 
 
-def matte_history(notes: Notes, sdmatte: SDMatte | None) -> dict[str, list[Any]]:
-    general = list(sdmatte.guard.notes) if sdmatte else []
+def matte_history(
+    notes: Notes, sdmatte: SDMatte | None, on_devices: Sequence[str]
+) -> dict[str, list[Any]]:
+    general = [*(sdmatte.guard.notes if sdmatte else ()), *on_devices]
     warnings = _images_by_note(notes)
     method = sdmatte.variant if sdmatte else "the built-in solver"
     lines = [f"Cut out {counted(len(notes), 'image')} with {method}."]

@@ -76,7 +76,7 @@ def test_the_chunk_fits_free_memory_and_32_bit_indices(
     tiny_sdmatte, monkeypatch, room, size, chunk, read
 ):
     free_bytes = int(room * tiny_sdmatte.working_bytes(size))
-    monkeypatch.setattr(module, "free_gpu_bytes", lambda device: free_bytes)
+    monkeypatch.setattr(module.Host, "spare_bytes", lambda self, device: free_bytes)
     monkeypatch.setattr(module.SDMatte, "_predict", lambda self, shots, *_: [len(shots)])
     shots = [(photo(0), box_prompt((0, 0, 1, 1), 1, 1, size))] * 10
     assert next(tiny_sdmatte.predict_each(shots, chunk=chunk)) == read
