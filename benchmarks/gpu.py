@@ -30,7 +30,8 @@ from writers import BF16, Sample, samples  # type: ignore[import-not-found]
 from weightsmith.core.errors import DeviceError
 from weightsmith.core.progress import no_progress
 from weightsmith.core.sizes import DEFAULT_MEMORY_BYTES
-from weightsmith.kernels.dequantize.weights import DEQUANTIZE, decode
+from weightsmith.kernels.dequantize.operation import DEQUANTIZE
+from weightsmith.kernels.dequantize.weights import decode
 from weightsmith.kernels.devices import CPU, resolve_device
 from weightsmith.kernels.registry import Call, Operation
 from weightsmith.kernels.workspace import Workspace
@@ -39,12 +40,10 @@ from weightsmith.matting.sdmatte.config import SDMatteConfig, UNetConfig, VAECon
 from weightsmith.matting.sdmatte.network import Network
 
 ROOT = Path(__file__).resolve().parents[1]
-BENCHMARK_SECONDS, ALL_SECONDS = (
-    150,
-    450,
-)  # no benchmark starts after the first; tests end by the second
+BENCHMARK_SECONDS = 150  # none starts later than this
+ALL_SECONDS = 450  # the tests are stopped then
 TOLERANCE = 0.005  # of the mean difference, as a share of the largest value
-SMALL = SDMatteConfig(VAEConfig((32,) * 4, 1), UNetConfig((32,) * 4, (1,) * 4, 1))
+SMALL = SDMatteConfig(VAEConfig((32,) * 4, 1), UNetConfig((64,) * 4, (1,) * 4, 1))
 NO_GPU = "No CUDA GPU is in use. These are small cases that say nothing about a graphics card."
 PASSED, FAILED, SKIPPED = "ok", "FAILED", "skipped"
 
@@ -183,7 +182,8 @@ def run_tests(files: list[Path], seconds: float) -> dict[str, Row]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        command = [sys.executable, "-m", "pytest", "-m", "cuda", f"--junitxml={report}", *files]
+        command = [sys.executable, "-m", "pytest", "-m", "cuda", f"--junitxml={report}"]
+        command += map(str, files)
         try:
             run = subprocess.run(
                 command, cwd=folder, env=environment, capture_output=True, timeout=seconds

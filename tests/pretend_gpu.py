@@ -27,7 +27,7 @@ from types import SimpleNamespace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from weightsmith.tests.support import comfyui
 
@@ -38,6 +38,7 @@ aten = torch.ops.aten
 CONVERSIONS = {aten.to, aten.type_as, aten.contiguous}
 TAKE_CPU_INDICES = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 ADAPTIVE_POOLS = {aten.adaptive_avg_pool2d, aten._adaptive_avg_pool2d, aten.adaptive_max_pool2d}
+PRODUCTS = {aten.conv2d, aten.convolution, aten.linear}
 ANTIALIASED = {aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa}
 
 
@@ -126,7 +127,7 @@ class PretendGpu(TorchDispatchMode):
         self.operations += 1
         _check(operator, arguments, options)
         plain_arguments, plain_options = tree_map(_for_cpu, (arguments, options))
-        result = operator(*plain_arguments, **plain_options)
+        result = _compute(operator, plain_arguments, plain_options)
         if operator._schema.is_mutable:
             return options.get("out", arguments[0])
         if target is not None and target.type == "cpu":
@@ -160,6 +161,15 @@ def _for_cpu(value):
     if isinstance(value, torch.device):
         return torch.device("cpu")
     return value.on_cpu if isinstance(value, OnGpu) else value
+
+
+def _compute(operator, arguments, options):
+    """Sum float16 products in float32, as a GPU does. Most CPUs take far longer otherwise."""
+    if operator._overloadpacket not in PRODUCTS or arguments[0].dtype != torch.float16:
+        return operator(*arguments, **options)
+    if any(each.dtype != torch.float16 for each in arguments if isinstance(each, torch.Tensor)):
+        raise RuntimeError(f"{operator} got tensors of two types")
+    return operator(*tree_map_only(torch.Tensor, torch.Tensor.float, arguments), **options).half()
 
 
 def _check(operator, arguments, options):
