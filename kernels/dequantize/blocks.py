@@ -126,30 +126,30 @@ def _plan(
 
 
 def numbers_of(block: BlockType) -> dict[str, tuple[Fields, int]]:
-    """The numbers in a block, in the order of `layout`, and how many values share each."""
+    """The sorts of number in a block, in the order of `layout`, and how many it has of each."""
+    groups = block.values // block.group
     return {
-        "code": (block.fields, block.step),
-        "signs": (block.signs, SIGNS_PER_CODE),
-        "scale_half": (block.scale.half, block.values),
-        "scale_code": (block.scale.code, block.group),
-        "offset_half": (block.offset.half, block.values),
-        "offset_code": (block.offset.code, block.group),
+        "code": (block.fields, block.values // block.step),
+        "signs": (block.signs, block.values // SIGNS_PER_CODE),
+        "scale_half": (block.scale.half, 1),
+        "scale_code": (block.scale.code, groups),
+        "offset_half": (block.offset.half, 1),
+        "offset_code": (block.offset.code, groups),
     }
 
 
 @cache
 def layout(name: str, device: torch.device) -> Tensor:
-    """Return int16 [25, 256]: the bit at which each field starts, for each value of a block.
+    """Return int32 [25, 256]: the bit of a block at which each field of each number starts.
 
     Each of `numbers_of` has four rows. The last row is added to the codes, for types with digits.
     """
     block = GGUF_TYPES[name]
-    numbers = numbers_of(block).values()
-    rows = torch.zeros(len(numbers) * MAX_FIELDS + 1, MAX_VALUES, dtype=torch.int16)
-    for index, (fields, shared) in enumerate(numbers):
+    sorts = numbers_of(block).values()
+    rows = torch.zeros(len(sorts) * MAX_FIELDS + 1, MAX_VALUES, dtype=torch.int32, device="cpu")
+    for index, (fields, count) in enumerate(sorts):
         for row, field in enumerate(fields, index * MAX_FIELDS):
-            starts = torch.tensor(field.starts(block.values // shared))
-            rows[row, : block.values] = starts.repeat_interleave(shared)
+            rows[row, :count] = torch.tensor(field.starts(count))
     rows[-1, : len(block.digits)] = 256 * torch.tensor(block.digits)
     return rows.to(device)
 

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
 #define LANES _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)
 
 enum { FLOAT32, BFLOAT16, FLOAT16 };
@@ -13,10 +14,11 @@ enum { ONE_FIELD, TWO_FIELDS, HIGH_BIT_STRING, TABLE_OF_16, SHARED_CODES };
 enum { LOW_FIRST, HIGH_FIRST, DOWN_WORDS };
 
 typedef struct {
-    const int16_t (*starts)[4][256]; /* by number, field and value */
+    const int32_t (*starts)[4][256]; /* by sort of number, field and index */
     const float *values, *signs, *scales, *offsets;
-    int32_t widths[DIGITS]; /* by number, a hexadecimal digit for each field */
-    int32_t kind, count, nbytes, group, step, flip, bias;
+    int32_t widths[DIGITS]; /* by sort, a hexadecimal digit for each field */
+    int32_t windows[DIGITS]; /* by sort, where 16 bytes start that hold each piece in one byte, or -1 */
+    int32_t kind, count, nbytes, group, groups, step, flip, bias;
 } Block;
 
 typedef struct {
@@ -59,60 +61,78 @@ INLINE __m256i read_8(const uint8_t *data, unsigned start, __m256i mask) {
     return _mm256_and_si256(_mm256_srl_epi32(bytes, _mm_cvtsi32_si128(start % 8)), mask);
 }
 
-INLINE unsigned read_number(const Block *b, const uint8_t *data, int number, int value) {
-    unsigned result = 0, done = 0, widths = b->widths[number];
-    for (int field = 0; widths; field++, done += widths & 15, widths >>= 4) {
-        unsigned start = b->starts[number][field][value], bits = widths & 15;
-        unsigned window = data[start / 8] | data[(start + bits - 1) / 8] << 8;
-        result |= (window >> start % 8 & ((1u << bits) - 1)) << done;
+/* Read a block's first `count` numbers of one sort, and up to seven more. No load leaves the block. */
+INLINE void read_numbers(const Block *b, const uint8_t *data, int sort, int count, int32_t *out) {
+    for (int index = 0; index < count; index += 8) {
+        __m256i numbers = _mm256_setzero_si256();
+        unsigned done = 0, widths = b->widths[sort];
+        for (int field = 0; widths; field++, done += widths & 15, widths >>= 4) {
+            __m256i start = LOAD(b->starts[sort][field] + index), byte = _mm256_srli_epi32(start, 3), words;
+            if (b->windows[sort] >= 0) { /* shuffling takes a fraction of a gather's time */
+                __m256i window = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(data + b->windows[sort])));
+                __m256i within = _mm256_sub_epi32(byte, _mm256_set1_epi32(b->windows[sort]));
+                words = _mm256_shuffle_epi8(window, within);
+            } else {
+                byte = _mm256_min_epi32(byte, _mm256_set1_epi32(b->nbytes - 4));
+                words = _mm256_i32gather_epi32((const int *)data, byte, 1);
+            }
+            words = _mm256_srlv_epi32(words, _mm256_sub_epi32(start, _mm256_slli_epi32(byte, 3)));
+            words = _mm256_and_si256(words, _mm256_set1_epi32((1 << (widths & 15)) - 1));
+            numbers = _mm256_or_si256(numbers, _mm256_sll_epi32(words, _mm_cvtsi32_si128(done)));
+        }
+        _mm256_storeu_si256((__m256i *)(out + index), numbers);
     }
-    return result;
 }
 
-/* Write the scales or offsets of up to 16 groups. A factor's code follows its half in `starts`. */
+/* Write the scales or offsets of a block's groups. A factor's code follows its half in `starts`. */
 INLINE void read_factor(const Block *b, const uint8_t *data, int half, const float *table, float *out) {
+    int32_t codes[16];
     float whole = 1;
-    if (b->widths[half] == 0x88) {
-        const uint8_t *at = data + (unsigned)b->starts[half][0][0] / 8;
+    if (b->widths[half] == 0x88) { /* two bytes in a row */
+        const uint8_t *at = data + (b->starts[half][0][0] >> 3);
         whole = _cvtsh_ss(at[0] | at[1] << 8);
     } else if (b->widths[half]) {
-        whole = _cvtsh_ss(read_number(b, data, half, 0));
+        read_numbers(b, data, half, 1, codes);
+        whole = _cvtsh_ss(codes[0]);
     }
-    if (!b->widths[half + 1]) {
-        *out = whole;
-        return;
-    }
-    for (int value = 0; value < b->count; value += b->group)
-        *out++ = whole * table[read_number(b, data, half + 1, value)];
+    *out = whole;
+    if (!b->widths[half + 1]) return;
+    read_numbers(b, data, half + 1, b->groups, codes);
+    for (int group = 0; group < b->groups; group++) out[group] = whole * table[codes[group]];
 }
 
-INLINE __m256 shared_codes(const Block *b, const uint8_t *data, int value) {
-#define ENTRY(v) (b->values + b->step * (read_number(b, data, CODE, v) + b->starts[DIGITS][0][v]))
-    __m256 x;
-    if (b->step == 8)
-        x = _mm256_loadu_ps(ENTRY(value));
+/* Write a block's values before their scales, for the types in which several share a code. */
+static __attribute__((noinline)) void read_shared_codes(const Block *b, const uint8_t *data, float *out) {
+    int32_t codes[256];
+    read_numbers(b, data, CODE, b->count / b->step, codes);
+    if (b->step == 1)
+        for (int i = 0; i < b->count; i++) out[i] = b->values[codes[i] + b->starts[DIGITS][0][i]];
     else if (b->step == 4)
-        x = _mm256_set_m128(_mm_loadu_ps(ENTRY(value + 4)), _mm_loadu_ps(ENTRY(value)));
+        for (int i = 0; i < b->count / 8; i++)
+            _mm256_storeu_ps(out + 8 * i, _mm256_loadu2_m128(b->values + 4 * codes[2 * i + 1], b->values + 4 * codes[2 * i]));
     else
-        x = _mm256_setr_ps(*ENTRY(value), *ENTRY(value + 1), *ENTRY(value + 2), *ENTRY(value + 3),
-                           *ENTRY(value + 4), *ENTRY(value + 5), *ENTRY(value + 6), *ENTRY(value + 7));
-    if (!b->widths[SIGNS]) return x;
-    return _mm256_mul_ps(x, _mm256_loadu_ps(b->signs + 8 * read_number(b, data, SIGNS, value)));
+        for (int i = 0; i < b->count / 8; i++) _mm256_storeu_ps(out + 8 * i, _mm256_loadu_ps(b->values + 8 * codes[i]));
+    if (!b->widths[SIGNS]) return;
+    read_numbers(b, data, SIGNS, b->count / 8, codes);
+    for (int i = 0; i < b->count / 8; i++)
+        _mm256_storeu_ps(out + 8 * i, _mm256_loadu_ps(out + 8 * i) * _mm256_loadu_ps(b->signs + 8 * codes[i]));
 }
 
-INLINE void blocks(const Block b, const uint8_t *data, int64_t count, void *out, int kind, int dtype) {
+INLINE void blocks(const Block *block, const uint8_t *data, int64_t count, void *out, int kind, int dtype) {
+    const Block b = *block; /* a copy, which stores to `out` cannot change */
     const int low_bits = b.widths[CODE] & 15, high_bits = b.widths[CODE] >> 4 & 15;
     const __m256i low_mask = _mm256_set1_epi32((1 << low_bits) - 1), shift = _mm256_set1_epi32(low_bits);
     const __m256i high_mask = _mm256_set1_epi32((1 << high_bits) - 1);
     const __m256i flip = _mm256_set1_epi32(b.flip), bias = _mm256_set1_epi32(b.bias);
     const __m256 first = kind == TABLE_OF_16 ? _mm256_loadu_ps(b.values) : _mm256_setzero_ps();
     const __m256 second = kind == TABLE_OF_16 ? _mm256_loadu_ps(b.values + 8) : first;
-    float scales[16], offsets[16];
+    float scales[16], offsets[16], shared[256];
     for (int group = 0; group < 16; group++) offsets[group] = -0.0f; /* adding it changes no bit */
 
     for (int64_t at = 0; count--; data += b.nbytes) {
         read_factor(&b, data, SCALE_HALF, b.scales, scales);
         if (b.widths[OFFSET_HALF]) read_factor(&b, data, OFFSET_HALF, b.offsets, offsets);
+        if (kind == SHARED_CODES) read_shared_codes(block, data, shared);
         for (int group = 0, value = 0; value < b.count; group++) {
             __m256 scale = _mm256_set1_ps(scales[group]), offset = _mm256_set1_ps(offsets[group]), x[2];
             for (int end = value + b.group; value < end; at += 16) {
@@ -120,7 +140,7 @@ INLINE void blocks(const Block b, const uint8_t *data, int64_t count, void *out,
                 for (int half = 0; half < 2; half++, value += 8) {
                     unsigned low = b.starts[CODE][0][value], high = b.starts[CODE][1][value];
                     if (kind == SHARED_CODES) {
-                        x[half] = shared_codes(&b, data, value);
+                        x[half] = _mm256_loadu_ps(shared + value);
                     } else if (kind == TABLE_OF_16) {
                         x[half] = look_up_16(first, second, read_8(data, low, low_mask));
                     } else {
@@ -143,7 +163,7 @@ INLINE void blocks(const Block b, const uint8_t *data, int64_t count, void *out,
 INLINE __m256 of_group(const float *numbers, const Rows *r, int64_t row, int64_t group, int64_t column, int plain) {
     numbers += row * r->groups;
     if (plain || !r->group_index) return _mm256_set1_ps(numbers[group]);
-    return _mm256_i32gather_ps(numbers, _mm256_loadu_si256((const __m256i *)(r->group_index + column)), 4);
+    return _mm256_i32gather_ps(numbers, LOAD(r->group_index + column), 4);
 }
 
 /* `plain` rows have groups that are runs, and no more than scales and zeros. */
@@ -160,7 +180,7 @@ INLINE void rows(const Rows r, int64_t row, int64_t stop, void *out, int plain, 
                 __m256 x[2];
 #pragma GCC unroll 2
                 for (int half = 0; half < 2; half++, column += 8) {
-                    __m256i words = is_down ? _mm256_loadu_si256((const __m256i *)(data + 4 * column))
+                    __m256i words = is_down ? LOAD(data + 4 * column)
                                             : _mm256_broadcastd_epi32(_mm_loadu_si32(data + (column >> 1)));
                     __m256 y = look_up_16(first, second, _mm256_srlv_epi32(words, shifts));
                     if (r.zeros) y = _mm256_sub_ps(y, of_group(r.zeros, &r, row, group, column, plain));
@@ -184,7 +204,7 @@ INLINE void rows(const Rows r, int64_t row, int64_t stop, void *out, int plain, 
     (dtype == FLOAT32    ? loop(__VA_ARGS__, FLOAT32)        \
      : dtype == BFLOAT16 ? loop(__VA_ARGS__, BFLOAT16)       \
                          : loop(__VA_ARGS__, FLOAT16))
-#define KIND(kind) case kind: FOR_DTYPE(blocks, *b, data, stop - start, out, kind); break
+#define KIND(kind) case kind: FOR_DTYPE(blocks, b, data, stop - start, out, kind); break
 
 void decode_blocks(const Block *b, const uint8_t *data, void *out, int dtype, int64_t start, int64_t stop) {
     data += start * b->nbytes;

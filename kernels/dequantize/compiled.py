@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ...core.ggml import GGUF_TYPES, SHARED_CODE_TYPES
+from ...core.ggml import GGUF_TYPES, SHARED_CODE_TYPES, Fields
 from ...core.scheme import AWQ_ORDER
 from ...core.user_folder import user_folder
 from ..devices import CPU
@@ -29,6 +29,7 @@ SOURCE = Path(__file__).with_suffix(".c")
 FLAGS = ("-O2", "-shared", "-fPIC", "-mavx2", "-mf16c", "-mfma", "-ffp-contract=off")
 BUILD_SECONDS = 120
 STEP = 16  # the loops write this many values at once
+WINDOW_BYTES = 16
 THREAD_VALUES = 1 << 20  # fewer are done before a thread has started
 PIECE_VALUES = 1 << 24  # bounds the float32 scales of rows
 # These follow the enums of compiled.c.
@@ -39,7 +40,7 @@ NIBBLE_OF_ROW = torch.tensor(AWQ_ORDER, dtype=torch.int32)
 
 
 class _Block(Structure):
-    _fields_ = (("tables", c_void_p * 5), ("numbers", c_int32 * 13))
+    _fields_ = (("tables", c_void_p * 5), ("numbers", c_int32 * 20))
 
 
 class _Rows(Structure):
@@ -103,10 +104,19 @@ def _describe(name: str) -> _Block:
     else:
         kind = HIGH_BIT_STRING if block.runs[1].run == 1 else TWO_FIELDS
     flip = 0x80 if block.number == "signed" else 0  # which makes int8 unsigned, with that bias
-    sizes = block.values, block.nbytes, block.group, block.step, flip, block.bias + flip
-    numbers = (widths(fields) for fields, _ in numbers_of(block).values())
+    sizes = block.values, block.nbytes, block.group, block.values // block.group, block.step
+    sorts = numbers_of(block).values()
+    windows = (_window(fields, count, block.nbytes) for fields, count in sorts)
+    numbers = *(widths(fields) for fields, _ in sorts), *windows
     addresses = map(_address, (layout(name, CPU), *tables(name, CPU)))  # cached, so they stay
-    return _Block(tuple(addresses), (*numbers, kind, *sizes))
+    return _Block(tuple(addresses), (*numbers, kind, *sizes, flip, block.bias + flip))
+
+
+def _window(fields: Fields, count: int, nbytes: int) -> int:
+    """Find 16 bytes of a block that hold all these numbers, no piece in two bytes, or return -1."""
+    pieces = [(start, start + field.bits - 1) for field in fields for start in field.starts(count)]
+    first = min([nbytes - WINDOW_BYTES, *(start // 8 for start, _ in pieces)])
+    return first if all(a // 8 == b // 8 < first + WINDOW_BYTES for a, b in pieces) else -1
 
 
 def _in_threads(work: Callable[[c_int64, c_int64], object], count: int, out: Tensor) -> None:

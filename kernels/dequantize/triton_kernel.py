@@ -131,7 +131,7 @@ def read_number(
     block: tl.tensor, starts: tl.tensor, inside: tl.tensor, WIDTHS: tl.constexpr
 ) -> tl.tensor:
     """Join a number's fields. `starts` points into the first of its rows of `blocks.layout`."""
-    number = read_bits(block, tl.load(starts).to(tl.int32), inside, WIDTHS & 15)
+    number = read_bits(block, tl.load(starts), inside, WIDTHS & 15)
     if WIDTHS > 15:
         number |= read_number(block, starts + 256, inside, WIDTHS >> 4) << (WIDTHS & 15)
     return number
@@ -141,19 +141,19 @@ def read_number(
 def read_factor(
     block: tl.tensor,
     starts: tl.tensor,
-    first: tl.tensor,
+    group: tl.tensor,
     table: tl.tensor,
     inside: tl.tensor,
     HALF: tl.constexpr,
     CODE: tl.constexpr,
 ) -> tl.tensor:
-    """Read the scales or offsets of the groups whose first values are `first`."""
+    """Read the groups' scales or offsets. The rows for their codes follow those for the half."""
     x = 1.0
     if HALF > 0:
         half = read_number(block, starts, inside, HALF).to(tl.int16)
         x = half.to(tl.float16, bitcast=True).to(tl.float32)
     if CODE > 0:
-        x = x * tl.load(table + read_number(block, starts + 1024 + first, inside, CODE))
+        x = x * tl.load(table + read_number(block, starts + 1024 + group, inside, CODE))
     return x
 
 
@@ -182,13 +182,13 @@ def blocks_kernel(
     HAS_DIGITS: tl.constexpr,
     TILE_BLOCKS: tl.constexpr,
 ) -> None:
-    """A tile is [blocks, groups, values]. Each number has 1,024 entries of `starts`."""
+    """A tile is [blocks, groups, values]. Each sort of number has 1,024 entries of `starts`."""
     index = tl.program_id(0).to(tl.int64) * TILE_BLOCKS + tl.arange(0, TILE_BLOCKS)[:, None, None]
-    first = tl.arange(0, GROUPS)[None, :, None] * GROUP
-    value = first + tl.arange(0, GROUP)[None, None, :]
+    group = tl.arange(0, GROUPS)[None, :, None]
+    value = group * GROUP + tl.arange(0, GROUP)[None, None, :]
     block, inside = codes + index * NBYTES, index < count
 
-    code = read_number(block, starts + value, inside, CODE)
+    code = read_number(block, starts + value // STEP, inside, CODE)
     if HAS_DIGITS:
         code += tl.load(starts + 6 * 1024 + value)
     if IS_INTEGER:  # noqa: SIM108
@@ -196,11 +196,11 @@ def blocks_kernel(
     else:
         x = tl.load(values + code * STEP + value % STEP)
     if SIGNS > 0:
-        code = read_number(block, starts + 1024 + value, inside, SIGNS)
+        code = read_number(block, starts + 1024 + value // 8, inside, SIGNS)
         x *= tl.load(signs + code * 8 + value % 8)
-    x *= read_factor(block, starts + 2 * 1024, first, scales, inside, SCALE_HALF, SCALE_CODE)
+    x *= read_factor(block, starts + 2 * 1024, group, scales, inside, SCALE_HALF, SCALE_CODE)
     if OFFSET_HALF > 0:
-        x += read_factor(block, starts + 4 * 1024, first, offsets, inside, OFFSET_HALF, OFFSET_CODE)
+        x += read_factor(block, starts + 4 * 1024, group, offsets, inside, OFFSET_HALF, OFFSET_CODE)
     store(out + index * (GROUPS * GROUP) + value, x, inside)
 
 

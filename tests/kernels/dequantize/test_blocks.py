@@ -17,11 +17,11 @@ from weightsmith.kernels.registry import Call
 DECODED = [kind for kind in gguf.quants._type_traits if kind.name != "BF16"]
 
 
-def random_blocks(kind, rows=37):
+def random_blocks(kind, rows=37, below=256):
     """Return random bytes for rows of 768, and what the gguf package makes of them."""
     values, nbytes = gguf.GGML_QUANT_SIZES[kind]
     data = np.random.default_rng(kind).integers(
-        256, size=(rows, 768 // values * nbytes), dtype="u1"
+        below, size=(rows, 768 // values * nbytes), dtype="u1"
     )
     with np.errstate(all="ignore"):
         return data, torch.from_numpy(gguf.dequantize(data, kind).astype("f4"))
@@ -51,7 +51,7 @@ def test_every_back_end_equals_the_gguf_package(kind):
 def test_a_file_of_every_type_is_dequantized(tmp_path):
     writer, expected = gguf.GGUFWriter(tmp_path / "all.gguf", "flux"), {}
     for kind in DECODED:
-        data, expected[kind.name] = random_blocks(kind, rows=3)
+        data, expected[kind.name] = random_blocks(kind, rows=3, below=0x78)  # no NaN
         writer.add_tensor(kind.name, data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
