@@ -30,4 +30,4 @@ class MergeLora(io.ComfyNode):
     def execute(cls, base: CheckpointLink, lora: CheckpointLink) -> io.NodeOutput:
         from ...convert.merge.lora import merge_lora
 
-        return changed(*merge_lora(base.value, lora.value))
+        return changed(*merge_lora(base.value.noting(*lora.value.notes), lora.value))
