@@ -66,8 +66,8 @@ def timed(work: Work, device: torch.device) -> tuple[Tensor, float]:
     return result.float(), (time.perf_counter() - start) * 1e3
 
 
-def beside_cpu(work: Work, device: torch.device) -> Row:
-    (found, own_ms), (expected, cpu_ms) = timed(work, device), timed(work, CPU)
+def beside_cpu(work: Work, device: torch.device, reference: Work | None = None) -> Row:
+    (found, own_ms), (expected, cpu_ms) = timed(work, device), timed(reference or work, CPU)
     difference = float((found - expected).abs().mean() / expected.abs().max())
     details = f"{own_ms:7,.0f} ms, CPU {cpu_ms:7,.0f} ms, differ by {difference:.0e}"
     return Row(PASSED if difference <= TOLERANCE else FAILED, details)
@@ -125,8 +125,7 @@ def one_shot(network: Network, size: int) -> Tensor:
 def small_sdmatte(dtype: torch.dtype, device: torch.device) -> Row:
     network = Network(SMALL)
     moved = deepcopy(network).to(device, dtype)
-    turns = {CPU: network, device: moved}
-    return beside_cpu(lambda on: one_shot(turns[on], 64), device)
+    return beside_cpu(lambda _: one_shot(moved, 64), device, lambda _: one_shot(network, 64))
 
 
 def full_sdmatte(size: int, device: torch.device) -> Row:

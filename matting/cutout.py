@@ -16,6 +16,7 @@ from torch import Tensor
 from ..core.errors import OutputError
 from ..core.files import check_output
 from ..core.staging import staged_file
+from ..kernels.devices import enough_memory
 from .finish.backgrounds import Background, covering, load_background
 from .finish.framing import area_of, centred, check_canvas, scaled_to_fit
 
@@ -30,6 +31,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
 MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
 VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
 STRIP_PIXELS = 1 << 20  # rounded at a time, so that saving holds no second copy in floats
+
+SMALLER = "Make the image or the canvas smaller."
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,7 @@ class Cutout:
         """[H, W, 4], not premultiplied."""
         return torch.cat([self.foreground, self.alpha[..., None]], dim=2)
 
+    @enough_memory(SMALLER)
     def cropped(self, canvas: tuple[int, int] | None = None, margin: int = 0) -> Cutout:
         """Crop to the subject, and leave `margin` clear pixels around it.
 
@@ -59,17 +63,20 @@ class Cutout:
         colours, alpha = scaled_to_fit(colours, alpha, height - 2 * margin, width - 2 * margin)
         return replace(self, alpha=alpha, foreground=colours).padded(width, height)
 
+    @enough_memory(SMALLER)
     def padded(self, width: int, height: int) -> Cutout:
         """Centre the cut-out, unscaled, on a clear canvas that is at least as large."""
         alpha, colours = (centred(plane, height, width) for plane in (self.alpha, self.foreground))
         return replace(self, alpha=alpha, foreground=colours)
 
+    @enough_memory(SMALLER)
     def over(self, background: Background) -> Tensor:
         """Return [H, W, 3]: the cut-out over a colour or an image, in its own colour profile."""
         height, width = self.alpha.shape
         behind = covering(load_background(background), height, width, self.icc_profile)
         return torch.lerp(behind.to(self.foreground), self.foreground, self.alpha[..., None])
 
+    @enough_memory(SMALLER)
     def save(
         self,
         path: str | os.PathLike[str],
