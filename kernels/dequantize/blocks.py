@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...core.errors import WeightsmithError
 from ...core.ggml import GGUF_TYPES, SIGNS_PER_CODE, BlockType, Factor, Fields
-from .numbers import code_values
+from .numbers import code_values, look_up
 
 MAX_FIELDS, MAX_VALUES = 4, 256
 IQ1_SHIFT = 0.125
@@ -65,10 +65,10 @@ def decode_shared_codes(blocks: Tensor, block: BlockType) -> Tensor:
     codes = read_numbers(blocks, block.fields, block.values // block.step).int()
     if block.digits:
         codes += layout(block.name, blocks.device)[-1, :, None]
-    values = own.values.index_select(0, codes.T.flatten()).view(len(blocks), -1)
+    values = own.values.index_select(0, _transposed(codes).view(-1)).view(len(blocks), -1)
     if block.signs:
         codes = read_numbers(blocks, block.signs, block.values // SIGNS_PER_CODE).int()
-        values *= own.signs.index_select(0, codes.T.flatten()).view(values.shape)
+        values *= own.signs.index_select(0, _transposed(codes).view(-1)).view(values.shape)
     return values
 
 
@@ -79,10 +79,11 @@ def scales_and_offsets(blocks: Tensor, block: BlockType) -> tuple[Tensor, Tensor
     def read(factor: Factor, table: Tensor) -> Tensor:
         if not factor.code:
             return _half(blocks, factor.half).float()
-        codes = read_numbers(blocks, factor.code, groups)
-        indices = codes.new_empty((len(blocks), groups), dtype=torch.int32).copy_(codes.T)
-        numbers = table.index_select(0, indices.view(-1)).view(-1, groups)
-        return numbers.mul_(_half(blocks, factor.half)) if factor.half else numbers
+        numbers = look_up(table, read_numbers(blocks, factor.code, groups))  # [groups, B]
+        if not factor.half:
+            return _transposed(numbers)
+        out = numbers.new_empty(len(blocks), groups)
+        return torch.mul(numbers.T, _half(blocks, factor.half), out=out)
 
     offsets = read(block.offset, own.offsets) if block.offset.half else None
     return read(block.scale, own.scales), offsets
@@ -98,7 +99,7 @@ def _half(blocks: Tensor, fields: Fields) -> Tensor:
 def read_numbers(blocks: Tensor, fields: Fields, count: int) -> Tensor:
     """Read integers [count, B] from uint8 [B, bytes]. With the blocks last, every pass is long."""
     span, byte, next_byte, shift, mask = _plan(fields, count, blocks.device)
-    data = blocks[:, span].T.contiguous()
+    data = _transposed(blocks[:, span])
     pieces = data.index_select(0, byte)
     if next_byte is not None:
         pieces = pieces.int().add_(data.index_select(0, next_byte), alpha=256)
@@ -109,6 +110,11 @@ def read_numbers(blocks: Tensor, fields: Fields, count: int) -> Tensor:
     for index, piece in enumerate(higher, 1):
         number.add_(piece, alpha=1 << sum(field.bits for field in fields[:index]))
     return number
+
+
+def _transposed(matrix: Tensor) -> Tensor:
+    """The third axis avoids torch's path for matrices, which is slow on narrow ones."""
+    return matrix.T[None].contiguous()[0]
 
 
 @cache

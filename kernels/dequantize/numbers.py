@@ -38,5 +38,5 @@ def _code_values(number: str, bits: int, bias: int) -> Tensor:
 
 
 def look_up(table: Tensor, codes: Tensor) -> Tensor:
-    """Return table[codes] for one-byte codes of any dtype."""
-    return table.index_select(0, codes.view(torch.uint8).int().flatten()).view(codes.shape)
+    """Return table[codes] for narrow integers."""
+    return table.index_select(0, codes.int().flatten()).view(codes.shape)

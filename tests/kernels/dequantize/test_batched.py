@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,11 +18,11 @@ META = torch.device("meta")
 
 
 class Launches(TorchDispatchMode):
-    """Records the operations that compute, and the devices and sizes of what they touch."""
+    """Records the operations that compute, their devices, and the memory that they take."""
 
     def __init__(self):
         super().__init__()
-        self.count, self.devices, self.made_bytes = 0, set(), []
+        self.count, self.devices, self.held_bytes, self.peak_bytes = 0, set(), 0, 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
@@ -28,8 +30,13 @@ class Launches(TorchDispatchMode):
         if not function.is_view and "_unsafe_view" not in str(function):
             self.count += "empty" not in str(function)
             if not function._schema.is_mutable:
-                self.made_bytes.append(result.nbytes)
+                self._hold(result.nbytes)
+                weakref.finalize(result.untyped_storage(), self._hold, -result.nbytes)
         return result
+
+    def _hold(self, nbytes):
+        self.held_bytes += nbytes
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -63,7 +70,7 @@ def test_a_layer_takes_few_launches_and_a_huge_one_no_more_memory(name, most):
         return launches
 
     assert launches_for(4096).count <= most
-    assert max(launches_for(65536).made_bytes) <= 32 << 20
+    assert 1 << 20 < launches_for(65536).peak_bytes <= 128 << 20
 
 
 @pytest.mark.cuda
