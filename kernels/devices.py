@@ -58,7 +58,7 @@ def enough_memory(advice: str) -> Iterator[None]:
         if isinstance(error, DeviceError) or not is_out_of_memory(error):
             raise
         if _is_full_gpu(error):
-            raise FullGpuError("There is not enough memory on the GPU for this.", advice) from error
+            raise FullGpuError("The GPU has too little memory for this.", advice) from error
         raise DeviceError("There is not enough memory for this.", advice) from error
 
 

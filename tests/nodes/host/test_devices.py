@@ -209,7 +209,7 @@ def test_comfyui_knows_a_full_gpu_from_a_full_cpu(gpu, tiny_weights):
     gpu.capacity_bytes = 1000
     with (
         patch.object(type(MATTING_MODELS), "path_of", return_value=tiny_weights),
-        pytest.raises(DeviceError, match="not enough memory on the GPU") as full_gpu,
+        pytest.raises(DeviceError, match="GPU has too little memory") as full_gpu,
     ):
         explaining_errors(LoadMattingModel).execute("tiny.pth")
     assert memory.is_oom(full_gpu.value)
