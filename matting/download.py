@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import CheckpointError, FileError, MattingError
-from ..core.files import check_free_space, check_output, parents_of, writing
+from ..core.files import check_free_space, check_output
 from ..core.progress import Progress, no_progress
-from ..core.staging import rename
-from ..core.text import format_bytes, quoted
+from ..core.staging import Stage, rename
+from ..core.text import escaped, format_bytes, quoted
 from ..core.user_folder import user_folder
 from ..loaders.opening import open_checkpoint
 from ..loaders.reading.source import RefusedError, reading
@@ -38,7 +38,7 @@ class DownloadReport:
         resumed = f", resumed at {format_bytes(self.resumed_bytes)}" if self.resumed_bytes else ""
         verdict = "as expected" if self.is_verified else "but the server gave none to compare with"
         return (
-            f"Wrote {self.path} ({format_bytes(self.file_bytes)}{resumed}).\n"
+            f"Wrote {escaped(self.path)} ({format_bytes(self.file_bytes)}{resumed}).\n"
             f"Its SHA-256 is {self.sha256}, {verdict}."
         )
 
@@ -94,7 +94,7 @@ def download_weights(
 
     # Named for what it is a part of, so that two releases are never joined.
     part = path.with_name(f"{file}.{(client.commit or '')[:8]}{file_bytes}.part")
-    with parents_of(path), writing(path):
+    with Stage(path).held() as stage:
         resumed_bytes = min(part.stat().st_size, file_bytes) if part.exists() else 0
         check_free_space(path, file_bytes - resumed_bytes, on=path.parent)
         try:
@@ -109,7 +109,8 @@ def download_weights(
             raise FileError(
                 address, f"what arrived was discarded: {error.problem}", error.advice
             ) from error
-        rename(part, path)
+        rename(part, stage.new)
+        stage.publish(overwrite=overwrite)
     return DownloadReport(path, file_bytes, resumed_bytes, sha256, expected is not None)
 
 

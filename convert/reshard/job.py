@@ -12,7 +12,7 @@ from ...core.collector import without_cycle_collection
 from ...core.errors import LayoutError, OutputError
 from ...core.layout import Layout
 from ...core.progress import Progress, no_progress
-from ...core.text import counted, format_bytes
+from ...core.text import counted, escaped, format_bytes
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import is_weights_name
 from ...loaders.megatron.fitting import fit, remarks
@@ -45,7 +45,7 @@ class ReshardReport:
         if isinstance(self.target, Layout):
             form = f"in {counted(self.target.rank_count, 'rank file')} ({self.target})"
         size = f"{counted(self.tensor_count, 'tensor')} {form}, {format_bytes(self.nbytes)}"
-        return "\n".join((f"Wrote {self.path}: {size}.", *self.notes))
+        return "\n".join((f"Wrote {escaped(self.path)}: {size}.", *self.notes))
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...core.layout import Layout
-from ...core.text import counted, examples
+from ...core.text import counted, escaped, examples
 from ...formats.lora import peft
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import TIED, Config
@@ -111,7 +111,7 @@ def _with_decoder(job: Prepared, folder: Path, recipe: Recipe) -> Prepared:
     for slot, parts in theirs.slots.items():
         if slot.tower.key == "llm":
             slots[slot._replace(tower=model.decoder, rule=rules[slot.rule])] = parts
-    notes = [f"The language model is that of {folder}."]
+    notes = [f"The language model is that of {escaped(folder)}."]
     kinds = [{(s.rule, s.leaf) for s in of} for of in (job.weights.slots, slots)]
     if {kind for kind in kinds[0] ^ kinds[1] if kind[0] is not HEAD}:
         notes.append(f"Warning: it has other modules than transformers builds for a {first.kind}.")

@@ -13,7 +13,7 @@ from ...core.errors import OutputError
 from ...core.files import REPLACE, check_free_space, check_name, check_not_input, writing
 from ...core.inputs import was_read
 from ...core.staging import Stage
-from ...core.text import examples
+from ...core.text import escaped, examples
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import is_weights_name
 from ...loaders.containers.training_folders import ITERATION
@@ -81,7 +81,8 @@ def staged_folder(
         except (KeyboardInterrupt, OutputError, RuntimeError) as error:  # the last: a lost rank
             stage.is_kept |= bool(job) and any(stage.new.glob("*.safetensors"))
             if job and stage.is_kept and isinstance(error, OutputError):
-                error.advice += f" The same command carries on from the shards in {stage.folder}."
+                kept = escaped(stage.folder)
+                error.advice += f" The same command carries on from the shards in {kept}."
             raise
 
 

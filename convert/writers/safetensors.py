@@ -15,7 +15,7 @@ from ...core.errors import CheckpointError
 from ...core.files import check_output
 from ...core.progress import Progress, no_progress
 from ...core.staging import new_file, staged_file
-from ...core.text import counted, format_bytes, quoted
+from ...core.text import counted, escaped, format_bytes, quoted
 from ...formats.dialects.settings import header_entry
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.safetensors import LENGTH_BYTES, METADATA_KEY
@@ -36,7 +36,7 @@ class SaveReport:
 
     def __str__(self) -> str:
         size = f"{counted(self.tensor_count, 'tensor')}, {format_bytes(self.nbytes)}"
-        return "\n".join((f"Wrote {self.path}: {size}.", *self.notes))
+        return "\n".join((f"Wrote {escaped(self.path)}: {size}.", *self.notes))
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ...core.errors import MattingError, PartlyDoneError, WeightsmithError, as_flag
 from ...core.progress import Progress, no_progress, nth_of
-from ...core.text import counted
+from ...core.text import counted, escaped
 from .jobs import Job
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class MatteReport:
     def __str__(self) -> str:
         lines = [network.summary for network in (self.segmenter, self.model) if network]
         for job, notes in self.written:
-            lines.append(f"Wrote {job.output}" + (f" and {job.alpha}." if job.alpha else "."))
+            lines.append(f"Wrote {' and '.join(escaped(p) for p in (job.output, job.alpha) if p)}.")
             lines += notes
         if self.skipped:
             lines.append(f"Skipped {counted(len(self.skipped), 'photo')}, done before.")
@@ -85,4 +85,4 @@ def _failure(job: Job) -> str:
     """Word a job's problem for the command, under the file that it concerns."""
     assert job.problem is not None
     inputs = f"{job.image} with {job.prompt}" if job.prompt else job.image
-    return f"{job.problem.path or inputs}: {job.problem.explanation(as_flag)}"
+    return f"{escaped(job.problem.path or inputs)}: {job.problem.explanation(as_flag)}"

@@ -8,7 +8,7 @@ from comfy_api.latest import io
 
 from ...core.errors import WeightsmithError
 from ...core.report import Report
-from ...core.text import counted, format_bytes
+from ...core.text import counted, escaped, format_bytes
 from ...formats.llama_cpp import with_transformers_names
 from ...loaders.opening import open_checkpoint
 from ..host import folders
@@ -58,7 +58,7 @@ class OpenCheckpoint(io.ComfyNode):
     def execute(cls, file: str, section: str = "") -> io.NodeOutput:
         checkpoint = open_checkpoint(folders.require_file(file), section=section.strip() or None)
         size = f"{counted(len(checkpoint), 'tensor')}, {format_bytes(checkpoint.nbytes)}"
-        text = "\n".join((f"{file}: {checkpoint.format}, {size}.", *checkpoint.notes))
+        text = "\n".join((f"{escaped(file)}: {checkpoint.format}, {size}.", *checkpoint.notes))
         report = {
             "format": checkpoint.format,
             "tensors": len(checkpoint),

@@ -7,15 +7,15 @@ import re
 from collections.abc import Container
 from copy import copy
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 import folder_paths
 from comfy_api.latest import io
 
 from ...core.errors import WeightsmithError
+from ...core.text import escaped
 from ...kernels.devices import enough_memory
-from .folders import checkpoint_roots
+from .folders import OUTPUT, checkpoint_roots
 
 
 def explaining_errors(node: type[io.ComfyNode]) -> type[io.ComfyNode]:
@@ -38,12 +38,13 @@ def explaining_errors(node: type[io.ComfyNode]) -> type[io.ComfyNode]:
 def explain(error: WeightsmithError, inputs: Container[str] = ()) -> str:
     text = error.explanation(lambda option: f"the {option} input" if option in inputs else None)
     text = re.sub(r"^[a-z]+(?= )", lambda word: word[0].capitalize(), text)
-    return with_short_paths(f"{text}\nFile: {error.path}" if error.path else text)
+    return with_short_paths(f"{text}\nFile: {escaped(error.path)}" if error.path else text)
 
 
 def with_short_paths(text: str) -> str:
     """Name files from ComfyUI's folders on."""
-    roots = [*checkpoint_roots(), ("output/", Path(folder_paths.get_output_directory()))]
-    for prefix, root in sorted(roots, key=lambda each: -len(each[1].parts)):
+    output = folder_paths.get_output_directory()
+    text = text.replace(f"{output}{os.sep}", OUTPUT)  # some model folders lie inside it
+    for prefix, root in sorted(checkpoint_roots(), key=lambda each: -len(each[1].parts)):
         text = text.replace(f"{root}{os.sep}", prefix)
     return text

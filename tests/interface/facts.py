@@ -16,6 +16,7 @@ from weightsmith.cli.main import build_parser, main
 EXTEND = "WEIGHTSMITH_EXTEND_INTERFACE"
 FILE_LISTS = ("file",)  # their choices are whatever is on the disk
 COMFYUIS_LISTS = ("type",)  # these grow with ComfyUI
+KEYED_BY_DATA = (".back_ends",)
 
 
 def check(name, found):
@@ -113,7 +114,7 @@ def key_paths(value, above=""):
     if isinstance(value, list):
         for item in value:
             yield from key_paths(item, f"{above}[]")
-    elif isinstance(value, dict):
+    elif isinstance(value, dict) and above not in KEYED_BY_DATA:
         for key, item in value.items():
             if key.isidentifier():
                 yield f"{above}.{key}"

@@ -139,3 +139,17 @@ def test_refuses_and_leaves_nothing(hub, tmp_path, name, content, cause):
     with pytest.raises(WeightsmithError, match=cause):
         download_weights(name, tmp_path / "models")
     assert not (tmp_path / "models").exists()
+
+
+def test_a_second_run_and_a_file_that_appears_lose_nothing(hub, tmp_path):
+    folder = tmp_path / "models"
+
+    def meanwhile(done):
+        if not (folder / NAME).exists():
+            with pytest.raises(WeightsmithError, match="another run is writing this"):
+                download_weights("SDMatte", folder)
+            (folder / NAME).write_text("mine")
+
+    with pytest.raises(WeightsmithError, match="appeared while"):
+        download_weights("SDMatte", folder, progress=meanwhile)
+    assert (folder / NAME).read_text() == "mine"
