@@ -3,14 +3,15 @@
     python benchmarks/decode_warm.py [--comfyui-gguf FOLDER] [--only TEXT ...] [--threads N]
 
 "compiled" is the C back end, and "torch" what runs without a compiler. The peer is ComfyUI-GGUF for
-GGUF, from a checkout of it, and the format's writer otherwise. Peers return a new tensor, as they
-do in use. "fill" writes a constant into the buffer. Times are the fastest of interleaved rounds,
-in CPU time on one thread and by the clock on more.
+GGUF, from a checkout of it, and the format's writer otherwise. Peers return a new tensor, but
+in memory that is as warm as our buffer. "fill" writes a constant into the buffer. Times are the
+fastest of interleaved rounds, in CPU time on one thread and by the clock on more.
 """
 
 from __future__ import annotations
 
 import argparse
+import ctypes
 import os
 import runpy
 from collections.abc import Callable
@@ -29,7 +30,15 @@ from weightsmith.kernels.dequantize.packed import PackedWeight, as_matrix
 from weightsmith.kernels.registry import Call
 
 USUAL = ("Q4_0", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "NF4")
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 COLUMNS = ("fill", "compiled", "torch", "peer")
+
+
+def keep_freed_memory() -> None:
+    """Spare the peers' new tensors the page faults, which would be most of their time."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 
 def peer_for(sample: Sample, comfyui_gguf: dict[str, Any]) -> Callable[[], Any] | None:
@@ -74,6 +83,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"  # or bitsandbytes asks the hub for a kernel
     torch.set_num_threads(options.threads)
+    keep_freed_memory()
     folder = options.comfyui_gguf
     comfyui_gguf = runpy.run_path(str(folder / "dequant.py")) if folder else {}
     print_row("format", *(f"{name}, ms" for name in COLUMNS))

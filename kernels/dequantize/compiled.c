@@ -36,16 +36,17 @@ INLINE __m256i to_bfloat16(__m256 x) {
     return _mm256_or_si256(_mm256_srai_epi32(bits, 16), nan);
 }
 
+INLINE __m256i to_halves(const __m256 x[2], int dtype) {
+    if (dtype == FLOAT16) return _mm256_set_m128i(_mm256_cvtps_ph(x[1], 0), _mm256_cvtps_ph(x[0], 0));
+    return _mm256_permute4x64_epi64(_mm256_packs_epi32(to_bfloat16(x[0]), to_bfloat16(x[1])), 0xD8);
+}
+
 INLINE void store_16(void *out, int64_t at, const __m256 x[2], int dtype) {
-    __m256i *halves = (__m256i *)((int16_t *)out + at);
     if (dtype == FLOAT32) {
         _mm256_storeu_ps((float *)out + at, x[0]);
         _mm256_storeu_ps((float *)out + at + 8, x[1]);
-    } else if (dtype == FLOAT16) {
-        _mm256_storeu_si256(halves, _mm256_set_m128i(_mm256_cvtps_ph(x[1], 0), _mm256_cvtps_ph(x[0], 0)));
     } else {
-        __m256i both = _mm256_packs_epi32(to_bfloat16(x[0]), to_bfloat16(x[1]));
-        _mm256_storeu_si256(halves, _mm256_permute4x64_epi64(both, 0xD8));
+        _mm256_storeu_si256((__m256i *)((int16_t *)out + at), to_halves(x, dtype));
     }
 }
 
@@ -199,6 +200,30 @@ INLINE void rows(const Rows r, int64_t row, int64_t stop, void *out, int plain, 
     }
 }
 
+/* Plain rows in long groups, to 16 bits: round a group's sixteen values once, and shuffle their bytes. */
+INLINE void rows_by_table(const Rows r, int64_t row, int64_t stop, int16_t *out, int dtype) {
+    const __m256i apart = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15));
+    const __m256 first = _mm256_loadu_ps(r.values), second = _mm256_loadu_ps(r.values + 8);
+    for (out += row * r.columns; row < stop; row++) {
+        const __m128i *data = (const __m128i *)(r.codes + row * r.row_bytes);
+        for (int64_t group = row * r.groups; group < (row + 1) * r.groups; group++) {
+            __m256 zero = _mm256_set1_ps(r.zeros ? r.zeros[group] : 0), scale = _mm256_set1_ps(r.scales[group]);
+            __m256 values[2] = {(first - zero) * scale, (second - zero) * scale};
+            __m256i table = _mm256_shuffle_epi8(to_halves(values, dtype), apart);
+            __m256i lows = _mm256_permute4x64_epi64(table, 0x88), highs = _mm256_permute4x64_epi64(table, 0xDD);
+            for (int64_t left = r.group; left; left -= 32, out += 32) {
+                __m256i pairs = _mm256_cvtepu8_epi16(_mm_shuffle_epi32(_mm_loadu_si128(data++), 0xD8));
+                __m256i codes = r.packing == HIGH_FIRST ? _mm256_srli_epi16(pairs, 4) | _mm256_slli_epi16(pairs, 8)
+                                                        : pairs | _mm256_slli_epi16(pairs, 4);
+                codes = _mm256_and_si256(codes, _mm256_set1_epi8(15)); /* a byte each */
+                __m256i low = _mm256_shuffle_epi8(lows, codes), high = _mm256_shuffle_epi8(highs, codes);
+                _mm256_storeu_si256((__m256i *)out, _mm256_unpacklo_epi8(low, high));
+                _mm256_storeu_si256((__m256i *)out + 1, _mm256_unpackhi_epi8(low, high));
+            }
+        }
+    }
+}
+
 /* Each kind and dtype gets a loop of its own, without the others' branches. */
 #define FOR_DTYPE(loop, ...)                                 \
     (dtype == FLOAT32    ? loop(__VA_ARGS__, FLOAT32)        \
@@ -221,6 +246,8 @@ void decode_blocks(const Block *b, const uint8_t *data, void *out, int dtype, in
 void decode_rows(const Rows *r, void *out, int dtype, int64_t start, int64_t stop) {
     if (r->group_index || r->offsets || r->row_scales)
         FOR_DTYPE(rows, *r, start, stop, out, 0);
+    else if (dtype != FLOAT32 && r->packing != DOWN_WORDS && r->group % 32 == 0 && r->columns % r->group == 0)
+        rows_by_table(*r, start, stop, out, dtype);
     else
         FOR_DTYPE(rows, *r, start, stop, out, 1);
 }

@@ -23,6 +23,7 @@ def test_equals_the_reference(case, threads, monkeypatch):
     monkeypatch.setattr(compiled, "PIECE_VALUES", 4096)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     assert_equals_reference(compiled.decode, case, range(9), multiple=compiled.STEP)
+    assert_equals_reference(compiled.decode, case, range(6), multiple=64)  # whole, long groups
 
 
 def test_a_build_that_fails_is_reported_once_and_leaves_nothing(tmp_path, monkeypatch, caplog):
