@@ -9,7 +9,8 @@ import memory from "./charts/memory.js";
 import plan from "./charts/plan.js";
 import quantize from "./charts/quantize.js";
 import { tabbedView } from "./charts/view.js";
-import { addPanel, addStyles, followOutput } from "./panel.js";
+import { addPanel, addStyles, markStale } from "./panel.js";
+import { followOutput } from "./results.js";
 
 const WIDTH = 460;
 const CHARTS = {
@@ -31,10 +32,11 @@ app.registerExtension({
     const panel = addPanel(node, "chart", { minHeight, width: WIDTH });
     const choice = {};
     panel.append(html(".ws-chart.empty", "Run the workflow to see the chart."));
-    followOutput(node, ({ report }) => {
+    const show = ({ report }) => {
       if (report?.length)
         panel.replaceChildren(scrollable(tabbedView(chart, report.at(-1), choice)));
-    });
+    };
+    followOutput(node, show, (reason) => markStale(panel, reason));
   },
 });
 

@@ -2,18 +2,12 @@
 
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { addPanel, element, resizeFor } from "./panel.js";
+import { findNode } from "./graph.js";
+import { addPanel, element, resizeFor, textHeight } from "./panel.js";
+import { isInFront, onRunEvent } from "./results.js";
 
-const LINE_HEIGHT = 17;
-const CHARACTER_WIDTH = 7; // generous, since lines break between words
 const MAX_LINES = 10; // a longer message scrolls
 const removers = [];
-
-/** Find a node by an id such as "7", or "3:7" for node 7 inside the subgraph node 3. */
-function findNode(id) {
-  const inside = (node, part) => node?.subgraph?.getNodeById(part);
-  return String(id).split(":").reduce(inside, { subgraph: app.rootGraph ?? app.graph });
-}
 
 function show(id, type, message) {
   const node = findNode(id);
@@ -24,8 +18,7 @@ export function showError(node, text) {
   const findPanel = () => node.widgets?.find((widget) => widget.isPanel && !widget.isRow);
   if (!findPanel()) {
     const [width] = node.size;
-    const lines = Math.ceil((text.length * CHARACTER_WIDTH) / (width - 40));
-    const minHeight = Math.min(lines, MAX_LINES) * LINE_HEIGHT + 18;
+    const minHeight = textHeight(node, [text], MAX_LINES);
     resizeFor(node, () => addPanel(node, "error", { minHeight, width }));
     const widget = findPanel();
     removers.push(() => resizeFor(node, () => node.ensureWidgetRemoved(widget)));
@@ -51,9 +44,9 @@ export function clearErrors() {
 app.registerExtension({
   name: "weightsmith.errors",
   setup() {
-    api.addEventListener("execution_error", ({ detail }) => {
+    onRunEvent("execution_error", (detail, run) => {
       clearErrors();
-      show(detail.node_id, detail.node_type, detail.exception_message);
+      if (isInFront(run)) show(detail.node_id, detail.node_type, detail.exception_message);
     });
     const queuePrompt = api.queuePrompt; // no event tells of a refusal
     api.queuePrompt = async function (...values) {

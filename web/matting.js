@@ -1,6 +1,7 @@
 // Gives the matting nodes their pictures and buttons.
 
 import { app } from "../../scripts/app.js";
+import { allNodes } from "./graph.js";
 import { Download } from "./matting/download.js";
 import { PromptEditor } from "./matting/editor.js";
 import { MattePreview } from "./matting/preview.js";
@@ -19,7 +20,7 @@ const ADDITIONS = {
 /** An editor that is out of sight does not look for a new photo by itself. */
 function tellEditors(loader) {
   after(widgetOf(loader, "image"), "callback", () => {
-    for (const node of loader.graph?.nodes ?? []) editors.get(node)?.onFileChosen();
+    for (const node of allNodes()) editors.get(node)?.onFileChosen();
   });
 }
 

@@ -3,7 +3,9 @@
 import { app } from "../../scripts/app.js";
 
 const MARGIN = 8;
-const outputListeners = new WeakMap();
+const LINE_HEIGHT = 17;
+const CHARACTER_WIDTH = 7; // generous, since lines break between words
+let panelCount = 0;
 
 export const isLinked = (node, name) => node.inputs?.find((i) => i.name === name)?.link != null;
 export const widgetOf = (node, name) => node.widgets?.find((widget) => widget.name === name);
@@ -40,20 +42,44 @@ export function addPanel(node, name, { minHeight = 240, width = 340, isRow = fal
   const content = element("div", { className: "ws-content" });
   const column = element("div", { className: "ws-column" }, content);
   const panel = element("div", { className: "ws-panel" }, column);
-  panel.dataset.name = name;
   panel.style.minHeight = `${minHeight}px`;
-  const widget = node.addDOMWidget(name, "weightsmith", panel, {
+  const height = () => parseFloat(panel.style.minHeight) + 2 * MARGIN;
+  // An undo makes all nodes anew. The Vue renderer would keep the old node's element on show for a
+  // widget of the same name and type, so no two panels have one type.
+  const widget = node.addDOMWidget(name, `weightsmith-${++panelCount}`, panel, {
     serialize: false,
     hideInPanel: true, // the side panel would show a blank, and give ours its own width
     hideOnZoom: false,
     margin: MARGIN,
-    getMinHeight: () => minHeight + 2 * MARGIN,
-    getMaxHeight: () => (isRow ? minHeight + 2 * MARGIN : undefined),
+    getMinHeight: height,
+    getMaxHeight: () => (isRow ? height() : undefined),
   });
   Object.assign(widget, { serialize: false, isPanel: true, isRow });
-  node.setSize([Math.max(node.size[0], width), Math.max(node.size[1], node.computeSize()[1])]);
+  fitPanel(node, name, minHeight, width);
   passGesturesOn(panel);
   return content;
+}
+
+/** Set a panel's least height. The node grows if it must, and never shrinks. */
+export function fitPanel(node, name, minHeight, width = 0) {
+  widgetOf(node, name).element.style.minHeight = `${minHeight}px`;
+  node.setSize([Math.max(node.size[0], width), Math.max(node.size[1], node.computeSize()[1])]);
+  node.setDirtyCanvas(true, true);
+}
+
+/** Estimate the height that some paragraphs take in a node's panel. */
+export function textHeight(node, paragraphs, maxLines) {
+  const linesOf = ({ length }) => Math.ceil((length * CHARACTER_WIDTH) / (node.size[0] - 40));
+  const lines = paragraphs.reduce((total, text) => total + linesOf(text), 0);
+  return Math.min(lines, maxLines) * LINE_HEIGHT + 18;
+}
+
+/** Grey out what `addPanel` returned, under a label that gives the reason. Null takes that back. */
+export function markStale(content, reason) {
+  const label = content.parentNode.querySelector(".ws-stale");
+  if ((label?.textContent ?? null) === reason) return;
+  label?.remove();
+  if (reason) content.after(element("p", { className: "ws-stale" }, reason));
 }
 
 /** Make a change to a node's widgets, and let the node gain or lose the height that it takes. */
@@ -78,38 +104,4 @@ function passGesturesOn(panel) {
   panel.addEventListener("pointerdown", (event) => event.button === 1 && pass(event));
 }
 
-/** Call `listener` with the node's `ui` after a run, and when a tab or an undo brings it back. */
-export function followOutput(node, listener) {
-  let shown;
-  const update = (output) => {
-    if (output && output !== shown) listener((shown = output));
-  };
-  outputListeners.set(node, update);
-  after(node, "onExecuted", update);
-}
-
-/** An undo makes all nodes anew, but the Vue renderer keeps the old ones' panels in the page. */
-function replaceOldPanels() {
-  for (const shown of document.querySelectorAll("[data-node-id] .ws-panel")) {
-    const node = app.canvas.graph.getNodeById(shown.closest("[data-node-id]").dataset.nodeId);
-    const panel = node && widgetOf(node, shown.dataset.name)?.element;
-    if (panel && panel !== shown) shown.replaceWith(panel);
-  }
-}
-
 addStyles("panel.css");
-
-app.registerExtension({
-  name: "weightsmith.panel",
-  afterConfigureGraph() {
-    requestAnimationFrame(replaceOldPanels); // by then the subgraph that was open is open again
-  },
-  onNodeOutputsUpdated(outputs) {
-    const root = app.rootGraph ?? app.graph;
-    for (const graph of [root, ...(root.subgraphs?.values() ?? [])]) {
-      for (const node of graph.nodes) {
-        outputListeners.get(node)?.(outputs[graph === root ? node.id : `${graph.id}:${node.id}`]);
-      }
-    }
-  },
-});

@@ -1,11 +1,27 @@
-// A workflow saved before our nodes had panels leaves them no room. The nodes below make way.
+// The nodes below make way for a panel that is new, or that an older workflow left no room for.
 
 import { app } from "../../scripts/app.js";
+import { rootGraph } from "./graph.js";
 
 const GAP = 50; // holds the next node's title
 let savedHeights = new Map();
 
-function makeRoom(graph) {
+/** Make a change by which a node may grow. */
+export function makeRoomFor(node, change) {
+  const [, height] = node.size;
+  change();
+  if (node.size[1] > height) makeRoom(node.graph, new Map([[String(node.id), height]]));
+}
+
+function makeRoom(graph, heights) {
+  moveDown(graph, heights);
+  // The Vue renderer's rows are taller, and it measures them only when it has drawn them.
+  const again = () => requestAnimationFrame(() => moveDown(graph, heights));
+  if (LiteGraph.vueNodesMode) requestAnimationFrame(again);
+}
+
+/** `heights` are those that nodes had, by their ids. */
+function moveDown(graph, heights) {
   const grown = []; // nodes that end lower than they did
   for (const node of graph.nodes.toSorted((a, b) => a.pos[1] - b.pos[1])) {
     const [x, y] = node.pos;
@@ -17,7 +33,7 @@ function makeRoom(graph) {
     if (top > y) node.pos = [x, top];
     const height = node.collapsed ? 0 : node.size[1];
     const hasPanel = node.widgets?.some((widget) => widget.isPanel);
-    const saved = hasPanel ? Math.min(savedHeights.get(String(node.id)) ?? height, height) : height;
+    const saved = hasPanel ? Math.min(heights.get(String(node.id)) ?? height, height) : height;
     if (top + height > y + saved) {
       grown.push({ left: x, right: x + node.size[0], before: y + saved, after: top + height });
     }
@@ -30,10 +46,6 @@ app.registerExtension({
     savedHeights = new Map(nodes.map((node) => [String(node.id), node.size?.[1]]));
   },
   afterConfigureGraph() {
-    const graph = app.rootGraph ?? app.graph;
-    makeRoom(graph);
-    // The Vue renderer's rows are taller, and it measures them only when it has drawn them.
-    const again = () => requestAnimationFrame(() => makeRoom(graph));
-    if (LiteGraph.vueNodesMode) requestAnimationFrame(again);
+    makeRoom(rootGraph(), savedHeights);
   },
 });

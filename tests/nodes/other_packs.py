@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from types import SimpleNamespace
 
 import torch
@@ -37,6 +38,19 @@ class OddMask:
         kinds["after a blank"] = torch.cat([mask * 0, mask])
         kinds["fading"] = torch.cat([mask * share for share in (1, 0.2, 0.02, 1, 0.1, 0)])
         return (kinds[kind],)
+
+
+class SlowMask:
+    """Passes a mask on, or waits until the run is cancelled."""
+
+    RETURN_TYPES, FUNCTION = ("MASK",), "run"
+    INPUT_TYPES = classmethod(lambda _: {"required": {"mask": ("MASK",), "waits": ("BOOLEAN",)}})
+
+    def run(self, mask, waits):
+        while waits:
+            nodes.before_node_execution()  # raises after Cancel
+            time.sleep(0.02)
+        return (mask,)
 
 
 class MarkModels:
@@ -80,4 +94,5 @@ NODE_CLASS_MAPPINGS = {
     "MarkModels": MarkModels,
     "OddMask": OddMask,
     "OrangeRemoval": OrangeRemoval,
+    "SlowMask": SlowMask,
 }

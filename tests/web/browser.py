@@ -146,6 +146,22 @@ class Comfy:
         self.on_node(node_id, script, [name, value])
         self.settle()
 
+    def record_step(self):
+        """Make what has changed a step to undo, as the end of a click does."""
+        self.page.evaluate(
+            "app.extensionManager.workflow.activeWorkflow.changeTracker.captureCanvasState()"
+        )
+
+    def undo(self, keys="Control+z"):
+        """Press the keys, and wait until the nodes have been made anew."""
+        self.page.evaluate("document.activeElement.blur(); window.old = app.graph.nodes[0], 0")
+        self.page.keyboard.press(keys)
+        self.page.wait_for_function(
+            """app.graph.nodes[0] !== old
+                && !app.extensionManager.workflow.activeWorkflow.changeTracker._restoringState"""
+        )
+        self.settle()
+
     def upload(self, node_id, path):
         """Choose a file in a Load Image node, and wait until the server has it."""
         with self.page.expect_file_chooser() as chooser:

@@ -86,14 +86,14 @@ def found(page, text):
 def test_deepseek_v3(command, tmp_path):
     model, expected = sparse_model("deepseek-v3-fp8", tmp_path / "V3"), published("deepseek-v3-fp8")
     page, report = command("inspect", model, "--no-cache")
-    assert page.locator(".tile b").all_inner_texts() == ["689 GB", "684B", "37.6B", "2.3 GB"]
+    assert page.locator(".tile b").all_inner_texts() == ["641 GiB", "684B", "37.6B", "2.14 GiB"]
     track, bar = widths(page.locator(".ranking .stack, .ranking .stack i"))[:2]
     share = expected["routed_expert_bytes"] / expected["total_bytes"]
     assert bar / track == pytest.approx(share, abs=0.005)
 
     assert point_at(page, 0.5, 2.5 / 61) == "Layer 2 has no experts"
     said = point_at(page, 200.5 / 256, 3.5 / 61)
-    assert said == "model.layers.3 · expert 200: 44.1 MB · 256 experts: 11.3 GB"
+    assert said == "model.layers.3 · expert 200: 42 MiB · 256 experts: 10.5 GiB"
 
     rows = page.locator(".sheet .row")
     before = rows.count()

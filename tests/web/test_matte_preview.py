@@ -103,7 +103,8 @@ def test_the_preview_outlives_a_change_of_tab_and_stays_out_of_the_workflow(clas
     classic.page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
     classic.page.evaluate("app.extensionManager.command.execute('Workspace.CloseWorkflow')")
     classic.panel(MATTE).locator(".ws-filled").wait_for()
-    classic.on_node(MATTE, "node.onExecuted({})")  # as when the disk is full
+    empty = {"node": str(MATTE), "output": {}}  # as when the disk is full
+    classic.page.evaluate("(empty) => app.api.dispatchCustomEvent('executed', empty)", empty)
     assert "No preview could be written" in classic.panel(MATTE).inner_text()
     assert classic.panel(MATTE).get_by_text("Edge").is_disabled()
 

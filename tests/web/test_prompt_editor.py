@@ -221,7 +221,7 @@ def test_in_a_subgraph_it_draws_keeps_escape_and_stops_with_its_workflow(classic
     classic.page.keyboard.press("Escape")
     classic.page.mouse.up()
     assert_near(box(classic), [40, 30, 200, 130])
-    classic.on_node(EDITOR, "node.getInputLink = () => void window.polls++")
+    classic.on_node(EDITOR, "node.findInputSlot = () => void window.polls++")
     classic.load()
     classic.page.evaluate("window.polls = 0")
     classic.page.wait_for_timeout(450)  # two polls

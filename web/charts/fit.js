@@ -2,14 +2,14 @@
 
 import { caption, gauge, legend } from "./bars.js";
 import { html } from "./dom.js";
-import { counted, fileName, joined, memory } from "./format.js";
+import { bytes, counted, fileName, joined } from "./format.js";
 import { copyButton } from "./view.js";
 
 const TERM_COLOURS = { "routed experts": "violet", "KV cache": "amber", reserve: "grey" };
 
 export default function fit(report) {
   const { fits, needed_bytes: needed, capacity_bytes: capacity } = report;
-  const margin = memory(Math.abs(capacity - needed));
+  const margin = bytes(Math.abs(capacity - needed));
   const hasCache = report.terms.some((term) => term.name === "KV cache" && term.bytes);
   return {
     title: fileName(report.path),
@@ -23,16 +23,16 @@ export default function fit(report) {
 
 function terms(report) {
   const { gpus, tensor_parallel: devices, capacity_bytes: capacity } = report;
-  const parts = report.terms.map(({ name, bytes, exact }) => {
+  const parts = report.terms.map(({ name, bytes: value, exact }) => {
     const colour = TERM_COLOURS[name] ?? "blue";
-    return { name, value: bytes, colour, estimate: !exact && bytes != null };
+    return { name, value, colour, estimate: !exact && value != null };
   });
   const place = !gpus ? "RAM" : devices > 1 ? `Each of ${devices} GPUs` : "GPU";
   return html(
     ".group.device",
-    caption(place, `${memory(report.needed_bytes)} of ${memory(capacity)}`),
-    gauge(parts, memory, capacity),
-    legend(parts, memory),
+    caption(place, `${bytes(report.needed_bytes)} of ${bytes(capacity)}`),
+    gauge(parts, bytes, capacity),
+    legend(parts, bytes),
   );
 }
 
@@ -56,8 +56,8 @@ function option({ summary, fits, flags, device_bytes: held, ram_bytes: inRam }, 
     return html(
       ".meter",
       html("span.muted", name),
-      gauge([{ name, value, colour }], memory, capacity),
-      html("span.figure", memory(value)),
+      gauge([{ name, value, colour }], bytes, capacity),
+      html("span.figure", bytes(value)),
     );
   };
   return html(

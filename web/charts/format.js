@@ -2,12 +2,7 @@
 
 const UNKNOWN = "unknown";
 const BYTES = [
-  [" TB", 1e12],
-  [" GB", 1e9],
-  [" MB", 1e6],
-  [" kB", 1e3],
-];
-const MEMORY = [
+  [" TiB", 2 ** 40],
   [" GiB", 2 ** 30],
   [" MiB", 2 ** 20],
   [" KiB", 2 ** 10],
@@ -27,7 +22,6 @@ const SECONDS = [
 export const whole = (value) => Math.round(value).toLocaleString("en-US");
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const bytes = (value) => scaled(value, BYTES) ?? counted(value, "byte");
-export const memory = (value) => scaled(value, MEMORY) ?? counted(value, "byte");
 export const count = (value) => scaled(value, COUNTS) ?? whole(value);
 export const seconds = (value) => scaled(value, SECONDS) ?? "0 s";
 export const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);

@@ -2,13 +2,13 @@
 
 import { caption, gauge, legend, seriesColour } from "./bars.js";
 import { html } from "./dom.js";
-import { counted, joined, memory, sum } from "./format.js";
+import { bytes, counted, joined, sum } from "./format.js";
 
 const RAM = "cpu";
 
 export default function memoryReport({ devices, models }) {
   return {
-    title: `${memory(devices[0].free_bytes)} free`,
+    title: `${bytes(devices[0].free_bytes)} free`,
     subtitle: models.length ? `${counted(models.length, "model")} loaded` : "No model is loaded",
     panels: { Devices: () => devices.map((device) => deviceGauge(device, models)) },
   };
@@ -27,13 +27,13 @@ function deviceGauge({ device, total_bytes: total, used_bytes: used, peak_bytes:
   const rest = Math.max(0, used - sum(parts.map((part) => part.value)));
   parts.push({ name: parts.length ? "everything else" : "in use", value: rest, colour: "grey" });
   const usage = joined(
-    `${memory(used)} of ${memory(total)}`,
-    peak != null && `own peak ${memory(peak)}`,
+    `${bytes(used)} of ${bytes(total)}`,
+    peak != null && `own peak ${bytes(peak)}`,
   );
   return html(
     ".group.device",
     caption(device === RAM ? "RAM" : device, usage),
-    gauge(parts, memory, total),
-    legend(parts, memory),
+    gauge(parts, bytes, total),
+    legend(parts, bytes),
   );
 }

@@ -2,7 +2,7 @@
 
 import { gauge, legend, stack } from "./bars.js";
 import { html } from "./dom.js";
-import { count, counted, fileName, joined, largest, memory, share } from "./format.js";
+import { bytes, count, counted, fileName, joined, largest, share } from "./format.js";
 import { microseconds, timelinePanel } from "./timeline.js";
 import { copyButton } from "./view.js";
 
@@ -20,7 +20,7 @@ const TIME_COLOURS = {
 };
 const MAX_STAGE_HEIGHT = 42; // pixels
 
-const mebibytes = (value) => memory(value * 2 ** 20);
+const mebibytes = (value) => bytes(value * 2 ** 20);
 const label = (layout) => layout.label.replace(/(?<!,) /g, "\u00a0"); // breaks only at commas
 const split = (layout) => `layers ${layout.layers.join(", ")}`;
 

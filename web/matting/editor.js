@@ -1,17 +1,21 @@
 // The Prompt Editor's picture, with its marks, its gestures and its buttons.
 
-import { addPanel, after, element, followOutput, isLinked, widgetOf } from "../panel.js";
+import { sourceOf } from "../graph.js";
+import { addPanel, after, element, isLinked, widgetOf } from "../panel.js";
+import { NOT_REACHED, followOutput } from "../results.js";
 import { BLANK, Drawing, NAMES } from "./drawing.js";
 import { LiveMask } from "./live_mask.js";
 import { readBy } from "./reader.js";
 import * as shapes from "./shapes.js";
 import { Stage, button, loadPicture, viewUrl } from "./stage.js";
-import { loadOriginal, loadedFile, photoOf, sourceOf } from "./upstream.js";
+import { loadOriginal, loadedFile, photoOf } from "./upstream.js";
 
 const MAX_POINTS = 10; // what Matte takes of each kind
 const POLL_MS = 200; // no one event tells of uploads, reroutes, bypasses and typed values
 const GRIPS = ["n", "e", "s", "w", "nw", "ne", "se", "sw"];
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+/** Where each result's image came from. It outlives the editor, which an undo makes anew. */
+const origins = new WeakMap();
 
 export class PromptEditor {
   stage = new Stage();
@@ -75,10 +79,12 @@ export class PromptEditor {
       event.stopPropagation();
       this.remove(markAt(event));
     });
-    followOutput(node, ({ image_preview }) => {
-      this.lastRun = { origin: this.upstream().origin, ...image_preview?.[0] };
+    const take = (output) => {
+      if (!origins.has(output)) origins.set(output, this.upstream().origin);
+      this.lastRun = { origin: origins.get(output), ...output.image_preview?.[0] };
       this.refresh();
-    });
+    };
+    followOutput(node, take, (reason) => (this.wasReached = reason !== NOT_REACHED));
     after(node, "onAfterGraphConfigured", () => drawing.followPhoto());
     after(widgetOf(node, "box"), "beforeQueued", () => drawing.followPhoto());
     // Poll only while on show: a node in a subgraph is not told when its workflow closes.
@@ -117,6 +123,7 @@ export class PromptEditor {
       const original = file && (await loadOriginal(file));
       const picture = original || (run?.file && (await loadPicture(viewUrl(run.file))));
       if (loading !== this.loading) return;
+      this.isFromRun = !original;
       this.file = picture && (file ?? run.file);
       if (picture) {
         const { width, height } = original ?? run;
@@ -233,6 +240,7 @@ export class PromptEditor {
 
   problem(box, points) {
     const { node, stage } = this;
+    if (this.isFromRun && !this.wasReached) return `${NOT_REACHED}.`;
     const fed = NAMES.filter((name) => isLinked(node, name));
     if (fed.length) return `Another node sets the ${fed.join(" and ")}.`;
     const corners = box ? [{ x: box[0], y: box[1] }, { x: box[2] - 1, y: box[3] - 1 }] : [];

@@ -1,6 +1,7 @@
 // Matte's result, over a backdrop and beside the original. nodes/host/preview.py makes the pictures.
 
-import { addPanel, element, followOutput } from "../panel.js";
+import { addPanel, element, markStale } from "../panel.js";
+import { followOutput } from "../results.js";
 import { Stage, button, clamp, loadPicture, percent, viewUrl } from "./stage.js";
 import { Warnings } from "./warnings.js";
 
@@ -37,6 +38,11 @@ export class MattePreview {
     const panel = addPanel(node, "preview", { minHeight: 200, width: 380 });
     panel.append(stage.element, this.stepper(), this.tools(), this.warnings.element);
     node.setSize([node.size[0], node.size[1] + 160]);
+    followOutput(
+      node,
+      (output) => this.take(output),
+      (reason) => markStale(panel, reason),
+    );
     this.listen();
     this.say("The cut-out shows here after a run.");
   }
@@ -77,16 +83,17 @@ export class MattePreview {
     return (this.steps = element("div", { className: "ws-tools", hidden: true }, ...parts));
   }
 
+  take({ matte_preview = [], report }) {
+    this.frames = matte_preview;
+    this.warnings.show(report?.[0]);
+    this.steps.hidden = matte_preview.length < 2;
+    this.slider.max = matte_preview.length - 1;
+    if (matte_preview.length) this.show(Math.min(this.position, matte_preview.length - 1));
+    else this.say("No preview could be written. ComfyUI's log says why.");
+  }
+
   listen() {
     const { stage } = this;
-    followOutput(this.node, ({ matte_preview = [], report }) => {
-      this.frames = matte_preview;
-      this.warnings.show(report?.[0]);
-      this.steps.hidden = matte_preview.length < 2;
-      this.slider.max = matte_preview.length - 1;
-      if (matte_preview.length) this.show(Math.min(this.position, matte_preview.length - 1));
-      else this.say("No preview could be written. ComfyUI's log says why.");
-    });
     stage.onKeys({ ArrowLeft: () => this.step(-1), ArrowRight: () => this.step(1) });
     stage.onPress((press) => {
       const isPan = this.view.zoom > 1 && !press.target.matches(".ws-divider");

@@ -1,9 +1,10 @@
 // What the Matte node behind a Prompt Editor will make of its drawing.
 
+import { sourceOf } from "../graph.js";
 import { isLinked, widgetOf } from "../panel.js";
 import { hasFile } from "./download.js";
 import { BLANK, NAMES } from "./drawing.js";
-import { isActive, sourceOf } from "./upstream.js";
+import { isActive } from "./upstream.js";
 
 /**
  * Return a `warning` if some of the drawing will not work. Return the `prompt` that Matte will give

@@ -1,36 +1,16 @@
 // What reaches a node, as far as that can be told without running the graph.
 
+import { sourceOf } from "../graph.js";
 import { isLinked, widgetOf } from "../panel.js";
 import { loadPicture, viewUrl } from "./stage.js";
 
-const [ACTIVE, BYPASSED] = [0, 4];
+const ACTIVE = 0;
 export const LOADERS = ["LoadImage", "LoadImageOutput"];
 // EXIF's orientation entry, in either byte order.
 const ORIENTATION = /\x01\x12\0\x03\0\0\0\x01\0(.)|\x12\x01\x03\0\x01\0\0\0(.)\0/s;
 const TURNS = [3, 6, 8]; // the other orientations mirror
 
 export const isActive = (node) => node.mode === ACTIVE;
-
-/** Return the `node` and the `slot` that feed an input, through reroutes and bypassed nodes. */
-export function sourceOf(node, name) {
-  const seen = new Set();
-  let slot = node.findInputSlot(name);
-  while (node.graph && slot >= 0 && !seen.has(node)) {
-    seen.add(node);
-    const link = node.getInputLink(slot);
-    node = link && node.graph.getNodeById(link.origin_id);
-    if (!node) break;
-    if (node.type !== "Reroute" && node.mode !== BYPASSED) return { node, slot: link.origin_slot };
-    slot = inputBehind(node, link.origin_slot);
-  }
-  return null;
-}
-
-/** Return the input that an output passes on: the one opposite, or else the first that fits. */
-function inputBehind({ type, inputs, outputs }, slot) {
-  const fits = (input) => type === "Reroute" || [outputs[slot].type, "*"].includes(input?.type);
-  return fits(inputs[slot]) ? slot : inputs.findIndex(fits);
-}
 
 /** Name the file that a node's image goes back to, also through nodes that change the image. */
 export function photoOf(node) {
