@@ -8,6 +8,7 @@ Each function below gives one format's layout.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from .layer import (
     E8M0_BYTES,
     FLOATS,
     FP8,
+    SMOOTHING,
     Layer,
     QuantizedWeight,
     ceil_div,
@@ -46,6 +48,7 @@ SCALES = ("scale_weight", "weight_scale")
 UNPACKED_FORMATS = ("float8_e4m3fn", "float8_e5m2", "int8_tensorwise")  # a code for each value
 # The header may name layers as the bare model does, in a file that has them under a prefix.
 MODEL_PREFIXES = ("", "model.diffusion_model.", "diffusion_model.", "model.", "net.")
+LOOSE_FORMAT = re.compile(r"(int8|float8_e4m3fn|float8_e5m2)_(row|block)wise")
 ROTATIONS = (4, 16, 64, 256, 1024, 4096)
 
 Options = Mapping[str, Any]
@@ -58,6 +61,8 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         layer = Layer.of_module(checkpoint, DIALECT, module)
         format, nested = str(options.get("format")), options.get("params")
         if settings.method == "modelopt" and format == "fp8":  # its exporter writes markers too
+            continue
+        if not settings.method and is_incomplete(options):
             continue
         if format not in FORMATS:
             raise unsupported(checkpoint, f"ComfyUI's format '{format}'", layer.name)
@@ -86,12 +91,25 @@ def marked_layers(checkpoint: Checkpoint) -> dict[str, Options]:
     return marked
 
 
+def without_smoothing(checkpoint: Checkpoint) -> Checkpoint:
+    """Hide the input scales that ComfyUI applies itself, which are those of its NVFP4 layers."""
+    if not modules_with(checkpoint, SMOOTHING):
+        return checkpoint
+    marked = marked_layers(checkpoint).items()
+    return checkpoint.without({f"{m}.{SMOOTHING}" for m, o in marked if o.get("format") == "nvfp4"})
+
+
+def is_incomplete(options: Options) -> bool:
+    """Tell whether a marker leaves the layout to be told from the shapes."""
+    return "format" not in options or bool(LOOSE_FORMAT.fullmatch(str(options["format"])))
+
+
 def is_marker(name: str) -> bool:
     return name.endswith(f".{MARKER}")
 
 
 def is_scale(name: str) -> bool:
-    return name.rpartition(".")[2] in SCALES
+    return name.rpartition(".")[2] in (*SCALES, SMOOTHING)
 
 
 def packed_weights(tensors: Mapping[str, Tensor]) -> set[str]:
@@ -150,14 +168,14 @@ def _int8(layer: Layer, options: Options) -> Layout:
     shape = layer.take_codes("weight", ("int8",))
     scheme = Scheme("signed", 8, group=_take_tensor_or_row_scales(layer, "weight_scale", shape))
     is_rotated = Config(options, layer.checkpoint.path).flag("convrot")
-    return _rotated(layer, options, shape, scheme) if is_rotated else (shape, scheme)
+    return rotated(layer, options, shape, scheme) if is_rotated else (shape, scheme)
 
 
 def _w4a4(layer: Layer, options: Options) -> Layout:
     """Two's-complement nibbles [N, K/2] and a scale per row; rotated."""
     shape = widened(layer.take_codes("weight", BYTES), 2)
     layer.take_scales("weight_scale", shape, (1, WHOLE))
-    return _rotated(layer, options, shape, Scheme("signed", 4, group=(1, WHOLE)))
+    return rotated(layer, options, shape, Scheme("signed", 4, group=(1, WHOLE)))
 
 
 def _w4a8(layer: Layer, options: Options) -> Layout:
@@ -195,10 +213,10 @@ def _through_int8(layer: Layer, options: Options, shape: Shape, scheme: Scheme) 
     layer.take("row_scales", "weight_s_channel", FLOATS, [shape[:-1], (*shape[:-1], 1)])
     if layer.info("weight_s_rel").dtype.name in E4M3_BYTES:
         scheme = replace(scheme, scale_type="e4m3")
-    return _rotated(layer, options, shape, replace(scheme, group=group))
+    return rotated(layer, options, shape, replace(scheme, group=group))
 
 
-def _rotated(layer: Layer, options: Options, shape: Shape, scheme: Scheme) -> Layout:
+def rotated(layer: Layer, options: Options, shape: Shape, scheme: Scheme) -> Layout:
     size = layer.size(options.get("convrot_groupsize", 256), "convrot_groupsize")
     if size not in ROTATIONS or shape[-1] % size:
         raise layer.error(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import SchemeError
-from ...core.text import quoted
+from ...core.text import counted, quoted
 from ...loaders.checkpoint import Checkpoint
 from . import (
     awq,
@@ -20,6 +20,7 @@ from . import (
     gptq,
     leftovers,
     modelopt,
+    unmarked,
 )
 from .layer import QuantizedWeight, unsupported
 from .settings import Settings, as_patterns, select, settings_of, users_settings
@@ -29,7 +30,7 @@ Dialect = Callable[[Checkpoint, Settings], Iterator[QuantizedWeight]]
 # These know their tensors by names and markers, whatever the config says.
 SELF_DESCRIBING: tuple[Dialect, ...] = (gguf.find, bitsandbytes.find, gpt_oss.find, comfy.find)
 BY_METHOD: dict[str, tuple[Dialect, ...]] = {
-    "": (),
+    "": (unmarked.find,),
     "awq": (awq.find,),
     "bitsandbytes": (),
     "compressed-tensors": (compressed_tensors.find,),
@@ -59,6 +60,16 @@ class Quantization:
     @property
     def dialects(self) -> set[str]:
         return {weight.dialect for weight in self.weights}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on what the checkpoint does not state, and was inferred."""
+        inferred = [str(each.scheme) for each in self.weights if each.dialect == unmarked.DIALECT]
+        note = (
+            f"No config or marker gives the format of {counted(len(inferred), 'weight')}. From the "
+            f"names and shapes of the scales, it is {', '.join(dict.fromkeys(inferred))}."
+        )
+        return (note,) if inferred else ()
 
 
 def is_told_by_headers(checkpoint: Checkpoint) -> bool:

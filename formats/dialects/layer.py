@@ -27,6 +27,7 @@ E4M3_BYTES = ("float8_e4m3fn", "uint8")
 E8M0_BYTES = ("float8_e8m0fnu", "uint8")
 BYTES = ("uint8", "int8")
 SCALAR: tuple[Shape, ...] = ((), (1,), (1, 1))
+SMOOTHING = "pre_quant_scale"  # multiplies a layer's input, and so the weight's columns
 MAX_MARKER_BYTES = 65_536
 
 # How a quantized layer's inputs and outputs are scaled, which means nothing to a plain one.
@@ -149,8 +150,8 @@ class Layer:
         return tuple(self.size(value, what) for value in values)
 
     def found(self, shape: Shape, scheme: Scheme, *helpers: str) -> QuantizedWeight:
-        if self.has("pre_quant_scale"):
-            raise unsupported(self.checkpoint, "pre_quant_scale (AWQ smoothing)", self.name)
+        if self.has(SMOOTHING):
+            raise unsupported(self.checkpoint, f"{SMOOTHING} (AWQ smoothing)", self.name)
         present = [self.stem + name for name in (*helpers, *ACTIVATION_TENSORS) if self.has(name)]
         return QuantizedWeight(self.name, shape, self.dialect, scheme, self.parts, tuple(present))
 

@@ -23,6 +23,7 @@ class Architecture:
     optional: Names = field(default_factory=dict)
     interleaved: Mapping[str, str] = field(default_factory=dict)
     """The tensors whose rows the converter permutes, and the config's count of their heads."""
+    norms_have_one_added: bool = False
     remark: str = ""
 
 
@@ -67,6 +68,14 @@ SHARED_EXPERT = _decoder(
     ffn_up_shexp="mlp.shared_expert.up_proj",
     ffn_down_shexp="mlp.shared_expert.down_proj",
 )
+GEMMA_NORMS = _decoder(
+    "weight",
+    post_attention_norm="post_attention_layernorm",
+    ffn_norm="pre_feedforward_layernorm",
+    post_ffw_norm="post_feedforward_layernorm",
+)
+INTERLEAVED = {"attn_q": "num_attention_heads", "attn_k": "num_key_value_heads"}
+TEXT_ALONE = "This is the text part alone: a vision tower is in a separate mmproj file."
 ONE_ROW = "blk.{layer}.ffn_gate_inp_shexp.weight"  # ggml stores [1, N] as [N]
 
 
@@ -117,20 +126,28 @@ ARCHITECTURES = {
         configs.llama,
         BACKBONE | DENSE,
         HEAD | ATTENTION_BIASES | _decoder("bias", **MLP),
-        interleaved={"attn_q": "num_attention_heads", "attn_k": "num_key_value_heads"},
+        interleaved=INTERLEAVED,
+    ),
+    "gemma3": Architecture(
+        configs.gemma3,
+        BACKBONE | DENSE | QK_NORMS | GEMMA_NORMS,
+        HEAD,
+        norms_have_one_added=True,
+        remark=TEXT_ALONE,
+    ),
+    "mistral3": Architecture(
+        configs.mistral3, BACKBONE | DENSE, HEAD, interleaved=INTERLEAVED, remark=TEXT_ALONE
     ),
     "qwen2": Architecture(configs.qwen2, BACKBONE | DENSE | QKV_BIASES, HEAD),
-    # On text alone, the three position axes of Qwen2-VL are equal, which is Qwen2's rope.
-    "qwen2vl": Architecture(
-        configs.qwen2,
-        BACKBONE | DENSE | QKV_BIASES,
-        HEAD,
-        remark="This is the text part alone: the vision tower is in a separate mmproj file.",
-    ),
+    # On text alone, the three position axes of a Qwen-VL are equal, which is plain rope.
+    "qwen2vl": Architecture(configs.qwen2, BACKBONE | DENSE | QKV_BIASES, HEAD, remark=TEXT_ALONE),
     "qwen2moe": Architecture(
         configs.qwen2moe, BACKBONE | EXPERTS | SHARED_EXPERT | QKV_BIASES, HEAD
     ),
     "qwen3": Architecture(configs.qwen3, BACKBONE | DENSE | QK_NORMS, HEAD | ATTENTION_BIASES),
+    "qwen3vl": Architecture(
+        configs.qwen3, BACKBONE | DENSE | QK_NORMS, HEAD | ATTENTION_BIASES, remark=TEXT_ALONE
+    ),
     "qwen3moe": Architecture(
         configs.qwen3moe, BACKBONE | EXPERTS | QK_NORMS, HEAD | ATTENTION_BIASES
     ),

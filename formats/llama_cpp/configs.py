@@ -10,11 +10,13 @@ from typing import Any
 
 from ...core.tensor_info import Shape
 from .model import CONVERT_AGAIN, EMBEDDING, OUTPUT, Model
-from .rope import rope_config
+from .rope import DEFAULT_THETA, rope_config
 
 HfConfig = dict[str, Any]
 
 T5_MAX_DISTANCE = 128  # not recorded; llama.cpp has the same constant
+GEMMA_PERIOD = 6  # five layers with a sliding window, then one without
+GEMMA_27B_LAYERS = 62  # the one size whose queries are not scaled by the head's width
 COPY_SIMILARITY = 0.9  # two quantizations of one matrix stay above this, even at 2 bits
 COPY_ROWS = 256  # plenty to tell a copy from an unrelated matrix
 
@@ -24,6 +26,41 @@ def llama(model: Model) -> HfConfig:
         "attention_bias": _has_bias(model, "attn"),
         "mlp_bias": _has_bias(model, "ffn"),
     }
+
+
+def gemma3(model: Model) -> HfConfig:
+    window = "attention.sliding_window"
+    has_window = bool(model.settings.get(window))
+    config = _decoder(model.without(window), "Gemma3ForCausalLM", "gemma3_text")
+    del config["hidden_act"]
+    layers, period = config["num_hidden_layers"], model.count(f"{window}_pattern", GEMMA_PERIOD)
+    share = config["hidden_size"] // config["num_attention_heads"]
+    cap = "final_logit_softcapping"
+    return config | {
+        "hidden_activation": "gelu_pytorch_tanh",
+        "query_pre_attn_scalar": share if layers == GEMMA_27B_LAYERS else config["head_dim"],
+        "sliding_window": model.count(window if has_window else "context_length"),
+        "sliding_window_pattern": period if has_window else 1,
+        "rope_local_base_freq": model.number("rope.freq_base_swa", DEFAULT_THETA),
+        cap: model.number(cap) if model.settings.get(cap) else None,
+    }
+
+
+def mistral3(model: Model) -> HfConfig:
+    """Ministral 3 also scales its queries by position. Mistral Small 3 is a plain Mistral."""
+    beta, multiplier = "attention.temperature_scale", "rope.scaling.yarn_log_multiplier"
+    config = _decoder(model.without(multiplier), "MistralForCausalLM", "mistral")
+    config["sliding_window"] = None
+    if not config["rope_scaling"] or config["rope_scaling"]["rope_type"] != "yarn":
+        model.expect(beta, 0)
+        return config
+    if model.settings.get(multiplier):
+        config["rope_scaling"] |= {"mscale": 1.0, "mscale_all_dim": model.number(multiplier)}
+    if model.settings.get(beta):
+        rope = {"rope_theta": config.pop("rope_theta"), "llama_4_scaling_beta": model.number(beta)}
+        config["rope_parameters"] = config.pop("rope_scaling") | rope
+        config |= {"architectures": ["Ministral3ForCausalLM"], "model_type": "ministral3"}
+    return config
 
 
 def qwen2(model: Model) -> HfConfig:
@@ -130,10 +167,11 @@ def _output_is_a_copy(model: Model) -> bool:
 
 def _common(model: Model, class_name: str, model_type: str) -> HfConfig:
     vocab_size, _ = _shape(model, EMBEDDING, rank=2)
+    dtype = model.checkpoint.info(EMBEDDING).dtype
     return {
         "architectures": [class_name],
         "model_type": model_type,
-        "torch_dtype": model.checkpoint.info(EMBEDDING).dtype.name,
+        "torch_dtype": dtype.name if dtype.block_values == 1 else "bfloat16",
         "vocab_size": vocab_size,
         **_special_tokens(model, vocab_size),
     }

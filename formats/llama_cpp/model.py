@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from ...core.values import as_integer, as_number
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import Config, gguf_settings
 
+ARCHITECTURE_KEY = "general.architecture"
 EMBEDDING = "token_embd.weight"
 OUTPUT = "output.weight"
 ROPE_FACTORS = "rope_freqs.weight"
@@ -43,6 +44,12 @@ class Model:
     @cached_property
     def settings(self) -> Config:
         return Config(gguf_settings(self.checkpoint.metadata, self.architecture))
+
+    def without(self, key: str) -> Model:
+        """Hide a setting that the caller deals with itself."""
+        metadata = dict(self.checkpoint.metadata)
+        metadata.pop(f"{self.architecture}.{key}", None)
+        return replace(self, checkpoint=replace(self.checkpoint, metadata=metadata))
 
     def count(self, key: str, default: int | None = None) -> int:
         return int(self._positive(key, default, as_integer, "whole number"))

@@ -1,7 +1,8 @@
 """`with_transformers_names`: undo what llama.cpp's converter did to a model's tensors.
 
-It renames them, stacks experts, and for Llama reorders each query and key head: transformers
-rotates row `i` with row `i + head_dim / 2`, and llama.cpp wants these two next to each other.
+It renames them, stacks experts, and adds 1 to Gemma's norms. For Llama and Mistral it reorders each
+query and key head: transformers rotates row `i` with row `i + head_dim / 2`, and llama.cpp wants
+these two next to each other.
 """
 
 from __future__ import annotations
@@ -10,20 +11,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ...core.text import counted, examples, printable, quoted
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.tensors.lazy import Derived, LazyTensor
-from ...loaders.tensors.views import stack, unstack
+from ...loaders.tensors.lazy import LazyTensor
+from ...loaders.tensors.views import unstack
 from .architectures import ONE_ROW, SUPPORTED, Architecture, architecture_of
+from .blocks import in_halves, less_one, reshaped
 from .configs import HfConfig
-from .model import CONVERT_AGAIN, EMBEDDING, ROPE_FACTORS, Model
+from .model import ARCHITECTURE_KEY, CONVERT_AGAIN, EMBEDDING, ROPE_FACTORS, Model
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-ARCHITECTURE_KEY = "general.architecture"
 GGUF_KEY_GROUPS = ("general", "tokenizer", "quantize", "split")  # and the architecture's own
 LAYER = re.compile(r"(?P<stack>(?:[a-z]+\.)?blk\.)(?P<layer>0|[1-9][0-9]{0,8})(?P<rest>\..+)")
 
@@ -31,8 +28,9 @@ LAYER = re.compile(r"(?P<stack>(?:[a-z]+\.)?blk\.)(?P<layer>0|[1-9][0-9]{0,8})(?
 def with_transformers_names(checkpoint: Checkpoint) -> Checkpoint:
     """Return a text model from llama.cpp as transformers has it, and any other as it is.
 
-    The checkpoint must be dequantized and still have its GGUF metadata. The result is lazy and has
-    a config. Raises SchemeError for an architecture, a tensor or a setting that is not supported.
+    The checkpoint must still have its GGUF metadata. The result is lazy and has a config, and
+    quantized tensors stay quantized. Raises SchemeError for an architecture, a tensor or a setting
+    that is not supported.
     """
     if not _has_llama_cpp_names(checkpoint):
         return checkpoint
@@ -109,9 +107,11 @@ def _tensors(
             yield from ((new_name(expert=n), expert) for n, expert in enumerate(unstack(tensor)))
         elif heads := architecture.interleaved.get(name.split(".")[-2]):
             _check_rows(model, name, config[heads] * (config["head_dim"] // 2 * 2))
-            yield new_name(), _in_halves(tensor, config[heads])
+            yield new_name(), in_halves(tensor, config[heads])
         elif pattern == ONE_ROW and len(tensor.info.shape) == 1:
-            yield new_name(), stack([tensor])
+            yield new_name(), reshaped(tensor, (1, *tensor.info.shape))
+        elif architecture.norms_have_one_added and name.endswith("norm.weight"):
+            yield new_name(), less_one(tensor)
         else:
             yield new_name(), tensor
 
@@ -126,14 +126,6 @@ def _check_rows(model: Model, name: str, rows: int) -> None:
         )
 
 
-def _in_halves(tensor: LazyTensor, heads: int) -> LazyTensor:
-    def compute() -> Tensor:
-        pairs = tensor.read().reshape(heads, -1, 2, *tensor.info.shape[1:])
-        return pairs.transpose(1, 2).reshape(tensor.info.shape)  # by way of [heads, 2, half, ...]
-
-    return Derived(tensor.info, compute)
-
-
 def _notes(model: Model, architecture: Architecture, config: HfConfig) -> Iterator[str]:
     yield (
         f"Renamed the tensors from llama.cpp's {printable(model.architecture)} to "
@@ -141,6 +133,8 @@ def _notes(model: Model, architecture: Architecture, config: HfConfig) -> Iterat
     )
     if architecture.interleaved:
         yield "Put the query and key rows back into the order that transformers uses."
+    if architecture.norms_have_one_added:
+        yield "Took off the 1 that llama.cpp adds to the norms."
     if ROPE_FACTORS in model.checkpoint:
         yield f"Turned {ROPE_FACTORS} into the config's rope_scaling."
     if architecture.remark:

@@ -1,6 +1,7 @@
 """Turn the vocabulary in a GGUF header back into the SentencePiece model that it was made from.
 
-For a unigram model, which it calls `t5`, llama.cpp's converter writes under `tokenizer.ggml.`:
+llama.cpp's converter calls a unigram model `t5` and a BPE model `llama`. Under `tokenizer.ggml.`
+it writes:
 
 - `tokens`, `scores` and `token_type`, one of each per row of the embedding. The types have
   SentencePiece's numbers. Rows that the model has no piece for are unused `[PADn]` tokens.
@@ -8,7 +9,9 @@ For a unigram model, which it calls `t5`, llama.cpp's converter writes under `to
 - Ids such as `eos_token_id`, if the model's JSON files give them.
 
 It writes user-defined pieces as normal ones, and the tokens in `added_tokens.json` as user-defined,
-even the special ones. Byte fallback shows only in that there are byte tokens.
+even the special ones. Byte fallback shows only in that there are byte tokens. Tokens that
+`tokenizer_config.json` lists, as Gemma's does, get the score -1000. The special ones become control
+tokens, even the unknown one, and in the others each `▁` becomes a space.
 
 The result is a `ModelProto` in protobuf's wire format. The field numbers are those of
 `sentencepiece_model.proto`.
@@ -28,7 +31,10 @@ from ...loaders.containers.gguf.file import is_gguf, read_keys
 from ...loaders.reading.source import MalformedError, SourceFile, reading
 
 PREFIX = "tokenizer.ggml."
-UNIGRAM = "t5"
+UNIGRAM, BPE = "t5", "llama"
+MODEL_TYPES = {UNIGRAM: 1, BPE: 2}
+LISTED_SCORE = -1000.0
+RESERVED_IDS = 4  # SentencePiece's own control pieces come first: unknown, start, end and padding
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = TOKEN_TYPES = range(1, 7)
 BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
@@ -48,44 +54,60 @@ class _Piece(NamedTuple):
 def sentencepiece_model(checkpoint: Checkpoint) -> bytes | None:
     """Return the contents of a `spiece.model` for a checkpoint that came from a GGUF file.
 
-    This reads the file's header again. Returns None unless it holds a unigram vocabulary, as those
-    of T5 and UMT5 are. Raises CheckpointError if the vocabulary is damaged.
+    This reads the file's header again. Returns None unless it holds a SentencePiece vocabulary, as
+    T5, UMT5 and Gemma do. Raises CheckpointError if the vocabulary is damaged.
     """
-    source = next(filter(is_gguf, map(SourceFile.at, checkpoint.files)), None)
-    if source is None:
+    keys = tokenizer_keys(checkpoint)
+    if keys.get("model") not in (UNIGRAM, BPE) or "tokens" not in keys:
         return None
-    keys = read_keys(source, PREFIX)
-    if keys.get("model") != UNIGRAM or "tokens" not in keys:
-        return None
-    with reading(source.path):
+    with reading(checkpoint.path):
         pieces = _pieces(keys)
         _check_pieces(pieces)
         listed = b"".join(_field(1, _piece_message(piece)) for piece in pieces)
         return listed + _field(2, _trainer_spec(keys, pieces)) + _field(3, _normalizer_spec(keys))
 
 
+def tokenizer_keys(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Read the tokenizer's keys from the GGUF file that a checkpoint came from, if any."""
+    source = next(filter(is_gguf, map(SourceFile.at, checkpoint.files)), None)
+    return read_keys(source, PREFIX) if source else {}
+
+
 def _pieces(keys: Mapping[str, Any]) -> list[_Piece]:
-    texts = _array(keys, "tokens", str)
-    scores, types = _array(keys, "scores", float), _array(keys, "token_type", int)
+    texts = typed_array(keys, "tokens", str)
+    scores, types = typed_array(keys, "scores", float), typed_array(keys, "token_type", int)
     if not len(texts) == len(scores) == len(types):
         raise MalformedError(
             f"its vocabulary has {counted(len(texts), 'token')}, "
             f"{counted(len(scores), 'score')} and {counted(len(types), 'token type')}"
         )
-    # A trained piece's score is a log probability below 0. A user-defined piece's is 0.
+    # A trained piece's score is below 0, or -0.0 for the first merge. A user-defined piece's is 0.
     pieces = [
-        _Piece(text, score, USER_DEFINED if kind == NORMAL and score == 0 else kind)
+        _Piece(text, score, USER_DEFINED if kind == NORMAL and str(score) == "0.0" else kind)
         for text, score, kind in zip(texts, scores, types, strict=True)
     ]
     while pieces and pieces[-1].type == UNUSED and pieces[-1].text.startswith("[PAD"):
         pieces.pop()
+    if keys["model"] == BPE:
+        unknown = _special_ids(keys, len(pieces)).get("unknown")
+        return [_unlisted(piece, index, unknown) for index, piece in enumerate(pieces)]
     for role, index in _special_ids(keys, len(pieces)).items():
         if pieces[index].type == USER_DEFINED:
             pieces[index] = pieces[index]._replace(type=UNKNOWN if role == "unknown" else CONTROL)
     return pieces
 
 
-def _array(keys: Mapping[str, Any], key: str, kind: type) -> list[Any]:
+def _unlisted(piece: _Piece, index: int, unknown_id: int | None) -> _Piece:
+    """Undo what being listed did to a piece. Text never encodes to a control piece."""
+    if piece.score != LISTED_SCORE or piece.type not in (CONTROL, USER_DEFINED):
+        return piece
+    if index == unknown_id or (unknown_id is None and piece.text == "<unk>"):
+        return piece._replace(type=UNKNOWN)
+    kind = piece.type if index < RESERVED_IDS else USER_DEFINED
+    return _Piece(piece.text.replace(" ", "▁"), 0.0, kind)
+
+
+def typed_array(keys: Mapping[str, Any], key: str, kind: type) -> list[Any]:
     values = keys.get(key, [])
     if not isinstance(values, list) or any(type(value) is not kind for value in values):
         raise MalformedError(f"its {PREFIX}{key} is not an array of {kind.__name__} values")
@@ -119,19 +141,20 @@ def _piece_message(piece: _Piece) -> bytes:
 
 
 def _trainer_spec(keys: Mapping[str, Any], pieces: Sequence[_Piece]) -> bytes:
-    """Leave out the model's type, for which unigram is the default."""
     has_byte_fallback = any(piece.type == BYTE for piece in pieces)
-    return _field(35, has_byte_fallback) + b"".join(
+    kind = _field(3, MODEL_TYPES[keys["model"]]) + _field(35, has_byte_fallback)
+    return kind + b"".join(
         _field(SPECIAL_FIELDS[role], pieces[index].text.encode())
         for role, index in _special_ids(keys, len(pieces)).items()
+        if pieces[index].type != USER_DEFINED  # a chat model may name the end of a turn
     )
 
 
 def _normalizer_spec(keys: Mapping[str, Any]) -> bytes:
-    signed_or_not = _array(keys, "precompiled_charsmap", int)
+    signed_or_not = typed_array(keys, "precompiled_charsmap", int)
     return (
         _field(2, bytes(value & 0xFF for value in signed_or_not))
-        + _field(3, bool(keys.get("add_space_prefix")))
+        + _field(3, bool(keys.get("add_space_prefix", keys["model"] == BPE)))
         + _field(4, bool(keys.get("remove_extra_whitespaces")))
     )
 

@@ -16,11 +16,13 @@ from ...core.errors import SchemeError, WeightsMismatchError
 from ...core.progress import Progress, no_progress, nth_of
 from ...core.sizes import DEFAULT_MEMORY_BYTES
 from ...core.text import counted, examples
-from ...formats.dialects.comfy import marked_layers
+from ...formats.dialects.comfy import marked_layers, without_smoothing
 from ...formats.dialects.detection import detect
+from ...formats.names.diffusers import with_original_names
 from ...loaders.checkpoint import Checkpoint
 from . import devices
 from .load_check import USE_DEQUANTIZE, BuildReport, LoadCheck
+from .shapes import with_network_shapes
 
 NATIVE_DIALECTS = {"comfy", "plain fp8"}
 
@@ -29,9 +31,10 @@ def loadable(checkpoint: Checkpoint) -> Checkpoint:
     """Leave ComfyUI's own quantized formats to ComfyUI, and dequantize any other."""
     from ...convert.dequantize import dequantize
 
-    if not detect(checkpoint).dialects <= NATIVE_DIALECTS:
+    found = detect(without_smoothing(checkpoint))
+    if not found.dialects <= NATIVE_DIALECTS:
         device, most_bytes, _ = devices.for_pieces("auto", DEFAULT_MEMORY_BYTES, "dequantize")
-        return dequantize(checkpoint, device=device, max_memory=most_bytes)[0]
+        return dequantize(checkpoint, device=device, max_memory=most_bytes)[0].noting(*found.notes)
     known = getattr(getattr(comfy, "quant_ops", None), "QUANT_ALGOS", ())
     used = {str(layer.get("format")) for layer in marked_layers(checkpoint).values()}
     if unknown := sorted(used.difference(known)):
@@ -48,7 +51,7 @@ def build_model(
     **loader_options: bool,
 ) -> tuple[ModelPatcher, BuildReport]:
     """Build the diffusion model in a loadable checkpoint. `options` are ComfyUI's model options."""
-    weights = _diffusion_model_in(checkpoint)
+    weights = with_network_shapes(with_original_names(_diffusion_model_in(checkpoint)))
     state, metadata = _read(weights, progress), dict(weights.metadata)
     with LoadCheck(str(checkpoint.path)).watching() as check:
         state, metadata = comfy.utils.convert_old_quants(state, metadata=metadata)
@@ -65,6 +68,7 @@ def build_model(
     check.verify_fused(weights)
     check.note_unused(state)  # ComfyUI takes out the tensors that it has a name for
     check.verify_scales(weights)
+    check.report.notes += weights.notes
     check.report.skipped_count = len(checkpoint) - len(weights)
     model.cached_patcher_init = (_rebuild_model, (checkpoint, options))
     return model, check.report
@@ -92,6 +96,7 @@ def build_clip(
         )
     check.verify_encoders(clip.cond_stage_model)
     check.verify_scales([name for checkpoint in checkpoints for name in checkpoint])
+    check.report.notes += [note for each in checkpoints for note in each.notes]
     clip.patcher.cached_patcher_init = (_rebuild_clip, (checkpoints, clip_type))
     return clip, check.report
 

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,16 +27,25 @@ from ...formats.names.adapt import listed_faults
 TOKENIZERS = ("spiece_model", "tekken_model", "tokenizer_json")
 CHECK_FILES = "Check that each file is whole and of the right model."
 USE_DEQUANTIZE = "Put a Dequantize node before this one."
+ADD_THE_TOWER = (
+    "For a GGUF, open the model's mmproj file too and connect it to To Clip. "
+    "Otherwise use a release that has the tower."
+)
+
+# ComfyUI looks up names and sizes without checking that they are there.
+BUILD_FAILURES = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 # Parts that a prompt does not pass through. Each may be absent as a whole.
-OPTIONAL_PARTS = (
-    "text_projection.",
-    "model.lm_head.",
-    "visual.",
-    "vision_model.",
-    "multi_modal_projector.",
-    "y_embedder.y_embedding",
-)
+VISION_PARTS = ("visual.", "vision_model.", "multi_modal_projector.")
+OPTIONAL_PARTS = ("text_projection.", "model.lm_head.", *VISION_PARTS, "y_embedder.y_embedding")
 CLIP_H_WIDTH, CLIP_G_WIDTH = 1024, 1280
 CLIP_H_LAST_LAYER = "text_model.encoder.layers.23."  # Stable Diffusion 2 stops before it
 VALUE_PROJECTION = re.compile(r"(.*\.(?:to|add)_)v((?:_proj)?\.(?:weight|bias))")
@@ -52,6 +62,7 @@ class BuildReport:
     unused: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
     """Optional parts that the checkpoint does not have."""
+    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         lines = [f"Loaded {' and '.join(self.networks)}: {counted(self.tensor_count, 'tensor')}."]
@@ -61,7 +72,7 @@ class BuildReport:
             lines.append(f"{len(self.unused):,} unused: {examples(self.unused)}.")
         if self.absent:
             lines.append(f"Absent, and not needed for text prompts: {examples(self.absent)}.")
-        return "\n".join(lines)
+        return "\n".join((*lines, *self.notes))
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -70,6 +81,7 @@ class BuildReport:
             "skipped": self.skipped_count,
             "unused": self.unused,
             "absent": self.absent,
+            "notes": self.notes,
         }
 
 
@@ -93,16 +105,7 @@ class LoadCheck:
                 yield self
             except torch.OutOfMemoryError:
                 raise
-            # ComfyUI looks up names and sizes without checking that they are there.
-            except (
-                ArithmeticError,
-                AssertionError,
-                AttributeError,
-                LookupError,
-                RuntimeError,
-                TypeError,
-                ValueError,
-            ) as error:
+            except BUILD_FAILURES as error:
                 raise self._misfit(
                     f"ComfyUI cannot build a model from these tensors ({printable(repr(error))})"
                 ) from error
@@ -125,7 +128,7 @@ class LoadCheck:
         empty = [
             name
             for name, encoder in model.named_children()
-            if self._loaded.isdisjoint(encoder.modules()) and _shapes_wanted(encoder)
+            if self._loaded.isdisjoint(encoder.modules()) and shapes_wanted(encoder)
         ]
         if empty:
             problem = f"this type also needs {examples(empty)}, which is not among these"
@@ -157,7 +160,9 @@ class LoadCheck:
     ) -> None:
         if prefix:  # a layer of a network that has been checked
             return
-        name, wanted = type(network).__name__, _shapes_wanted(network)
+        for key in [key for key in offered if "visual." in key and not offered[key].numel()]:
+            del offered[key]  # it only told ComfyUI which network to build
+        name, wanted = type(network).__name__, shapes_wanted(network)
         absent = _absent_parts(wanted, offered)
         faults = {
             "missing": [key for key in wanted if key not in offered and not key.startswith(absent)],
@@ -175,6 +180,15 @@ class LoadCheck:
         self.report.networks.append(name)
         self.report.tensor_count += len(wanted.keys() & offered.keys())
         self.report.absent += [part.rstrip(".") for part in absent]
+        self._close_to_images(network, [part for part in absent if part in VISION_PARTS])
+
+    def _close_to_images(self, network: nn.Module, parts: Collection[str]) -> None:
+        """ComfyUI would run an image through whatever the memory of an unloaded tower holds."""
+        for part in parts:
+            tower = network.get_submodule(part.rstrip("."))
+            tower.register_forward_pre_hook(partial(_refuse_image, self._source))
+        if parts:
+            self.report.notes.append(f"Images need the vision tower. {ADD_THE_TOWER}")
 
     def _after_load(self, module: nn.Module, outcome: Any) -> None:
         self._loaded.add(module)
@@ -185,7 +199,12 @@ class LoadCheck:
         return WeightsMismatchError(f"{problem}.", advice, path=self._source)
 
 
-def _shapes_wanted(network: nn.Module) -> dict[str, Shape]:
+def _refuse_image(source: str, *_: object) -> None:
+    problem = "this text encoder was loaded without its vision tower, so it cannot take an image."
+    raise WeightsMismatchError(problem, ADD_THE_TOWER, path=source)
+
+
+def shapes_wanted(network: nn.Module) -> dict[str, Shape]:
     """List a network's tensors, with those that ComfyUI's linear layers make only on loading."""
     wanted = {name: tuple(tensor.shape) for name, tensor in network.named_parameters()}
     for path, layer in network.named_modules():

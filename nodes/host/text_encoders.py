@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import comfy.sd
 import torch
@@ -12,10 +13,11 @@ from ...core.dtypes import DTYPES
 from ...core.errors import CheckpointError, WeightsMismatchError
 from ...core.tensor_info import TensorInfo
 from ...core.text import counted, examples, quoted
-from ...formats.llama_cpp import sentencepiece_model, with_transformers_names
+from ...formats.llama_cpp import sentencepiece_model, tekken_model
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived
 from .building import loadable
+from .gguf_encoders import from_llama_cpp
 
 DEFAULT_TYPE = "stable_diffusion"
 CLIP_TYPES = {member.name.lower(): member for member in comfy.sd.CLIPType}
@@ -36,24 +38,33 @@ T5_TYPES = ("chroma", "cogvideox", "cosmos", "mochi", "pixart", "stable_audio", 
 CLIP_ONLY_TYPES = (DEFAULT_TYPE, "sd3", "hidream")
 TYPES_BY_COUNT = {3: "sd3", 4: "hidream"}
 
-# These encoders' SentencePiece vocabulary comes with the weights, and not with ComfyUI.
-VOCABULARY = "spiece_model"
-VOCABULARY_FILES = ("spiece.model", "tokenizer.model")
-VOCABULARY_KINDS = ("GEMMA_2", "GEMMA_3", "T5_GEMMA")
-
 LTX_PROJECTION = "text_embedding_projection."
+
+
+class Vocabulary(NamedTuple):
+    """One that comes with the weights, and not with ComfyUI."""
+
+    tensor: str
+    files: tuple[str, ...]
+    from_gguf: Callable[[Checkpoint], bytes | None]
+
+
+SENTENCEPIECE = Vocabulary("spiece_model", ("spiece.model", "tokenizer.model"), sentencepiece_model)
+TEKKEN = Vocabulary("tekken_model", ("tekken.json",), tekken_model)
+SENTENCEPIECE_KINDS = ("GEMMA_2", "GEMMA_3", "T5_GEMMA")
+TEKKEN_KINDS = ("MISTRAL3", "MINISTRAL_3")
 
 
 def text_encoders(checkpoints: Sequence[Checkpoint], clip_type: str) -> list[Checkpoint]:
     """Return checkpoints that are ready for `build_clip`, or refuse them for this type."""
-    encoders = [_text_encoder(checkpoint) for checkpoint in checkpoints]
+    encoders = [_text_encoder(checkpoint) for checkpoint in from_llama_cpp(checkpoints)]
     _check_type(clip_type, encoders)
     return [_with_vocabulary(encoder, clip_type) for encoder in encoders]
 
 
 def _text_encoder(checkpoint: Checkpoint) -> Checkpoint:
     """Return a checkpoint's text encoder under the names that ComfyUI knows."""
-    encoder = with_transformers_names(loadable(checkpoint))
+    encoder = loadable(checkpoint)
     if "embeddings.token_embedding.weight" in encoder:  # CLIP, as transformers 5 saves it
         inner = ("embeddings.", "encoder.", "final_layer_norm.")
         return encoder.renamed(
@@ -69,20 +80,23 @@ def _with_vocabulary(encoder: Checkpoint, clip_type: str) -> Checkpoint:
     """Give an encoder that needs a vocabulary the one in its model folder or GGUF header."""
     kind = _kind_of(encoder) or ""
     is_umt5 = clip_type in ("wan", "ace") and kind.startswith("T5")
-    if VOCABULARY in encoder or not (is_umt5 or kind.startswith(VOCABULARY_KINDS)):
+    needed = TEKKEN if kind.startswith(TEKKEN_KINDS) else SENTENCEPIECE
+    if needed.tensor in encoder or not (
+        is_umt5 or kind.startswith(SENTENCEPIECE_KINDS + TEKKEN_KINDS)
+    ):
         return encoder
-    file = next((file for file in encoder.side_files if file.name in VOCABULARY_FILES), None)
-    model = file.read_bytes() if file else sentencepiece_model(encoder)
+    file = next((file for file in encoder.side_files if file.name in needed.files), None)
+    model = file.read_bytes() if file else needed.from_gguf(encoder)
     if model is None:
         raise CheckpointError(
             encoder.path,
             f"this {kind} has no vocabulary.",
-            f"Use a file with a {VOCABULARY} tensor, or open a model folder that also holds "
-            f"{' or '.join(VOCABULARY_FILES)}.",
+            f"Use a file with a {needed.tensor} tensor, or open a model folder that also holds "
+            f"{' or '.join(needed.files)}.",
         )
     data = torch.tensor(bytearray(model), dtype=torch.uint8)
     vocabulary = Derived(TensorInfo(DTYPES["uint8"], (len(data),)), data.clone)
-    return replace(encoder, tensors={**encoder.tensors, VOCABULARY: vocabulary})
+    return replace(encoder, tensors={**encoder.tensors, needed.tensor: vocabulary})
 
 
 def _check_type(clip_type: str, encoders: Sequence[Checkpoint]) -> None:

@@ -49,7 +49,7 @@ def test_a_scaled_convolution_is_decoded_as_one_matrix():
     [
         (module(weight_correction=torch.ones(4, 3)), "weight_correction"),
         (module(pre_quant_scale=torch.ones(64)), "pre_quant_scale"),
-        (module(comfy_quant=marker(format="int8_blockwise")), "int8_blockwise"),
+        (module(comfy_quant=marker(format="int3_planes")), "int3_planes"),
     ],
 )
 def test_what_would_change_the_values_is_refused(change, named):

@@ -72,7 +72,7 @@ def test_a_missing_or_misshapen_part_is_refused_by_layer(case):
                     detect(broken)
 
 
-@pytest.mark.parametrize("case", ["awq_gemm", "ct_nvfp4", "fp8_block", "modelopt_nvfp4"])
+@pytest.mark.parametrize("case", ["awq_gemm", "ct_nvfp4", "ct_w8a8_tensor_asym", "modelopt_nvfp4"])
 def test_no_config_is_refused(case):
     bare = replace(open_checkpoint(golden(case)), config={}, side_files=())
     with pytest.raises(SchemeError, match="the config argument"):

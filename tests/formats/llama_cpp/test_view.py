@@ -37,6 +37,10 @@ T5 = {"d_model": 32, "d_kv": 6, "d_ff": 24, "num_layers": 2, "num_heads": 4}
 T5 |= {"relative_attention_num_buckets": 16, "layer_norm_epsilon": 1e-3}
 GATED = {"feed_forward_proj": "gated-gelu"}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+GEMMA = {"num_hidden_layers": 7, "sliding_window": 9, "query_pre_attn_scalar": 16}
+MINISTRAL = YARN | {"original_max_position_embeddings": 16, "rope_theta": 500.0, "mscale": 1.0}
+MINISTRAL |= {"mscale_all_dim": 0.5, "llama_4_scaling_beta": 0.3}
 
 
 def llama3(factor=32.0, low=1.0, high=4.0, context=8192):
@@ -83,7 +87,12 @@ def add_decoder_keys(writer, config):
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_bos_token_id(config.bos_token_id)
-    rope = config.rope_parameters
+    rope = config.rope_parameters.get("full_attention", config.rope_parameters)
+    if config.model_type == "gemma3_text":
+        writer.add_sliding_window(config.sliding_window)
+    if "llama_4_scaling_beta" in rope:
+        writer.add_rope_scaling_yarn_log_mul(rope["mscale_all_dim"])
+        writer.add_attn_temperature_scale(rope["llama_4_scaling_beta"])
     writer.add_rope_freq_base(rope["rope_theta"])
     if rope["rope_type"] in ("linear", "yarn"):
         writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
@@ -101,14 +110,16 @@ def add_decoder_keys(writer, config):
 def converted_tensors(model, architecture):
     """Yield tensors as the converter leaves them, under the names that the gguf package gives."""
     number = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    names = gguf.get_tensor_name_map(number, 3)
+    names = gguf.get_tensor_name_map(number, 7)
     for name, tensor in model.named_parameters():
         parts = {name: tensor.detach()}
         if name.endswith("gate_up_proj"):
             halves = zip(("gate", "up"), tensor.detach().chunk(2, dim=1), strict=True)
             parts = {name.replace("gate_up", half): value for half, value in halves}
         for part, value in parts.items():
-            if architecture == "llama" and re.search("[qk]_proj", part):
+            if architecture == "gemma3" and part.endswith("norm.weight"):
+                value = value + 1
+            if architecture in ("llama", "mistral3") and re.search("[qk]_proj", part):
                 rows = torch.arange(len(value)).view(-1, 2, model.config.head_dim // 2)
                 value = value[rows.mT.flatten()]
             module, kind = re.fullmatch(r"(.+?)(\.weight|\.bias)?", part).groups()
@@ -172,6 +183,11 @@ def with_keys(checkpoint, keys):
         ("llama", "LlamaForCausalLM", {"rope_scaling": llama3(context=64)}),
         ("qwen2", "Qwen2ForCausalLM", {"rope_scaling": YARN}),
         ("qwen2vl", "Qwen2ForCausalLM", {}),
+        ("qwen3vl", "Qwen3ForCausalLM", {}),
+        ("gemma3", "Gemma3ForCausalLM", GEMMA),
+        ("gemma3", "Gemma3ForCausalLM", GEMMA | {"rope_scaling": LINEAR}),
+        ("mistral3", "MistralForCausalLM", {"sliding_window": None}),
+        ("mistral3", "Ministral3ForCausalLM", {"rope_parameters": MINISTRAL}),
         ("qwen3", "Qwen3ForCausalLM", {"attention_bias": True}),
         (
             "qwen3",
@@ -275,6 +291,16 @@ def test_an_expert_is_decoded_from_its_own_blocks_alone(tmp_path, monkeypatch):
     assert reads == [own.nbytes for own in blocks]
 
 
+@pytest.mark.parametrize("architecture", ["gemma3", "mistral3", "qwen3vl"])
+def test_names_can_be_restored_before_decoding(architecture):
+    stored = open_checkpoint(shared(f"cases/models/gguf_text_encoders/{architecture}.gguf"))
+    packed = with_transformers_names(stored)
+    assert packed.info("model.layers.1.self_attn.q_proj.weight").dtype.name == "Q8_0"
+    expected = with_transformers_names(dequantize(stored, dtype="float32")[0])
+    decoded = dequantize(packed, dtype="float32")[0]
+    torch.testing.assert_close(dict(decoded), dict(expected), rtol=0, atol=0)
+
+
 def test_other_checkpoints_are_left_alone(llama):
     diffusion = open_checkpoint(shared("quant/golden/gguf_orig_shape/model.gguf"))
     not_gguf = replace(llama, format="safetensors", metadata={})
@@ -285,7 +311,7 @@ def test_other_checkpoints_are_left_alone(llama):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"general.architecture": "gemma3"}, "'gemma3'.*supported are llama, qwen2.*t5encoder"),
+        ({"general.architecture": "phi3"}, "'phi3'.*supported are llama, .*qwen2.*t5encoder"),
         ({"llama.attention.head_count": None}, "no llama.attention.head_count"),
         ({"llama.attention.head_count": "[4, 2]"}, "positive whole number"),
         ({"llama.rope.freq_base": "NaN"}, "positive number"),

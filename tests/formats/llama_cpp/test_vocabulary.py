@@ -1,3 +1,5 @@
+import base64
+import json
 import random
 
 import gguf
@@ -7,7 +9,7 @@ import torch
 from weightsmith import open_checkpoint
 from weightsmith.convert.dequantize import dequantize
 from weightsmith.core.errors import CheckpointError
-from weightsmith.formats.llama_cpp import sentencepiece_model
+from weightsmith.formats.llama_cpp import sentencepiece_model, tekken_model
 from weightsmith.tests.nodes import synthetic
 
 sentencepiece = pytest.importorskip("sentencepiece")
@@ -115,3 +117,47 @@ def test_a_damaged_vocabulary_is_refused(as_gguf, change, message):
     keys = {"model": "t5", "tokens": ["<unk>", "a"], "scores": [0.0, -1.0], "token_type": [2, 1]}
     with pytest.raises(CheckpointError, match=f"model.gguf.*{message}"):
         sentencepiece_model(as_gguf(keys | change))
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_gemmas_bpe_vocabulary(as_gguf, is_listed):
+    symbols = ["<start_of_turn>", "<end_of_turn>", "▁▁"]
+    original = synthetic.vocabulary(
+        CORPUS,
+        "bpe",
+        vocab_size=340,
+        byte_fallback=True,
+        user_defined_symbols=symbols,
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        pad_id=0,
+        eos_id=1,
+        bos_id=2,
+        unk_id=3,
+    )
+    keys = synthetic.tokenizer_keys(original, rows=350) | {"model": "llama"}
+    if is_listed:  # what the converter makes of added_tokens_decoder
+        keys["scores"][:7], keys["token_type"][:7] = [-1000.0] * 7, [3] * 6 + [4]
+        keys["tokens"][6] = "  "
+    rebuilt = sentencepiece_model(as_gguf(keys))
+    assert_same_tokenizer(rebuilt, original)
+    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=rebuilt)
+    assert tokenizer.encode("<start_of_turn>  <end_of_turn>") == [4, 6, 5]
+
+
+def test_mistrals_tekken_vocabulary(as_gguf):
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    special, alphabet = ["<unk>", "<s>", "</s>", "[INST]"], bytes_to_unicode()
+    ranked = [*(bytes([byte]) for byte in range(256)), b" a", "é".encode(), b"\n\n"]
+    tokens = special + ["".join(alphabet[byte] for byte in token) for token in ranked]
+    keys = {"model": "gpt2", "pre": "tekken", "tokens": tokens}
+    keys["token_type"] = [3, 3, 3, 4] + [1] * len(ranked)
+    tekken = json.loads(tekken_model(as_gguf(keys)))
+    assert [base64.b64decode(entry["token_bytes"]) for entry in tekken["vocab"]] == ranked
+    assert [entry["token_str"] for entry in tekken["special_tokens"]] == special
+    assert tekken["config"]["default_vocab_size"] == len(tokens)
+    assert tekken_model(as_gguf(keys | {"pre": "qwen2"})) is None
+    with pytest.raises(CheckpointError, match="does not stand for bytes"):
+        tekken_model(as_gguf(keys | {"tokens": [*tokens[:-1], "猴"]}))

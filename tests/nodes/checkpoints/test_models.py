@@ -6,8 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from weightsmith.formats.names.diffusers import wan_name
 from weightsmith.tests.nodes import synthetic
 from weightsmith.tests.nodes.server import node
+from weightsmith.tests.support import shared
 
 PROMPT = "a lemur on a branch"
 T5_IN_LLAMA_CPP = {
@@ -234,6 +236,46 @@ class TestToModel:
         assert not torch.equal(latent, expected)
         assert torch.equal(sample(to_model(path, dequantize="float32")), latent)
         assert (sample(to_model(path)) - latent).norm() < latent.norm() / 100
+
+    def test_row_scales_without_a_marker_are_decoded(self, graphs, sample):
+        weights, name = synthetic.flux(), "single_blocks.0.linear1.weight"
+        scales = weights[name].abs().amax(1, keepdim=True) / 127
+        codes = (weights[name] / scales).round().to(torch.int8)
+        latent = sample(core_model(graphs.model_file(weights | {name: codes * scales})))
+        path = graphs.model_file(weights | {name: codes, f"{name}_scale": scales})
+        assert (sample(to_model(path)) - latent).norm() < latent.norm() / 100
+        assert "int8 per row" in graphs.report("model")["notes"][0]
+
+    def test_comfyui_applies_pre_quant_scale(self, graphs, sample):
+        layer = {
+            "weight": (torch.arange(128 * 64) % 251).to(torch.uint8).view(128, 64),
+            "weight_scale": torch.ones(128, 8).to(torch.float8_e4m3fn),
+            "weight_scale_2": torch.tensor(0.03),
+            "comfy_quant": synthetic.marker("nvfp4"),
+        }
+        stem = "double_blocks.0.img_attn.proj."
+        weights = synthetic.flux() | prefixed(stem, layer)
+        path = graphs.model_file(weights | {f"{stem}pre_quant_scale": torch.linspace(0.5, 2, 128)})
+        latent = sample(core_model(path))
+        assert not torch.equal(latent, sample(core_model(graphs.model_file(weights))))
+        assert torch.equal(sample(to_model(path)), latent)
+
+    def test_wan_from_diffusers_and_from_stable_diffusion_cpp(self, server, graphs):
+        def loaded(path):
+            graph = to_model(path) | {"show": node("PreviewAny", source=["model", 0])}
+            return server.run(graph)["model"]["report"][0]
+
+        weights = torch.load(shared("cases/models/wan_diffusers_names/model.pth"))
+        weights = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
+        report = loaded(graphs.model_file(weights))
+        assert (report["networks"], report["tensors"], report["unused"]) == (["WanModel"], 69, [])
+
+        stored = {wan_name(name): tensor.float().squeeze(0) for name, tensor in weights.items()}
+        stored["patch_embedding.weight"] = stored["patch_embedding.weight"].flatten(0, 1)
+        synthetic.write_gguf(path := graphs.path("diffusion_models", ".gguf"), "", stored, "blocks")
+        report = loaded(path)
+        assert (report["networks"], report["tensors"]) == (["WanModel"], 69)
+        assert "Restored the shape of 4 tensors" in report["notes"][0]
 
     def test_core_loads_what_quantize_writes(self, server, graphs, sample, flux_file, expected):
         graph = {
