@@ -20,7 +20,7 @@ from ..formats.llama_cpp import with_transformers_names
 from ..formats.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
 from ..formats.targets.layer_choice import Choice, choose_layers
 from ..kernels.devices import resolve_device
-from ..kernels.quantize.rounding import quantize_matrix
+from ..kernels.quantize.encode import CannotEncodeError, quantize_matrix
 from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.tensors.lazy import Derived, LazyTensor
@@ -159,20 +159,19 @@ class Quantizer:
         """Return a weight's codes and scales by their stored names."""
         codes, scales = self._outputs[name][:2]
         weight, scale_dtype = self._source[name], getattr(torch, scales.info.dtype.name)
-        matrices = [
-            quantize_matrix(matrix, self._choice.scheme, scale_dtype, self._workspace)
-            for matrix in weight.view(-1, *weight.shape[-2:])
-        ]
-        norm = sum(matrix.squared_norm for matrix in matrices)
-        if not math.isfinite(norm):
-            peak = weight.abs().max().item()
-            cause = f"values up to {peak:.3g}" if math.isfinite(peak) else "infinity or NaN"
+        try:
+            matrices = [
+                quantize_matrix(matrix, self._choice.scheme, scale_dtype, self._workspace)
+                for matrix in weight.view(-1, *weight.shape[-2:])
+            ]
+        except CannotEncodeError as cause:
             raise SchemeError(
                 self._source.path,
-                f"{quoted(name)} holds {cause}, which cannot be quantized.",
+                f"{quoted(name)} holds {cause}, so it cannot be quantized.",
                 "Repair the checkpoint.",
                 Option("ignore", "Or keep the layer as it is with {}."),
-            )
+            ) from None
+        norm = sum(matrix.squared_norm for matrix in matrices)
         del weight
         self.errors[name] = math.sqrt(sum(m.squared_error for m in matrices) / (norm or 1))
         return {

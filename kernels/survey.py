@@ -15,7 +15,7 @@ from .devices import CPU, enough_memory, resolve_device
 from .nn.attention import ATTEND
 from .nn.convolution import CONVOLVE, CONVOLVE_ANY
 from .nn.lora import MERGE_LORA
-from .quantize.rounding import QUANTIZE
+from .quantize.encode import QUANTIZE
 from .registry import AnyOperation, Call
 
 OPERATIONS: list[AnyOperation] = [DEQUANTIZE, QUANTIZE, MERGE_LORA, CONVOLVE, CONVOLVE_ANY, ATTEND]

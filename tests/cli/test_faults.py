@@ -55,7 +55,7 @@ def edit(path, **settings):
         ("nan-scale", "dequantize g o", 1, "down_proj.weight' decodes to NaN"),
         ("nan-scale", "dequantize g o --dtype float32", 1, "down_proj.weight' decodes to NaN"),
         ("nan-scale", "dequantize g o --dtype bfloat16", 1, "down_proj.weight' decodes to NaN"),
-        ("finite-called-nan", "quantize m o --format ct-int8", 1, "values up to 9.97e+19"),
+        ("finite-called-nan", "quantize m o --format ct-int8", 0, "to ct-int8"),
     ],
 )
 def test_each_fault_is_named(case, tmp_path, name, command, code, words):
