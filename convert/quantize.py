@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from ..core.errors import Option, SchemeError, WeightsmithError
 from ..core.progress import Progress, no_progress
+from ..core.scheme import Scheme
 from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..core.text import counted, format_bytes, printable, quoted, shown
 from ..formats.dialects.settings import SECTION
@@ -20,7 +22,7 @@ from ..formats.llama_cpp import with_transformers_names
 from ..formats.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
 from ..formats.targets.layer_choice import Choice, choose_layers
 from ..kernels.devices import resolve_device
-from ..kernels.quantize.encode import CannotEncodeError, quantize_matrix
+from ..kernels.quantize.encode import CannotEncodeError, encode
 from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
 from ..loaders.tensors.lazy import Derived, LazyTensor
@@ -104,14 +106,21 @@ class Quantizer:
     """Rounds the weights of one view as they are read, and remembers each one's error."""
 
     def __init__(
-        self, source: Checkpoint, format: str, choice: Choice, workspace: Workspace
+        self,
+        source: Checkpoint,
+        format: str,
+        choice: Choice,
+        workspace: Workspace,
+        schemes: Mapping[str, Scheme] | None = None,
     ) -> None:
+        """`schemes` has the layers that are quantized, if they do not all share the choice's."""
         self.errors: dict[str, float] = {}
         self._source, self._format = source, format
         self._choice, self._workspace = choice, workspace
+        self._schemes = schemes or dict.fromkeys(choice.quantized, choice.scheme)
         self._outputs = {
-            name: FORMATS[format].outputs(name, source.info(name), choice.scheme)
-            for name in choice.quantized
+            name: FORMATS[format].outputs(name, source.info(name), scheme)
+            for name, scheme in self._schemes.items()
         }
         self._unread: dict[str, Tensor] = {}  # of the last weight, whose outputs are made together
         self.view = self._make_view()
@@ -156,29 +165,39 @@ class Quantizer:
         return self._unread.pop(output.name)
 
     def _round(self, name: str) -> dict[str, Tensor]:
-        """Return a weight's codes and scales by their stored names."""
-        codes, scales = self._outputs[name][:2]
-        weight, scale_dtype = self._source[name], getattr(torch, scales.info.dtype.name)
-        try:
+        """Return a weight's parts by their stored names."""
+        outputs = {o.content: o for o in self._outputs[name] if isinstance(o.content, str)}
+        scales = outputs.get("scales")
+        scale_dtype = getattr(torch, scales.info.dtype.name) if scales else torch.float32
+        weight = self._source[name]
+        with encoding(self._source, name):
             matrices = [
-                quantize_matrix(matrix, self._choice.scheme, scale_dtype, self._workspace)
+                encode(matrix, self._schemes[name], self._workspace, scale_dtype)
                 for matrix in weight.view(-1, *weight.shape[-2:])
             ]
-        except CannotEncodeError as cause:
-            raise SchemeError(
-                self._source.path,
-                f"{quoted(name)} holds {cause}, so it cannot be quantized.",
-                "Repair the checkpoint.",
-                Option("ignore", "Or keep the layer as it is with {}."),
-            ) from None
-        norm = sum(matrix.squared_norm for matrix in matrices)
         del weight
+        norm = sum(matrix.squared_norm for matrix in matrices)
         self.errors[name] = math.sqrt(sum(m.squared_error for m in matrices) / (norm or 1))
         return {
-            codes.name: _joined([matrix.codes for matrix in matrices], codes),
-            scales.name: _joined([matrix.scales for matrix in matrices], scales),
+            output.name: _joined([matrix.parts[role] for matrix in matrices], output)
+            for role, output in outputs.items()
         }
 
 
+@contextmanager
+def encoding(source: Checkpoint, name: str) -> Iterator[None]:
+    """Name the file and the weight whose values cannot be encoded."""
+    try:
+        yield
+    except CannotEncodeError as error:
+        raise SchemeError(
+            source.path,
+            f"{quoted(name)} holds {error}, which cannot be quantized.",
+            "Repair the checkpoint.",
+            Option("ignore", "Or keep the layer as it is with {}."),
+        ) from None
+
+
 def _joined(parts: list[Tensor], output: Output) -> Tensor:
-    return (parts[0] if len(parts) == 1 else torch.stack(parts)).reshape(output.info.shape)
+    whole = parts[0] if len(parts) == 1 else torch.stack(parts)
+    return whole.reshape(output.info.shape).view(getattr(torch, output.info.dtype.name))

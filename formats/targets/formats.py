@@ -7,7 +7,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ...core.dtypes import DTYPES
 from ...core.scheme import WHOLE, Scheme
@@ -22,11 +22,12 @@ UINT8, INT32, INT64 = DTYPES["uint8"], DTYPES["int32"], DTYPES["int64"]
 
 @dataclass(frozen=True)
 class Output:
-    """One stored tensor of a quantized weight: its codes, its scales, or a constant."""
+    """One stored tensor of a quantized weight: one of its parts, or a constant."""
 
     name: str
     info: TensorInfo
-    content: Literal["codes", "scales"] | bytes
+    content: str | bytes
+    """A part's role, as `core.scheme` lists them, or the bytes themselves."""
 
 
 class Format(ABC):
