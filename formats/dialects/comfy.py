@@ -26,6 +26,7 @@ from .layer import (
     E8M0_BYTES,
     FLOATS,
     FP8,
+    INFERRED,
     SMOOTHING,
     Layer,
     QuantizedWeight,
@@ -69,9 +70,10 @@ def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight
         layout = FORMATS[format](layer, {**(nested if isinstance(nested, dict) else {}), **options})
         yield layer.found(*layout, MARKER)
 
+    dialect = DIALECT if modules_with(checkpoint, LEGACY_MARKER) else INFERRED
     for scales in SCALES[:1] if settings.method else SCALES:
         for module in modules_with(checkpoint, scales):
-            layer = Layer.of_module(checkpoint, DIALECT, module)
+            layer = Layer.of_module(checkpoint, dialect, module)
             # With no marker, only FP8 with one scale can mean but one thing.
             is_fp8 = layer.has("weight") and layer.info("weight").dtype.name in FP8
             if module not in marked and is_fp8 and layer.info(scales).numel == 1:

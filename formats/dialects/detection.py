@@ -22,7 +22,7 @@ from . import (
     modelopt,
     unmarked,
 )
-from .layer import QuantizedWeight, unsupported
+from .layer import INFERRED, QuantizedWeight, unsupported
 from .settings import Settings, as_patterns, select, settings_of, users_settings
 
 Dialect = Callable[[Checkpoint, Settings], Iterator[QuantizedWeight]]
@@ -64,7 +64,7 @@ class Quantization:
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences on what the checkpoint does not state, and was inferred."""
-        inferred = [str(each.scheme) for each in self.weights if each.dialect == unmarked.DIALECT]
+        inferred = [str(each.scheme) for each in self.weights if each.dialect == INFERRED]
         note = (
             f"No config or marker gives the format of {counted(len(inferred), 'weight')}. From the "
             f"names and shapes of the scales, it is {', '.join(dict.fromkeys(inferred))}."

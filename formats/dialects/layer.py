@@ -28,6 +28,7 @@ E8M0_BYTES = ("float8_e8m0fnu", "uint8")
 BYTES = ("uint8", "int8")
 SCALAR: tuple[Shape, ...] = ((), (1,), (1, 1))
 SMOOTHING = "pre_quant_scale"  # multiplies a layer's input, and so the weight's columns
+INFERRED = "inferred from the scales"  # the dialect of a layer whose format is stated nowhere
 MAX_MARKER_BYTES = 65_536
 
 # How a quantized layer's inputs and outputs are scaled, which means nothing to a plain one.

@@ -20,10 +20,18 @@ from ...core.text import examples, quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import Config
 from . import comfy
-from .layer import FLOATS, FP8, Layer, QuantizedWeight, fp8_scheme, grid_shapes, modules_with
+from .layer import (
+    FLOATS,
+    FP8,
+    INFERRED,
+    Layer,
+    QuantizedWeight,
+    fp8_scheme,
+    grid_shapes,
+    modules_with,
+)
 from .settings import Settings
 
-DIALECT = "inferred from the scales"
 INVERSE = "weight_scale_inv"
 SCALES = (*comfy.SCALES, INVERSE)
 USUAL_SIZES = tuple(2**power for power in range(3, 11))
@@ -46,7 +54,7 @@ Group = tuple[int, int]
 def find(checkpoint: Checkpoint, settings: Settings) -> Iterator[QuantizedWeight]:
     marked, layers = comfy.marked_layers(checkpoint), []
     for module in modules_with(checkpoint, *SCALES):
-        layer, options = Layer.of_module(checkpoint, DIALECT, module), marked.get(module, {})
+        layer, options = Layer.of_module(checkpoint, INFERRED, module), marked.get(module, {})
         if scales := _scales_of(layer):
             layers.append((layer, scales, options, _readings(layer, scales, options)))
     certain = {group for *_, groups in layers if len(groups) == 1 for group in groups}

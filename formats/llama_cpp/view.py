@@ -8,7 +8,7 @@ these two next to each other.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -32,13 +32,18 @@ def with_transformers_names(checkpoint: Checkpoint) -> Checkpoint:
     quantized tensors stay quantized. Raises SchemeError for an architecture, a tensor or a setting
     that is not supported.
     """
+    return translated(checkpoint, may_lack=())
+
+
+def translated(checkpoint: Checkpoint, may_lack: Container[str]) -> Checkpoint:
+    """Do the same for a model that may be without some tensors which transformers needs."""
     if not _has_llama_cpp_names(checkpoint):
         return checkpoint
     model = Model(checkpoint, checkpoint.metadata.get(ARCHITECTURE_KEY, "unnamed"))
     architecture = architecture_of(model)
     _check_known(model, architecture)
     config = architecture.config(model)
-    _check_complete(model, architecture, config)
+    _check_complete(model, architecture, config, may_lack)
     groups = (*GGUF_KEY_GROUPS, model.architecture)
     return replace(
         checkpoint,
@@ -78,13 +83,17 @@ def _check_known(model: Model, architecture: Architecture) -> None:
         )
 
 
-def _check_complete(model: Model, architecture: Architecture, config: HfConfig) -> None:
+def _check_complete(
+    model: Model, architecture: Architecture, config: HfConfig, may_lack: Container[str]
+) -> None:
     """Refuse what transformers would fill with random values, or would leave unused."""
     layers = {"blk": model.count("block_count"), "enc": model.count("block_count")}
     layers["dec"] = config.get("num_decoder_layers", 0)
     for pattern in architecture.required:
         for layer in range(layers[pattern[:3]] if "{layer}" in pattern else 1):
-            if (name := pattern.format(layer=layer)) not in model.checkpoint:
+            if (
+                name := pattern.format(layer=layer)
+            ) not in model.checkpoint and name not in may_lack:
                 raise model.error(f"lacks the tensor {quoted(name)}.", CONVERT_AGAIN)
     for name in model.checkpoint:
         if (match := LAYER.fullmatch(name)) and int(match["layer"]) >= layers[name[:3]]:

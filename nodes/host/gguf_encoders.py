@@ -11,14 +11,15 @@ from ...core.dtypes import DTYPES
 from ...core.errors import WeightsMismatchError
 from ...core.tensor_info import TensorInfo
 from ...core.text import printable
-from ...formats.llama_cpp import with_transformers_names
 from ...formats.llama_cpp.blocks import padded
 from ...formats.llama_cpp.mmproj import belongs_to, is_mmproj, mmproj_beside, vision_tower
 from ...formats.llama_cpp.model import ARCHITECTURE_KEY, OUTPUT
+from ...formats.llama_cpp.view import translated
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived, LazyTensor
 
 EMBEDDING = "model.embed_tokens.weight"
+FINAL_NORM = "output_norm.weight"  # encoders that were cut short for one model have none
 # The converter may cut Gemma's embedding to its vocabulary. No text reaches the rows after it.
 GEMMA_TOKENS, GEMMA_ROWS = 262_144, 262_208
 QWEN3VL_32B_LAYER = "model.layers.49.self_attn.q_proj.weight"
@@ -40,7 +41,8 @@ def from_llama_cpp(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
 
 def _converted(model: Checkpoint, towers: Sequence[Checkpoint]) -> Checkpoint:
     architecture = model.metadata.get(ARCHITECTURE_KEY, "")
-    encoder = with_transformers_names(model.without({OUTPUT}) if architecture == "t5" else model)
+    used = model.without({OUTPUT}) if architecture == "t5" else model  # its decoder's head
+    encoder = translated(used, may_lack={FINAL_NORM})
     if encoder.config == model.config:  # it did not have llama.cpp's names
         return model
     encoder, tensors = replace(encoder, notes=model.notes), dict(encoder.tensors)

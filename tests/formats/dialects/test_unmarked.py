@@ -83,3 +83,9 @@ def test_a_rotation_is_undone_as_under_a_whole_marker():
     whole = tensors | module(comfy_quant=marker(format="int8_tensorwise", **options))
     expected = decoded(checkpoint(whole))["layer.weight"]
     assert_decodes(checkpoint(tensors | module(comfy_quant=marker(**options))), expected)
+
+
+def test_one_fp8_scale_is_comfyuis_only_under_its_marker():
+    tensors = module(weight=fp8(4, 8), scale_weight=torch.rand(()))
+    assert "fp8 e4m3 per tensor" in detect(checkpoint(tensors)).notes[0]
+    assert detect(checkpoint(tensors | {"scaled_fp8": fp8(2)})).dialects == {"comfy"}
