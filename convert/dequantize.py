@@ -156,7 +156,7 @@ class _Decoded(LazyTensor):
 
 
 def _notes(found: Quantization, unread: list[str]) -> tuple[str, ...]:
-    notes = []
+    notes = list(found.notes)
     if found.left_quantized:
         notes.append(
             f"Left quantized, with the config or markers for it: {examples(found.left_quantized)}."

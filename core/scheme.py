@@ -14,6 +14,7 @@ output type. The tensors that hold these are the weight's *parts*:
     group_index     each column's group, where groups are not runs of columns
     factor, divisor one number that every scale is multiplied or divided by
     row_scales      a second scale per row, applied after rounding to int8
+    column_scales   one per column, applied last
     nested_table, nested_scales   for scales that are codes themselves
 """
 

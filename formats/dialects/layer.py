@@ -152,7 +152,9 @@ class Layer:
 
     def found(self, shape: Shape, scheme: Scheme, *helpers: str) -> QuantizedWeight:
         if self.has(SMOOTHING):
-            raise unsupported(self.checkpoint, f"{SMOOTHING} (AWQ smoothing)", self.name)
+            if len(shape) != 2 or scheme.transposed or scheme.scale_layout == "flat":
+                raise unsupported(self.checkpoint, f"{SMOOTHING} in this layout", self.name)
+            self.take("column_scales", SMOOTHING, FLOATS, [shape[1:]])
         present = [self.stem + name for name in (*helpers, *ACTIVATION_TENSORS) if self.has(name)]
         return QuantizedWeight(self.name, shape, self.dialect, scheme, self.parts, tuple(present))
 

@@ -34,6 +34,7 @@ class Operands:
     zeros: Tensor | None = None  # [N, G]
     offsets: Tensor | None = None  # [N, G]
     row_scales: Tensor | None = None  # float32 [N, 1]
+    column_scales: Tensor | None = None  # float32 [K]
     group_index: Tensor | None = None  # int32 [K]
     scale_rows: int = 1
     first_row: int = 0

@@ -120,7 +120,10 @@ def decode_matrix(matrix: Operands, out: Tensor) -> None:
     """Write out [N, K] on the best back end."""
     if out.device != matrix.codes.device:
         raise ValueError(f"The weight is on {matrix.codes.device}, its buffer on {out.device}.")
-    DEQUANTIZE.run(Call.like(out, matrix.scheme), matrix, out)
+    values = out if matrix.column_scales is None else torch.empty_like(out, dtype=torch.float32)
+    DEQUANTIZE.run(Call.like(values, matrix.scheme), matrix, values)
+    if matrix.column_scales is not None:
+        out.copy_(values.mul_(matrix.column_scales))
 
 
 def _decoded(matrix: Operands, values: Tensor) -> Tensor:

@@ -114,6 +114,7 @@ def _matrix(scheme: Scheme, rows: int, columns: int, parts: Parts) -> Operands:
         zeros=zeros,
         offsets=per_row(parts["offsets"]) if "offsets" in parts else None,
         row_scales=_column(parts["row_scales"]) if "row_scales" in parts else None,
+        column_scales=parts["column_scales"].float() if "column_scales" in parts else None,
         group_index=_group_index(parts, group_size, grid[1]),
         scale_rows=min(group_rows, rows),
     )

@@ -36,6 +36,15 @@ def test_codes_in_two_planes(bits):
     torch.testing.assert_close(decoded(checkpoint(tensors)), {"layer.weight": weight})
 
 
+def test_a_scale_on_the_input_is_folded_into_the_columns():
+    (tensors, weight), smoothing, x = in_planes(6), torch.rand(64), torch.randn(64)
+    plain = decoded(checkpoint(tensors | module(pre_quant_scale=smoothing)))
+    assert list(plain) == ["layer.weight"]
+    torch.testing.assert_close(
+        plain["layer.weight"] @ x, weight @ (x * smoothing), atol=1e-3, rtol=1e-5
+    )
+
+
 def test_a_scaled_convolution_is_decoded_as_one_matrix():
     codes, scale = fp8(8, 4, 3, 3), torch.rand(())
     source = checkpoint(module(weight=codes, scale_weight=scale))
@@ -48,7 +57,6 @@ def test_a_scaled_convolution_is_decoded_as_one_matrix():
     ("change", "named"),
     [
         (module(weight_correction=torch.ones(4, 3)), "weight_correction"),
-        (module(pre_quant_scale=torch.ones(64)), "pre_quant_scale"),
         (module(comfy_quant=marker(format="int3_planes")), "int3_planes"),
     ],
 )
