@@ -19,7 +19,7 @@ from ...loaders.reading.source import reading
 SUPPORTED = (
     "compressed-tensors (int1 to int8, FP8, NVFP4, MXFP4, MXFP8), fine-grained FP8, ComfyUI's "
     "formats, GPTQ, AWQ (gemm, gemv), bitsandbytes (NF4, FP4, int8), gpt-oss MXFP4, ModelOpt (FP8, "
-    "NVFP4) and GGUF (Q4_0 to Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS, MXFP4)"
+    "NVFP4) and GGUF (Q4_0 to Q8_0, the K, IQ and TQ types, MXFP4, NVFP4)"
 )
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 FP8 = ("float8_e4m3fn", "float8_e5m2")
