@@ -40,13 +40,14 @@ class ToModel(io.ComfyNode):
                 CheckpointType.Input(
                     "checkpoint",
                     tooltip="A diffusion model, alone or with its VAE and text encoders. "
-                    "Quantized formats that are not ComfyUI's own are dequantized.",
+                    "Quantized weights stay at their packed size.",
                 ),
                 choice(
                     "weight_dtype",
                     "default",
                     WEIGHT_DTYPES,
-                    "How the weights are held in memory, as in Load Diffusion Model.",
+                    "How plain weights are held in memory, as in Load Diffusion Model. "
+                    "Packed layers stay as they are.",
                 ),
             ],
             outputs=[io.Model.Output("model", tooltip="For a sampler.")],
@@ -70,8 +71,7 @@ class ToClip(io.ComfyNode):
             inputs=[
                 CheckpointType.Input(
                     "checkpoint",
-                    tooltip="A text encoder. "
-                    "Quantized formats that are not ComfyUI's own are dequantized.",
+                    tooltip="A text encoder. Quantized weights stay at their packed size.",
                 ),
                 io.Combo.Input(
                     "type",

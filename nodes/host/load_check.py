@@ -20,7 +20,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from ...core.errors import WeightsMismatchError
 from ...core.tensor_info import Shape
-from ...core.text import counted, examples, printable
+from ...core.text import counted, examples, format_bytes, printable
 from ...formats.dialects.comfy import is_marker, is_scale, packed_weights
 from ...formats.names.adapt import listed_faults
 
@@ -63,9 +63,14 @@ class BuildReport:
     absent: list[str] = field(default_factory=list)
     """Optional parts that the checkpoint does not have."""
     notes: list[str] = field(default_factory=list)
+    held_bytes: int = 0
+    packed_count: int = 0
+    """Layers that stay in a quantized format that ComfyUI does not have."""
 
     def __str__(self) -> str:
         lines = [f"Loaded {' and '.join(self.networks)}: {counted(self.tensor_count, 'tensor')}."]
+        packed = f", with {counted(self.packed_count, 'layer')} packed" if self.packed_count else ""
+        lines.append(f"It holds {format_bytes(self.held_bytes)}{packed}.")
         if self.skipped_count:
             lines.append(f"Skipped {counted(self.skipped_count, 'tensor')} of other models.")
         if self.unused:
@@ -82,6 +87,8 @@ class BuildReport:
             "unused": self.unused,
             "absent": self.absent,
             "notes": self.notes,
+            "held_bytes": self.held_bytes,
+            "packed_layers": self.packed_count,
         }
 
 

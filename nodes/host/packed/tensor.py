@@ -85,7 +85,7 @@ class PackedTensor(Tensor):
             return first  # a network sets starting values in a layer that is yet to be loaded
         if isinstance(first, cls) and (writes or name in NEEDS_MEMORY):
             raise WeightsmithError(
-                "This node writes to a model's weights or saves them directly, and they are packed.",
+                "This node changes or saves a model's weights directly, and they are packed.",
                 USE_DEQUANTIZE.replace("this one", "To Model or To Clip"),
             )
         if name == "copy_":  # fewer bytes travel if it is decoded where it goes
