@@ -38,7 +38,9 @@ def write_flux(path: Path, width: int) -> None:
     with gguf_writer(path, "flux") as writer:
         for name, small in synthetic.flux(context=100, pooled=100).items():
             is_wide = [n % synthetic.WIDTH == 0 and "_norm" not in name for n in small.shape]
-            shape = [n * factor if wide else n for n, wide in zip(small.shape, is_wide, strict=True)]
+            shape = [
+                n * factor if wide else n for n, wide in zip(small.shape, is_wide, strict=True)
+            ]
             if name == "time_in.in_layer.weight":
                 shape[1] = small.shape[1]
             if len(shape) == 2 and "blocks." in name:
@@ -47,7 +49,9 @@ def write_flux(path: Path, width: int) -> None:
                 writer.add_tensor(name, blocks.reshape(shape[0], -1), raw_dtype=KIND)
             else:
                 values = random.standard_normal(shape, np.float32) / 30
-                writer.add_tensor(name, values.astype(np.float16 if values.ndim > 1 else np.float32))
+                writer.add_tensor(
+                    name, values.astype(np.float16 if values.ndim > 1 else np.float32)
+                )
 
 
 def loaders(options: argparse.Namespace, path: Path) -> dict[str, Any]:
@@ -60,11 +64,13 @@ def loaders(options: argparse.Namespace, path: Path) -> dict[str, Any]:
     importlib.import_module("folder_paths").add_model_folder_path("unet", str(path.parent))
     peer = importlib.import_module(f"{options.peer.name}.nodes").UnetLoaderGGUF()
     from weightsmith.convert.dequantize import dequantize
-    from weightsmith.nodes.host.building import build_model, loadable
+    from weightsmith.nodes.host.building import build_model
 
     return {
-        PLAIN: lambda: build_model(dequantize(open_checkpoint(path), dtype=options.dtype)[0], {})[0],
-        OURS: lambda: build_model(loadable(open_checkpoint(path)), {})[0],
+        PLAIN: lambda: build_model(dequantize(open_checkpoint(path), dtype=options.dtype)[0], {})[
+            0
+        ],
+        OURS: lambda: build_model(open_checkpoint(path), {})[0],
         PEER: lambda: peer.load_unet(path.name)[0],
     }
 
@@ -83,7 +89,7 @@ def with_loras(model: Any, rank: int) -> Any:
 
 
 def step(model: Any, tokens: int) -> tuple[float, torch.Tensor]:
-    """Return the CPU seconds of one pass over so many tokens, the text's included, and its result."""
+    """Return the CPU seconds and the result of a pass. `tokens` includes the text's."""
     importlib.import_module("comfy.model_management").load_models_gpu([model])
     torch.manual_seed(0)
     x = torch.randn(1, 16, 16, (tokens - TEXT_TOKENS) // 4)
@@ -96,7 +102,9 @@ def step(model: Any, tokens: int) -> tuple[float, torch.Tensor]:
 def compare_steps(options: argparse.Namespace, path: Path) -> None:
     sides = loaders(options, path)
     models = {name: load() for name, load in sides.items()}
-    models |= {f"{n}, {LORA_COUNT} LoRAs": with_loras(sides[n](), options.rank) for n in (OURS, PEER)}
+    models |= {
+        f"{n}, {LORA_COUNT} LoRAs": with_loras(sides[n](), options.rank) for n in (OURS, PEER)
+    }
     for tokens in options.tokens:
         count = options.rounds * (3 if tokens < 1000 else 1)
         rounds = [{name: step(each, tokens) for name, each in models.items()} for _ in range(count)]

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..core.ggml import GGUF_TYPES
 from ..kernels.dequantize.packed import PackedWeight
 from ..loaders.checkpoint import Checkpoint
 from .dequantize import _Decoded, dequantize
 
+BAND_ROWS = 64  # matrix products are quickest on whole tiles
+
 
 @dataclass(frozen=True)
 class Packable(_Decoded):
-    def read_packed(self) -> PackedWeight:
-        return PackedWeight(self.weight.scheme, self.weight.shape, self._parts())
+    def read_packed(self, band_values: int | None = None) -> list[PackedWeight]:
+        """Return the weight whole, or a GGUF's as bands of rows with about so many values each."""
+        scheme, shape, parts = self.weight.scheme, self.weight.shape, self._parts()
+        width = math.prod(shape[1:])
+        if not (band_values and scheme.block_type) or width % GGUF_TYPES[scheme.block_type].values:
+            return [PackedWeight(scheme, shape, parts)]
+        rows = max(1, band_values // width // BAND_ROWS) * BAND_ROWS
+        return [
+            PackedWeight(scheme, (len(band), *shape[1:]), {"codes": band.flatten()})
+            for band in parts["codes"].view(shape[0], -1).split(rows)
+        ]
 
 
 def packable(checkpoint: Checkpoint, **options: Any) -> Checkpoint:

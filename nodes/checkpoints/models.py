@@ -9,7 +9,7 @@ from comfy_api.latest import io
 
 from ...core.errors import WeightsmithError
 from ...core.text import quoted
-from ..host.building import build_clip, build_model, loadable
+from ..host.building import build_clip, build_model
 from ..host.feedback import history_of, node_progress
 from ..host.schema import choice
 from ..host.text_encoders import CLIP_TYPES, DEFAULT_TYPE, text_encoders
@@ -56,7 +56,7 @@ class ToModel(io.ComfyNode):
     @classmethod
     def execute(cls, checkpoint: CheckpointLink, weight_dtype: str = "default") -> io.NodeOutput:
         options = _chosen(WEIGHT_DTYPES, weight_dtype)
-        model, report = build_model(loadable(checkpoint.value), options, node_progress())
+        model, report = build_model(checkpoint.value, options, node_progress())
         return io.NodeOutput(model, ui=history_of(report, checkpoint.value.notes))
 
 

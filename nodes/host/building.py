@@ -27,7 +27,7 @@ from ...loaders.checkpoint import Checkpoint
 from . import devices
 from .load_check import BuildReport, LoadCheck
 from .packed.fusing import fused, has_names_to_fuse
-from .packed.layers import packed_layers
+from .packed.layers import band_values, packed_layers
 from .packed.loading import keeping_packed
 from .packed.patcher import PackedPatcher
 from .packed.tensor import PackedTensor
@@ -53,9 +53,9 @@ def build_model(
     progress: Progress = no_progress,
     disable_dynamic: bool = False,
 ) -> tuple[ModelPatcher, BuildReport]:
-    """Build the diffusion model in a loadable checkpoint. `options` are ComfyUI's model options."""
-    weights = with_network_shapes(with_original_names(_diffusion_model_in(checkpoint)))
-    state, metadata = _read(weights, progress), dict(weights.metadata)
+    """Build the diffusion model in a checkpoint. `options` are ComfyUI's model options."""
+    weights, skipped_count = _loadable_model(checkpoint)
+    state, metadata = _read(weights, devices.working_device(), progress), dict(weights.metadata)
     is_packed = _has_packed(state)
     with LoadCheck(str(checkpoint.path)).watching() as check, _layers_for(is_packed):
         state, metadata = comfy.utils.convert_old_quants(state, metadata=metadata)
@@ -77,7 +77,7 @@ def build_model(
     check.note_unused(state)  # ComfyUI takes out the tensors that it has a name for
     check.verify_scales(weights)
     check.report.notes += weights.notes
-    check.report.skipped_count = len(checkpoint) - len(weights)
+    check.report.skipped_count = skipped_count
     _finish(model, check.report, is_packed)
     model.cached_patcher_init = (_rebuild_model, (checkpoint, options))
     return model, check.report
@@ -90,8 +90,9 @@ def build_clip(
     disable_dynamic: bool = False,
 ) -> tuple[comfy.sd.CLIP, BuildReport]:
     """Build a CLIP from loadable checkpoints, one for each of its text encoders."""
+    device = comfy.model_management.text_encoder_device()
     states = [
-        _read(checkpoint, nth_of(progress, index, len(checkpoints)))
+        _read(checkpoint, device, nth_of(progress, index, len(checkpoints)))
         for index, checkpoint in enumerate(checkpoints)
     ]
     is_packed = any(map(_has_packed, states))
@@ -142,6 +143,14 @@ def _finish(patcher: ModelPatcher, report: BuildReport, is_packed: bool) -> None
     )
 
 
+def _loadable_model(checkpoint: Checkpoint) -> tuple[Checkpoint, int]:
+    """Return the diffusion model as ComfyUI wants it, and how many other tensors there are."""
+    is_gguf = checkpoint.format == "gguf"  # it is reshaped as blocks, so that it stays packed
+    whole = checkpoint if is_gguf else loadable(checkpoint)
+    weights = with_network_shapes(with_original_names(_diffusion_model_in(whole)))
+    return loadable(weights) if is_gguf else weights, len(whole) - len(weights)
+
+
 def _diffusion_model_in(checkpoint: Checkpoint) -> Checkpoint:
     """Leave out the VAE and the text encoders of a pipeline or an all-in-one checkpoint."""
     if checkpoint.format == "diffusers pipeline":
@@ -151,12 +160,13 @@ def _diffusion_model_in(checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint.renamed(inside) or checkpoint
 
 
-def _read(checkpoint: Checkpoint, progress: Progress) -> dict[str, Tensor]:
-    state, done_bytes, total_bytes = {}, 0, max(checkpoint.nbytes, 1)
+def _read(checkpoint: Checkpoint, device: torch.device, progress: Progress) -> dict[str, Tensor]:
+    state: dict[str, Tensor] = {}
+    done_bytes, total_bytes = 0, max(checkpoint.nbytes, 1)
     for name, tensor in checkpoint.tensors.items():
         if isinstance(tensor, Packable):
             dtype = getattr(torch, tensor.info.dtype.name)
-            state[name] = PackedTensor.of([tensor.read_packed()], dtype)
+            state[name] = PackedTensor.of(tensor.read_packed(band_values(device)), dtype)
         else:
             state[name] = tensor.read()
         done_bytes += checkpoint.info(name).nbytes

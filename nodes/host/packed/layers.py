@@ -13,12 +13,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....core.sizes import MIB
-from .patches import FLOATS, Patch
+from .patches import Patch
 from .tensor import PackedTensor
 from .weight import HeldWeight, Scratch
 
-BAND_BYTES = 8 * MIB  # of a matrix that the CPU decodes at once, unless the input is larger still
+THREAD_VALUES = 1 << 20  # what stays in a core's share of the cache
+
+
+def band_values(device: torch.device) -> int | None:
+    """Return how much of a matrix to decode at once. A GPU takes it whole, in one launch."""
+    threads = min(max(torch.get_num_threads(), 2), 8)
+    return THREAD_VALUES * threads if device.type == "cpu" else None
 
 
 class PackedLayer:
@@ -72,7 +77,7 @@ class PackedLinear(PackedLayer):
         if self.weight_function or torch.is_grad_enabled():
             return F.linear(input, self._decoded(held, input.dtype), bias)
         tokens, low_rank = input.reshape(-1, input.shape[-1]), held.low_rank
-        if input.is_cpu and held.pieces and not held.patches and input.dtype in FLOATS:
+        if input.is_cpu and len(held.pieces) > 1 and not held.patches:
             out = self._by_bands(tokens, held, bias)
         else:
             out = F.linear(tokens, self._decoded(replace(held, low_rank=None), input.dtype), bias)
@@ -84,7 +89,8 @@ class PackedLinear(PackedLayer):
     def _by_bands(self, tokens: Tensor, held: HeldWeight, bias: Tensor | None) -> Tensor:
         """A band is still in the CPU's cache when it is multiplied, and takes little memory."""
         out, start = tokens.new_empty(len(tokens), held.shape[0]), 0
-        for band in held.bands(tokens.dtype, max(BAND_BYTES, tokens.nbytes), self.scratch):
+        for rows in held.bands(tokens.numel()):  # each band reads all the tokens again
+            band = rows.values(tokens.dtype, self.scratch)
             span = slice(start, start := start + len(band))
             if bias is None:
                 torch.mm(tokens, band.T, out=out[:, span])
@@ -105,7 +111,7 @@ class PackedConvolution(PackedLayer):
 
 
 class PackedEmbedding(PackedLayer):
-    def run(self, input: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:  # type: ignore[override]
+    def run(self, input: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
         held, dtype = self.weight.held, out_dtype or self.weight.dtype
         if self.weight_function:
             return F.embedding(input, self._decoded(held.to(input.device), dtype))
@@ -125,8 +131,9 @@ def kind_of(layer: nn.Module) -> type[PackedLayer] | None:
 
 
 def make_packed(layer: Any, scratch: Scratch) -> None:
+    kind: Any = kind_of(layer)
     if not isinstance(layer, PackedLayer):
-        layer.__class__ = _combined(kind_of(layer), layer.__class__)
+        layer.__class__ = _combined(kind, layer.__class__)
     layer.scratch = scratch
 
 

@@ -16,7 +16,7 @@ from .patches import low_rank_bytes
 from .tensor import PackedTensor
 
 
-class PackedPatcher(ModelPatcher):  # type: ignore[misc]
+class PackedPatcher(ModelPatcher):
     _sized_for: object = None
 
     def model_size(self) -> int:

@@ -39,10 +39,7 @@ class PackedTensor(Tensor):
     @classmethod
     def of(cls, pieces: Sequence[Piece], dtype: torch.dtype) -> PackedTensor:
         """Join pieces along their rows."""
-        if len({tuple(piece.shape[1:]) for piece in pieces}) != 1:
-            raise ValueError(f"cannot join {[list(piece.shape) for piece in pieces]}")
-        shape = sum(piece.shape[0] for piece in pieces), *pieces[0].shape[1:]
-        return cls(HeldWeight(tuple(pieces), shape, pieces[0].device), dtype)
+        return cls(HeldWeight.of(pieces), dtype)
 
     def plain(self) -> Tensor:
         return self.held.values(self.dtype)
@@ -55,9 +52,9 @@ class PackedTensor(Tensor):
         return PackedTensor(self.held, self.dtype)
 
     clone = detach  # nothing that it holds is ever changed
-    data = property(detach)  # type: ignore[assignment]
+    data = property(detach)
 
-    def to(self, *arguments: Any, copy: bool = False, **options: Any) -> Tensor:  # type: ignore[override]
+    def to(self, *arguments: Any, copy: bool = False, **options: Any) -> Tensor:
         """Stay packed, unless a copy is asked for: ComfyUI does that in order to write to it."""
         options.pop("memory_format", None)
         like = torch.empty(0, dtype=self.dtype, device=self.device).to(*arguments, **options)

@@ -39,13 +39,20 @@ class Scratch:
 @dataclass(frozen=True, eq=False)
 class HeldWeight:
     pieces: tuple[Piece, ...]
-    """The rows in turn, as when a query, a key and a value are one layer. None means zeros."""
+    """The rows in turn, as when a query, a key and a value are one layer. With none it is zero."""
     shape: Shape
     device: torch.device
     key: str = ""
     patches: Sequence[Patch] = ()
     """Those that need the decoded weight. `low_rank` comes after them."""
     low_rank: LowRank | None = None
+
+    @classmethod
+    def of(cls, pieces: Sequence[Piece]) -> HeldWeight:
+        if len({tuple(piece.shape[1:]) for piece in pieces}) != 1:
+            raise ValueError(f"cannot join the rows of {[list(piece.shape) for piece in pieces]}")
+        shape = sum(piece.shape[0] for piece in pieces), *pieces[0].shape[1:]
+        return cls(tuple(pieces), shape, pieces[0].device)
 
     @property
     def nbytes(self) -> int:
@@ -84,25 +91,27 @@ class HeldWeight:
             values.addmm_(*self.low_rank.factors(torch.float32))
         return values.to(dtype)
 
-    def bands(self, dtype: torch.dtype, most_bytes: int, scratch: Scratch) -> Iterator[Tensor]:
-        """Yield a stored matrix's rows in turn. A band is valid until the next is asked for."""
-        step = max(1, most_bytes // (self.shape[1] * dtype.itemsize))
-        for piece in self.pieces:
-            rows = piece.shape[0]
-            if isinstance(piece, Tensor):
-                yield from (band.to(dtype) for band in piece.split(step))
-            elif rows <= step or piece.scheme.transposed:
-                yield piece.decode(scratch.take(piece.shape, dtype, self.device))
-            else:
-                for indices in torch.arange(rows, device=self.device).chunk(-(-rows // step)):
-                    yield piece.decode_rows(indices, dtype)
+    def bands(self, most_values: int) -> Iterator[HeldWeight]:
+        """Yield the stored rows in turn, as many pieces at a time as have so many values."""
+        largest = max(math.prod(piece.shape) for piece in self.pieces)
+        count = max(1, most_values // largest)
+        for start in range(0, len(self.pieces), count):
+            yield HeldWeight.of(self.pieces[start : start + count])
 
     def rows(self, indices: Tensor, dtype: torch.dtype) -> Tensor:
         """Return `weight[indices]`, on the weight's device."""
-        indices, (first, *others) = indices.to(self.device), self.pieces or (None,)
-        if others or self.patches or self.low_rank or not isinstance(first, PackedWeight):
+        indices = indices.to(self.device, torch.long)
+        if self.patches or self.low_rank or not self.pieces:
             return self.values(dtype)[indices]
-        return first.decode_rows(indices.long(), dtype)
+        if len(self.pieces) == 1:
+            return _rows_of(self.pieces[0], indices, dtype)
+        indices = torch.arange(self.shape[0], device=self.device)[indices]  # checks the range
+        out = indices.new_empty((*indices.shape, *self.shape[1:]), dtype=dtype)
+        for piece in self.pieces:
+            inside = (indices >= 0) & (indices < piece.shape[0])
+            out[inside] = _rows_of(piece, indices[inside], dtype)
+            indices = indices - piece.shape[0]
+        return out
 
     def _stored(self, dtype: torch.dtype, scratch: Scratch | None = None) -> Tensor:
         if scratch is None:
@@ -118,6 +127,12 @@ class HeldWeight:
             else:
                 piece.decode(target)
         return out
+
+
+def _rows_of(piece: Piece, indices: Tensor, dtype: torch.dtype) -> Tensor:
+    if isinstance(piece, Tensor):
+        return piece[indices].to(dtype)
+    return piece.decode_rows(indices, dtype)
 
 
 @dataclass(frozen=True)

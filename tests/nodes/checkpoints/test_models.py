@@ -127,6 +127,11 @@ def core_clip(*paths, type="stable_diffusion"):
     return {"clip": node("DualCLIPLoader", clip_name1=names[0], clip_name2=names[1], type=type)}
 
 
+def assert_near(latent, expected):
+    """Core rounds a text encoder's plain weights to float16, and packed ones are not rounded."""
+    assert (latent - expected).norm() < expected.norm() / 1000
+
+
 def without(weights, *parts):
     return {name: t for name, t in weights.items() if not any(part in name for part in parts)}
 
@@ -235,7 +240,11 @@ class TestToModel:
         latent = sample(core_model(graphs.model_file(plain)))
         assert not torch.equal(latent, expected)
         assert torch.equal(sample(to_model(path, dequantize="float32")), latent)
-        assert (sample(to_model(path)) - latent).norm() < latent.norm() / 100
+        plain_bytes = graphs.report("model")["held_bytes"]
+        assert graphs.report("model")["packed_layers"] == 0
+        assert (sample(to_model(path)) - latent).norm() < latent.norm() / 1e5
+        assert graphs.report("model")["packed_layers"] == 13
+        assert graphs.report("model")["held_bytes"] < 1.1 * path.stat().st_size < plain_bytes
 
     def test_row_scales_without_a_marker_are_decoded(self, graphs, sample):
         weights, name = synthetic.flux(), "single_blocks.0.linear1.weight"
@@ -243,7 +252,11 @@ class TestToModel:
         codes = (weights[name] / scales).round().to(torch.int8)
         latent = sample(core_model(graphs.model_file(weights | {name: codes * scales})))
         path = graphs.model_file(weights | {name: codes, f"{name}_scale": scales})
-        assert (sample(to_model(path)) - latent).norm() < latent.norm() / 100
+        plain_bytes = graphs.report("model")["held_bytes"]
+        assert graphs.report("model")["packed_layers"] == 0
+        assert (sample(to_model(path)) - latent).norm() < latent.norm() / 1e5
+        assert graphs.report("model")["packed_layers"] == 13
+        assert graphs.report("model")["held_bytes"] < 1.1 * path.stat().st_size < plain_bytes
         assert "int8 per row" in graphs.report("model")["notes"][0]
 
     def test_comfyui_applies_pre_quant_scale(self, graphs, sample):
@@ -321,7 +334,7 @@ class TestToModel:
         assert "would ignore 20 scales" in message
         assert "Dequantize" in message
 
-    def test_a_format_that_comfyui_lacks_is_refused(self, server, graphs):
+    def test_a_format_that_comfyui_lacks_stays_packed(self, graphs, sample):
         layer = {
             "weight": torch.zeros(128, 32, dtype=torch.uint8),
             "weight_scale": torch.ones(1, 128),
@@ -329,8 +342,9 @@ class TestToModel:
             "comfy_quant": synthetic.marker("awq_w4a16"),
         }
         path = graphs.model_file(synthetic.flux() | prefixed("img_in.", layer))
-        assert "cannot load awq_w4a16. Put a Dequantize node" in server.failure(to_model(path))
-        server.run(to_model(path, dequantize="auto"))
+        latent = sample(to_model(path, dequantize="float32"))
+        assert torch.allclose(sample(to_model(path)), latent, atol=1e-4)
+        assert graphs.report("model")["packed_layers"] == 1
 
 
 class TestToClip:
@@ -375,7 +389,8 @@ class TestToClip:
         path, plain = graphs.t5_gguf(synthetic.t5_base(), T5_SETTINGS)
         plain_file, model = graphs.clip_file(plain), core_model(flux_file)
         latent = graphs.sample(model, core_clip(plain_file, type="stable_audio"))
-        assert torch.equal(graphs.sample(model, to_clip(path, type="stable_audio")), latent)
+        assert_near(graphs.sample(model, to_clip(path, type="stable_audio")), latent)
+        assert graphs.report("clip")["packed_layers"] == 12
 
     def test_a_umt5_gguf_brings_its_vocabulary(self, graphs, flux_file):
         weights = without(synthetic.umt5_base(), "embed_tokens")
@@ -386,7 +401,7 @@ class TestToClip:
         plain["spiece_model"] = torch.tensor(list(vocabulary), dtype=torch.uint8)
         model = core_model(flux_file)
         latent = graphs.sample(model, core_clip(graphs.clip_file(plain), type="ace"))
-        assert torch.equal(graphs.sample(model, to_clip(path, type="ace")), latent)
+        assert_near(graphs.sample(model, to_clip(path, type="ace")), latent)
         assert graphs.report("clip")["unused"] == []
 
     def test_a_gguf_without_a_vocabulary_is_refused(self, server, graphs):

@@ -4,6 +4,7 @@ from functools import partial
 from unittest.mock import patch
 
 import gguf
+import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 from weightsmith import open_checkpoint
 from weightsmith.convert.packed import Packable, packable
 from weightsmith.tests.gguf_files import gguf_writer
+from weightsmith.tests.nodes import synthetic
 from weightsmith.tests.pretend_gpu import on_pretend_gpu
 from weightsmith.tests.support import shared
 
@@ -24,7 +26,7 @@ def loaded(make, tensor):
     from weightsmith.nodes.host.packed.loading import keeping_packed
     from weightsmith.nodes.host.packed.tensor import PackedTensor
 
-    weight = PackedTensor.of([tensor.read_packed()], torch.float32)
+    weight = PackedTensor.of(tensor.read_packed(band_values=1), torch.float32)
     with keeping_packed():
         network = torch.nn.Sequential(make(comfy.ops.disable_weight_init))
         network.load_state_dict({"0.weight": weight})
@@ -35,8 +37,6 @@ def loaded(make, tensor):
 @on_pretend_gpu
 def test_every_format_as_a_linear_layer_and_an_embedding(gpu):
     gpu.start_comfyui()
-    from weightsmith.nodes.host.packed import layers
-
     checked = 0
     for file in sorted(shared("quant/golden").glob("*/expected.safetensors")):
         tensors = packable(open_checkpoint(file.parent), device="cpu").tensors
@@ -47,12 +47,28 @@ def test_every_format_as_a_linear_layer_and_an_embedding(gpu):
             shape, checked = plain.shape, checked + 1
             linear = loaded(lambda ops, s=shape: ops.Linear(*s[::-1], False), tensors[name])
             table = loaded(lambda ops, s=shape: ops.Embedding(*s), tensors[name])
-            with patch.object(layers, "BAND_BYTES", 1):
-                assert_close(linear(x), F.linear(x, plain))
+            assert_close(linear(x), F.linear(x, plain))
             assert_close(linear.to(gpu.device)(x.to(gpu.device)).cpu(), F.linear(x, plain))
             assert_close(table(ids.to(gpu.device)).cpu(), plain[ids])
             assert_close(table.weight[:2] + 1, plain[:2] + 1)  # as BERT reads its positions
     assert checked > 50
+
+
+@on_pretend_gpu
+def test_the_cpu_takes_a_gguf_in_bands(gpu, tmp_path):
+    gpu.start_comfyui("--cpu")
+    plain = synthetic.write_gguf(tmp_path / "a.gguf", "t5", {"w": torch.randn(200, 32)}, "")["w"]
+    tensor = packable(open_checkpoint(tmp_path / "a.gguf")).tensors["w"]
+    linear = loaded(lambda ops: ops.Linear(32, 200, False), tensor)
+    assert [piece.shape[0] for piece in linear.weight.held.pieces] == [64, 64, 64, 8]
+    for bias in (None, torch.nn.Parameter(torch.randn(200), requires_grad=False)):
+        linear.bias = bias
+        for x in (torch.randn(32), torch.randn(2, 70, 32)):
+            assert_close(linear(x), F.linear(x, plain, bias))
+    table, ids = loaded(lambda ops: ops.Embedding(200, 32), tensor), torch.tensor([[199, 0, 64]])
+    assert_close(table(ids), plain[ids])
+    with pytest.raises(IndexError):
+        table(ids + 1)
 
 
 @on_pretend_gpu

@@ -1,8 +1,11 @@
 """Packed models beside core's on the plain weights, under ComfyUI's own memory manager."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
-from safetensors.torch import load_file
+import transformers
+from safetensors.torch import load_file, save_file
 
 from weightsmith import WeightsmithError, open_checkpoint
 from weightsmith.tests.nodes import synthetic
@@ -10,6 +13,7 @@ from weightsmith.tests.pretend_gpu import on_pretend_gpu
 
 QKV = "double_blocks.0.img_attn.qkv"
 MLP = "double_blocks.0.img_mlp.0"
+FP8_SCALE = "encoder.block.0.layer.1.DenseReluDense.wi_0.weight_scale"
 WIDTH = synthetic.WIDTH
 
 
@@ -241,3 +245,44 @@ def test_diffusers_names_are_fused_and_stay_packed(gpu, tmp_path):
     synthetic.write_gguf(path := tmp_path / "gap.gguf", "flux", weights, "")
     with pytest.raises(WeightsmithError, match=r"1 missing \(transformer_blocks.0.attn.add_k"):
         to_model(path)
+
+
+def narrowed(network, **sizes):
+    """Have ComfyUI build a text encoder at a size that a test can afford."""
+    build = network.__init__
+    return patch.object(network, "__init__", lambda s, config, *a: build(s, config | sizes, *a))
+
+
+@on_pretend_gpu
+def test_one_clip_holds_a_gguf_and_the_fp8_of_comfyui(gpu, tmp_path):
+    sizes = {"d_model": 8, "d_kv": 8, "num_heads": 1, "d_ff": 10240, "num_layers": 24}
+    config = transformers.T5Config(**sizes, feed_forward_proj="gated-gelu")
+    t5 = {n: t.clone() for n, t in synthetic._filled(transformers.T5EncoderModel, config).items()}
+    save_file(t5 := synthetic.scaled_fp8(t5, "wi_0")[0], tmp_path / "t5.safetensors")
+    plain = synthetic.write_gguf(tmp_path / "l.gguf", "clip", synthetic.clip(width=64), "")
+    file = lora("text_encoders.clip_l.transformer.text_model.encoder.layers.0.mlp.fc1", 256, 64)
+    for flag in ("--gpu-only", "--lowvram"):
+        start(gpu, "--force-fp32", "--fp32-text-enc", flag)
+        import comfy.sd
+
+        from weightsmith.nodes.checkpoints.links import CheckpointLink
+        from weightsmith.nodes.checkpoints.models import ToClip
+
+        first, second = (CheckpointLink(open_checkpoint(f)) for f in sorted(tmp_path.iterdir()))
+        widths = {"hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 1}
+        with (
+            narrowed(comfy.text_encoders.t5.T5, **sizes),
+            narrowed(comfy.clip_model.CLIPTextModel, **widths),
+        ):
+            output = ToClip.execute(first, "flux", checkpoint_2=second)
+            states, kind = [dict(plain), dict(t5)], comfy.sd.CLIPType.FLUX
+            cores = comfy.sd.load_text_encoder_state_dicts(states, None, kind)
+        assert output.ui["report"][0]["packed_layers"] == 12 * 6 + 3
+        results = []
+        for clip in (output.args[0], cores):
+            clip.tokenizer.t5xxl.min_length = 1
+            clip = comfy.sd.load_lora_for_models(None, clip, file, 0, 1)[1]
+            assert len(clip.patcher.patches) == 1
+            assert FP8_SCALE in clip.cond_stage_model.t5xxl.transformer.state_dict()
+            results.append(clip.encode_from_tokens(clip.tokenize("a lemur"), return_pooled=True))
+        assert_same(*results)
