@@ -167,7 +167,7 @@ THUMBNAILS = {name: nodes(name, 1, 2) for name in EXAMPLES} | {
     "cutout": result("cutout", 3, "Wipe between"),
     "cutout_by_clicking": clicking,
     "cutout_sdmatte": nodes("cutout_sdmatte", 6, 5),
-    "dequantize_and_sample": nodes("dequantize_and_sample", 1, 2, 3),
+    "dequantize_and_sample": nodes("dequantize_and_sample", 1, 3),
     "inspect_and_fit": result("inspect_and_fit", 2),
     "plan_and_reshard": plan,
     "product_shot": product,
