@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from .convert.dequantize import DequantizeReport as DequantizeReport
     from .convert.dequantize import dequantize as dequantize
     from .convert.merge.lora import merge_lora as merge_lora
-    from .convert.quantize import Quantizer as Quantizer
-    from .convert.quantize import QuantizeReport as QuantizeReport
     from .convert.quantize import quantize as quantize
+    from .convert.quantizer import Quantizer as Quantizer
+    from .convert.quantizer import QuantizeReport as QuantizeReport
     from .convert.reshard.job import ReshardReport as ReshardReport
     from .convert.reshard.job import reshard as reshard
     from .convert.reshard.recipe import read_layout as read_layout
@@ -68,7 +68,8 @@ _PUBLIC = {
     ".convert.dequantize": ("DequantizeReport", "dequantize"),
     ".convert.writers.folder": ("save_folder",),
     ".convert.merge.lora": ("merge_lora",),
-    ".convert.quantize": ("QuantizeReport", "Quantizer", "quantize"),
+    ".convert.quantize": ("quantize",),
+    ".convert.quantizer": ("QuantizeReport", "Quantizer"),
     ".convert.reshard.job": ("ReshardReport", "reshard"),
     ".convert.writers.safetensors": ("SaveReport", "save_checkpoint"),
     ".core.errors": (

@@ -1,71 +1,26 @@
-"""A checkpoint as a lazy view of quantized weights, and the error that this makes."""
+"""A checkpoint as a lazy view of quantized weights."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
 
 import torch
-from torch import Tensor
 
-from ..core.errors import Option, SchemeError, WeightsmithError
+from ..core.errors import Option, WeightsmithError
 from ..core.progress import Progress, no_progress
-from ..core.scheme import Scheme
 from ..core.sizes import DEFAULT_MEMORY_BYTES
-from ..core.text import counted, format_bytes, printable, quoted, shown
-from ..formats.dialects.settings import SECTION
+from ..core.text import shown
 from ..formats.llama_cpp import with_transformers_names
-from ..formats.targets.formats import FORMATS, MAX_GROUP_SIZE, Output
-from ..formats.targets.layer_choice import Choice, choose_layers
+from ..formats.targets.formats import MAX_GROUP_SIZE, Format
+from ..formats.targets.gguf import ALL_FORMATS, GGUF_FORMATS, TO_SIZE, with_convolutions
+from ..formats.targets.gguf_reader import diffusion_model_in
+from ..formats.targets.layer_choice import choose_layers
 from ..kernels.devices import resolve_device
-from ..kernels.quantize.encode import CannotEncodeError, encode
 from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.tensors.lazy import Derived, LazyTensor
 from .dequantize import dequantize
-
-WORST_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class QuantizeReport:
-    format: str
-    scheme: str
-    plain_bytes: int
-    quantized_bytes: int
-    errors: tuple[tuple[str, float], ...]
-    """Each weight's ‖decoded − original‖ / ‖original‖, worst first."""
-    kept: Mapping[str, str]
-    """Why each other matrix stays in full precision."""
-    notes: tuple[str, ...]
-
-    def __str__(self) -> str:
-        sizes = f"{format_bytes(self.plain_bytes)} became {format_bytes(self.quantized_bytes)}"
-        weights = counted(len(self.errors), "weight")
-        lines = [f"Quantized {weights} to {self.format} ({self.scheme}): {sizes}."]
-        lines.append("Relative error, worst first:")
-        lines += [f"{error:8.2%}  {printable(name)}" for name, error in self.errors[:WORST_SHOWN]]
-        if rest := self.errors[WORST_SHOWN:]:
-            lines.append(f"{rest[-1][1]:8.2%}  at best, in {len(rest):,} more")
-        if self.kept:
-            reasons = (f"{n:,} ({reason})" for reason, n in Counter(self.kept.values()).items())
-            lines.append(f"Kept in full precision: {', '.join(reasons)}.")
-        return "\n".join((*lines, *self.notes))
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "format": self.format,
-            "scheme": self.scheme,
-            "plain_bytes": self.plain_bytes,
-            "quantized_bytes": self.quantized_bytes,
-            "layers": [{"name": name, "relative_error": error} for name, error in self.errors],
-            "kept": dict(self.kept),
-            "notes": list(self.notes),
-        }
+from .gguf import GGUFQuantizer
+from .quantizer import Quantizer
 
 
 def quantize(
@@ -77,127 +32,54 @@ def quantize(
     include: Iterable[str] = (),
     device: torch.device | str = "auto",
     max_memory: int = DEFAULT_MEMORY_BYTES,
+    size: int | None = None,
+    progress: Progress = no_progress,
 ) -> tuple[Checkpoint, Quantizer]:
     """Return a view in which each weight is rounded to `format` when it is read.
 
     A quantized checkpoint is decoded on the way. Embeddings, norms, routers and the output head
     stay as they are unless `include` names them, and so do the layers that `ignore` names; both
     take exact names or "re:" and an expression. The second result's `report()` gives the errors.
+
+    "gguf-fit" takes the most bytes that the file may have as `size`. It reads every weight at once,
+    with `progress`, to choose their types.
     """
-    if format not in FORMATS:
+    writer = _checked_format(format, group_size, size)
+    ignore, include = list(ignore), list(include)
+    plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
+    plain = with_transformers_names(plain)
+    if format in GGUF_FORMATS:
+        plain = diffusion_model_in(plain)
+    choice = choose_layers(plain, writer, group_size, ignore, include)
+    workspace = Workspace.within(resolve_device(device), max_memory)
+    if format in GGUF_FORMATS:
+        choice = with_convolutions(plain, choice, ignore, include)
+        fixed = GGUFQuantizer(plain, format, choice, workspace)
+        quantizer: Quantizer = fixed if size is None else fixed.within(size, progress)
+    else:
+        quantizer = Quantizer(plain, format, choice, workspace)
+    return quantizer.view, quantizer
+
+
+def _checked_format(format: str, group_size: int | None, size: int | None) -> Format:
+    if format not in ALL_FORMATS:
         raise WeightsmithError(
-            f"The format {format!r} is unknown.", f"Choose from {', '.join(FORMATS)}."
+            f"The format {format!r} is unknown.", f"Choose from {', '.join(ALL_FORMATS)}."
         )
-    writer = FORMATS[format]
+    writer = ALL_FORMATS[format]
     if group_size is not None and not (writer.group_sizes and 0 < group_size <= MAX_GROUP_SIZE):
         allowed = f"one from 1 to {MAX_GROUP_SIZE:,}" if writer.group_sizes else "none"
         raise WeightsmithError(
             f"{format} cannot have a group size of {shown(group_size)}.", f"Give {allowed}."
         )
-    plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
-    plain = with_transformers_names(plain)
-    choice = choose_layers(plain, writer, group_size, ignore, include)
-    workspace = Workspace.within(resolve_device(device), max_memory)
-    quantizer = Quantizer(plain, format, choice, workspace)
-    return quantizer.view, quantizer
-
-
-class Quantizer:
-    """Rounds the weights of one view as they are read, and remembers each one's error."""
-
-    def __init__(
-        self,
-        source: Checkpoint,
-        format: str,
-        choice: Choice,
-        workspace: Workspace,
-        schemes: Mapping[str, Scheme] | None = None,
-    ) -> None:
-        """`schemes` has the layers that are quantized, if they do not all share the choice's."""
-        self.errors: dict[str, float] = {}
-        self._source, self._format = source, format
-        self._choice, self._workspace = choice, workspace
-        self._schemes = schemes or dict.fromkeys(choice.quantized, choice.scheme)
-        self._outputs = {
-            name: FORMATS[format].outputs(name, source.info(name), scheme)
-            for name, scheme in self._schemes.items()
-        }
-        self._unread: dict[str, Tensor] = {}  # of the last weight, whose outputs are made together
-        self.view = self._make_view()
-
-    def report(self, progress: Progress = no_progress) -> QuantizeReport:
-        """Report on every weight. Those that were not read yet are quantized now, to measure."""
-        unmeasured = [name for name in self._outputs if name not in self.errors]
-        for done, name in enumerate(unmeasured, 1):
-            self._round(name)
-            progress(done / len(unmeasured))
-        return QuantizeReport(
-            self._format,
-            str(self._choice.scheme),
-            self._source.nbytes,
-            self.view.nbytes,
-            tuple(sorted(self.errors.items(), key=lambda item: (-item[1], item[0]))),
-            self._choice.kept,
-            (*self._choice.notes, *self._workspace.notes),
+    if format == TO_SIZE and size is None:
+        raise WeightsmithError(
+            f"{TO_SIZE} needs a size to fit.",
+            "",
+            Option("size", "Give one, such as 10GB, with {}."),
         )
-
-    def _make_view(self) -> Checkpoint:
-        source, scheme = self._source, self._choice.scheme
-        tensors: dict[str, LazyTensor] = {}
-        for name in source:
-            for output in self._outputs.get(name, ()):
-                tensors[output.name] = Derived(output.info, partial(self._read, name, output))
-            if name not in self._outputs:
-                tensors[name] = source.tensors[name]
-        section = FORMATS[self._format].config(scheme, self._choice.ignore_patterns)
-        config = source.config if section is None else {**source.config, SECTION: section}
-        return replace(
-            source, tensors=tensors, config=config, recipe=(*source.recipe, repr(scheme))
+    if format != TO_SIZE and size is not None:
+        raise WeightsmithError(
+            f"{format} cannot be made to fit a size.", f"Choose {TO_SIZE}, or give no size."
         )
-
-    def _read(self, name: str, output: Output) -> Tensor:
-        if isinstance(output.content, bytes):
-            dtype = getattr(torch, output.info.dtype.name)
-            return torch.frombuffer(bytearray(output.content), dtype=dtype)
-        if output.name not in self._unread:
-            self._unread.clear()
-            self._unread.update(self._round(name))
-        return self._unread.pop(output.name)
-
-    def _round(self, name: str) -> dict[str, Tensor]:
-        """Return a weight's parts by their stored names."""
-        outputs = {o.content: o for o in self._outputs[name] if isinstance(o.content, str)}
-        scales = outputs.get("scales")
-        scale_dtype = getattr(torch, scales.info.dtype.name) if scales else torch.float32
-        weight = self._source[name]
-        with encoding(self._source, name):
-            matrices = [
-                encode(matrix, self._schemes[name], self._workspace, scale_dtype)
-                for matrix in weight.view(-1, *weight.shape[-2:])
-            ]
-        del weight
-        norm = sum(matrix.squared_norm for matrix in matrices)
-        self.errors[name] = math.sqrt(sum(m.squared_error for m in matrices) / (norm or 1))
-        return {
-            output.name: _joined([matrix.parts[role] for matrix in matrices], output)
-            for role, output in outputs.items()
-        }
-
-
-@contextmanager
-def encoding(source: Checkpoint, name: str) -> Iterator[None]:
-    """Name the file and the weight whose values cannot be encoded."""
-    try:
-        yield
-    except CannotEncodeError as error:
-        raise SchemeError(
-            source.path,
-            f"{quoted(name)} holds {error}, which cannot be quantized.",
-            "Repair the checkpoint.",
-            Option("ignore", "Or keep the layer as it is with {}."),
-        ) from None
-
-
-def _joined(parts: list[Tensor], output: Output) -> Tensor:
-    whole = parts[0] if len(parts) == 1 else torch.stack(parts)
-    return whole.reshape(output.info.shape).view(getattr(torch, output.info.dtype.name))
+    return writer

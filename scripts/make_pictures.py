@@ -172,6 +172,7 @@ THUMBNAILS = {name: nodes(name, 1, 2) for name in EXAMPLES} | {
     "plan_and_reshard": plan,
     "product_shot": product,
     "quantize_to_fp8": result("quantize_to_fp8", 2),
+    "quantize_to_gguf": result("quantize_to_gguf", 2, "Worst first"),
     "refine_background_removal": nodes("refine_background_removal", 5, 1),
 }
 

@@ -56,6 +56,13 @@ STEPS = {
         f"{RUN} Then press R: the file is in *output/diffusion_models*, where "
         "**Load Diffusion Model** and **Open Checkpoint** find it.",
     ],
+    "quantize_to_gguf": [
+        "In **Open Checkpoint**, choose your diffusion model. In **Save Checkpoint**, name the "
+        "result.",
+        "In **Quantize**, choose a *format*. Or choose *gguf-fit*, and type a *size* such as 10GB.",
+        f"{RUN} Then press R: the file is in *output/diffusion_models*, where "
+        "**Open Checkpoint** finds it for **To Model**.",
+    ],
     "refine_background_removal": [
         "Put ComfyUI's *birefnet.safetensors* into *models/background_removal*, press R, and "
         "choose it in **Load Background Removal Model**. An older ComfyUI lacks that node.",

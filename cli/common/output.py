@@ -79,7 +79,7 @@ def import_torch() -> None:
 
 
 def is_one_file(arguments: Namespace) -> bool:
-    return str(arguments.destination).lower().endswith(".safetensors")
+    return str(arguments.destination).lower().endswith((".safetensors", ".gguf"))
 
 
 def save(

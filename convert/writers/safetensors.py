@@ -1,4 +1,4 @@
-"""Write a checkpoint as one safetensors file, holding one tensor at a time."""
+"""Write a checkpoint as one file, holding one tensor at a time. `gguf.py` writes GGUF."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from ...core.progress import Progress, no_progress
 from ...core.staging import new_file, staged_file
 from ...core.text import counted, escaped, format_bytes, quoted
 from ...formats.dialects.settings import header_entry
+from ...formats.targets.gguf_reader import is_diffusion_gguf
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.safetensors import LENGTH_BYTES, METADATA_KEY
 from ...loaders.reading.json_files import MAX_JSON_BYTES
+from .gguf import check_suffix, write_gguf
 
 ALIGNMENT = 8  # the widest element
 LARGE_FILE_BYTES = 64 << 20  # a smaller file is written before a second thread would pay
@@ -54,11 +56,15 @@ def save_checkpoint(
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> SaveReport:
-    """Write every tensor, bit for bit. The file appears whole or not at all."""
-    path = Path(path)
+    """Write every tensor, bit for bit. The file appears whole or not at all.
+
+    A diffusion model in GGUF's blocks, and nothing else, goes to a name that ends in .gguf.
+    """
+    path, is_gguf = Path(path), is_diffusion_gguf(checkpoint)
+    check_suffix(path, is_gguf=is_gguf)
     check_output(path, overwrite=overwrite, inputs=(*checkpoint.files, *checkpoint.side_files))
     with staged_file(path, checkpoint.nbytes, overwrite=overwrite) as file:
-        nbytes = _write(checkpoint, file, progress)
+        nbytes = (write_gguf if is_gguf else _write)(checkpoint, file, progress)
     return SaveReport(path, len(checkpoint), nbytes, checkpoint.notes)
 
 

@@ -10,6 +10,7 @@ from ...core.errors import WeightsmithError
 from ...core.report import Report
 from ...core.text import counted, escaped, format_bytes
 from ...formats.llama_cpp import with_transformers_names
+from ...formats.targets.gguf_reader import is_diffusion_gguf
 from ...loaders.opening import open_checkpoint
 from ..host import folders
 from ..host.feedback import always_changed, history, node_progress
@@ -113,8 +114,8 @@ class SaveCheckpoint(io.ComfyNode):
         return checkpoint_schema(
             node_id="WeightsmithSaveCheckpoint",
             display_name="Save Checkpoint (Weightsmith)",
-            description="Write the weights as safetensors, one tensor at a time.",
-            search_aliases=["convert to safetensors", "export weights", "write model"],
+            description="Write the weights as safetensors or GGUF, one tensor at a time.",
+            search_aliases=["convert to safetensors", "save GGUF", "export weights", "write model"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="The checkpoint to write."),
                 io.String.Input(
@@ -142,10 +143,13 @@ class SaveCheckpoint(io.ComfyNode):
         from ...convert.writers.safetensors import save_checkpoint
 
         source, progress = checkpoint.value, node_progress()
+        suffix = ".gguf" if is_diffusion_gguf(source) else ".safetensors"
+        if as_folder and suffix == ".gguf":
+            raise WeightsmithError("A GGUF is one file, not a folder.", "Turn off as_folder.")
 
         def write(path: Path) -> Report:
             if as_folder:
                 return save_folder(with_transformers_names(source), path, progress=progress)
             return save_checkpoint(source, path, progress=progress)
 
-        return saved(source, write, filename_prefix, "" if as_folder else ".safetensors")
+        return saved(source, write, filename_prefix, "" if as_folder else suffix)

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from comfy_api.latest import io
 
-from ...core.sizes import DEFAULT_MEMORY_BYTES, MIB
-from ...formats.targets.formats import FORMATS, MAX_GROUP_SIZE
+from ...core.sizes import DEFAULT_MEMORY_BYTES, MIB, parse_size
+from ...formats.targets.formats import MAX_GROUP_SIZE
+from ...formats.targets.gguf import ALL_FORMATS
 from ...formats.targets.plain import OUTPUT_DTYPES
 from ..host.devices import Notes, for_pieces
 from ..host.feedback import node_progress
@@ -73,14 +74,15 @@ class Quantize(io.ComfyNode):
             node_id="WeightsmithQuantize",
             display_name="Quantize (Weightsmith)",
             description="Round the weights to a smaller format, and measure each layer's error.",
-            search_aliases=["fp8", "int8", "int4", "compress model"],
+            search_aliases=["fp8", "int8", "int4", "GGUF", "Q4_K", "compress model"],
             inputs=[
                 CheckpointType.Input("checkpoint", tooltip="Plain or already quantized."),
                 io.Combo.Input(
                     "format",
-                    options=list(FORMATS),
+                    options=list(ALL_FORMATS),
                     default="comfy-fp8",
-                    tooltip="comfy-fp8 is for ComfyUI; the others for transformers and vLLM.",
+                    tooltip="comfy and gguf formats are for ComfyUI; the others for transformers "
+                    "and vLLM. gguf-fit takes a size.",
                 ),
                 advanced(
                     integer(
@@ -98,6 +100,7 @@ class Quantize(io.ComfyNode):
                     )
                 ),
                 *_device_inputs(),
+                text("size", "", "For gguf-fit: the most that the file may take, such as 10GB."),
             ],
             outputs=changed_outputs(
                 "The quantized weights, rounded when they are read.", REPORT_TIP
@@ -106,14 +109,25 @@ class Quantize(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, checkpoint: CheckpointLink, format: str, include: str = "", **shared: Any
+        cls,
+        checkpoint: CheckpointLink,
+        format: str,
+        include: str = "",
+        size: str = "",
+        **shared: Any,
     ) -> io.NodeOutput:
         from ...convert.quantize import quantize
 
-        size = shared.pop("group_size", 0) or None
+        group_size = shared.pop("group_size", 0) or None
         work, notes = _work("quantize", **shared)
         quantized, quantizer = quantize(
-            checkpoint.value, format, group_size=size, include=include.split(), **work
+            checkpoint.value,
+            format,
+            group_size=group_size,
+            include=include.split(),
+            size=parse_size(size) if size.strip() else None,
+            progress=node_progress(),
+            **work,
         )
         report = quantizer.report(node_progress())
         return changed(quantized, replace(report, notes=report.notes + notes))

@@ -10,6 +10,7 @@ const OUTLIER = 1.5; // times the median
 const HEADROOM = 1.1;
 
 const percent = (error) => `${significant(100 * error)}%`;
+const inType = ({ type }) => (type ? `, as ${type}` : ""); // only a GGUF's layers have their own
 
 export default function quantize(report) {
   const { layers, plain_bytes: before, quantized_bytes: after } = report;
@@ -62,7 +63,7 @@ function columns(layers, top, colourOf) {
   };
   const describe = (x) => {
     const layer = shown[Math.floor(x * shown.length)];
-    return layer && `${percent(layer.relative_error)} in ${layer.name}`;
+    return layer && `${percent(layer.relative_error)} in ${layer.name}${inType(layer)}`;
   };
   const hint = `Relative error. Amber is over ${OUTLIER} times the median.`;
   return plot({ label: "Error per layer", hint, draw, describe });
@@ -79,11 +80,12 @@ function worstOfEach(layers, columns) {
   return worst;
 }
 
-function ranked({ name, relative_error: value }, worst, colourOf) {
+function ranked({ name, relative_error: value, type }, worst, colourOf) {
   const bar = stack([{ name, value, colour: colourOf(value) }], percent, worst);
   return html(
     ".row",
     tensorName(name),
+    type && html("span.figure.muted", type),
     html("span.part", bar),
     html("b.figure.params", percent(value)),
   );
