@@ -5,15 +5,20 @@ from __future__ import annotations
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...core.ggml import BlockType, Factor, Field, Fields, Scattered
 from .rounding import Piece
 from .search import search
 
+LANES = 64  # torch sums a remainder in another order, so bytes would depend on the size of a piece
+
 
 def encode_blocks(rows: Tensor, block: BlockType) -> Piece:
     """Turn float32 [blocks, values] into codes uint8 [blocks, bytes]."""
+    count = len(rows)
+    rows = F.pad(rows, (0, 0, 0, -count % LANES)) if count % LANES else rows
     # With the blocks last, every sum over a group adds whole vectors.
     x = rows.T.contiguous().view(-1, block.group, len(rows))
     levels, grid, halves = search(x, block)
@@ -24,7 +29,7 @@ def encode_blocks(rows: Tensor, block: BlockType) -> Piece:
     if grid.offset is not None and halves.offset is not None:
         _write_factor(out, block.offset, grid.offset, halves.offset)
         decoded += grid.offset
-    return Piece(out.T, None, decoded.sub_(x))
+    return Piece(out.T[:count], None, decoded.sub_(x))
 
 
 def _write_factor(out: Tensor, factor: Factor, values: Tensor, half: Tensor) -> None:

@@ -19,6 +19,10 @@ from torch import Tensor
 from ...core.ggml import BlockType, Factor
 
 SMALLEST_HALF = 2.0**-24
+COARSE_HALF = 2.0**-18  # below this, rounding a block's float16 down would clip its peak by 1 %
+# In squared steps for each step. Of two grids that fit alike, the smaller offset leaves the block a
+# finer unit for its offsets. So a weight that was of this type before finds its own grid again.
+OFFSET_COST = 0.003
 
 
 def _pairs(*margins: float) -> tuple[tuple[float, float], ...]:
@@ -32,16 +36,16 @@ def _lows(*margins: float) -> tuple[tuple[float, float], ...]:
 # How many steps a trial puts a group's least and greatest value beyond the ends of the grid.
 # Without an offset only the first counts, and is for the value of the largest magnitude.
 TRIALS = {
-    "Q8_0": _lows(-1, 0),
+    "Q8_0": _lows(0, -1, -2),
     "Q5_1": _pairs(-0.4, 0, 0.4),
     "Q5_0": _lows(0, -1.2, -0.8, -0.4, 0.4),
     "Q4_1": _pairs(-0.4, 0, 0.4),
     "Q4_0": _lows(0, -0.7, -0.35, 0.35, 0.7),
-    "Q2_K": _pairs(-0.3, 0, 0.3, 0.6),
-    "Q3_K": _lows(0, -0.6, 0.5),
-    "Q4_K": _pairs(-0.6, -0.3, 0, 0.3, 0.6),
-    "Q5_K": _pairs(-0.6, -0.3, 0, 0.3, 0.6),
-    "Q6_K": _lows(0, -3.5, -3, -2.5, -2, -1.5, -1, -0.5, 0.5),
+    "Q2_K": (*_pairs(0, 0.3, 0.6), (0, -1)),
+    "Q3_K": _lows(0, -0.8, -0.4, 0.5),
+    "Q4_K": _pairs(-0.9, -0.45, 0, 0.45),
+    "Q5_K": _pairs(-0.8, -0.4, 0, 0.4),
+    "Q6_K": _lows(0, -5.6, -4.9, -4.2, -3.5, -2.8, -2.1, -1.4, -0.7, 0.5),
 }
 
 Snap = Callable[[Tensor], Tensor]
@@ -76,7 +80,7 @@ def search(x: Tensor, block: BlockType) -> Found:
     if not block.scale.code:
         grid = groups.best(sums, _nonzero_half, _half)
         return Found(groups.levels(grid), grid, grid)
-    free = groups.best(sums, _unchanged, lambda offset: offset.clamp_(max=0))
+    free = groups.best(sums, _unchanged, lambda offset: offset.clamp_(max=0), OFFSET_COST)
     scales = _Multiples.covering(free.scale, block.scale, least=1)
     if free.offset is None:
         grid = groups.best(sums, scales.snap)
@@ -94,6 +98,8 @@ def _unchanged(values: Tensor) -> Tensor:
 
 
 class _Groups:
+    """The values, less their group's mean if there are offsets, and room for their levels."""
+
     def __init__(self, x: Tensor, block: BlockType) -> None:
         count = 1 << sum(field.bits for field in block.fields)
         self.size, self.block, self.has_offsets = block.group, block, bool(block.offset.half)
@@ -101,6 +107,8 @@ class _Groups:
         self.x = x - self.mean if self.has_offsets else x
         self.lowest = 0 if self.has_offsets else -count // 2
         self.highest = self.lowest + count - 1
+        if block.number == "signed":  # ggml never writes -128, which int8 cannot negate
+            self.lowest += 1
         self._levels, self._scratch = torch.empty_like(x), torch.empty_like(x)
 
     def trials(self, margins: Iterable[tuple[float, float]]) -> Iterator[Grid]:
@@ -141,7 +149,9 @@ class _Groups:
         mean = torch.stack(totals, 1).div_(self.size)
         return _Sums(sums.squares.addcmul_(mean, mean, value=-self.size), sums.products, mean)
 
-    def best(self, sums: _Sums, snap_scale: Snap, snap_offset: Snap = _unchanged) -> Grid:
+    def best(
+        self, sums: _Sums, snap_scale: Snap, snap_offset: Snap = _unchanged, offset_cost: float = 0
+    ) -> Grid:
         """Fit a grid that can be stored to each trial's levels, and return each group's best."""
         squares, products, mean = sums
         scale, offset = snap_scale(products / squares.clamp(min=0.5)), None
@@ -154,13 +164,17 @@ class _Groups:
         if mean is not None:
             gap.addcmul_(scale, mean, value=-1)
             errors.addcmul_(gap, gap, value=self.size)
+            errors.addcmul_(offset, scale, value=-offset_cost)
         index = errors.min(1, keepdim=True).indices
         return Grid(scale.gather(1, index), None if offset is None else offset.gather(1, index))
 
 
 @dataclass(frozen=True)
 class _Multiples:
-    """What the groups of each block can store: its float16 [1, 1, B] times a small integer."""
+    """What the groups of each block can store: its float16 [1, 1, B] times a small integer.
+
+    A scale is never zero: the levels can still be, so the smallest scale is at least as good.
+    """
 
     half: Tensor
     lowest: float
@@ -174,8 +188,8 @@ class _Multiples:
         half = peak / max(lowest, highest, key=abs)
         if lowest * highest == 0:
             half.abs_()
-        # Tiny float16 numbers lie far apart, and rounding one down would clip the peak.
-        half = _nonzero_half((half.abs() + SMALLEST_HALF / 2).copysign_(half))
+        rounded_up = (half.abs() + SMALLEST_HALF / 2).copysign_(half)
+        half = _nonzero_half(half.where(half.abs() > COARSE_HALF, rounded_up))
         return cls(half, lowest, highest, least)
 
     def snap(self, values: Tensor) -> Tensor:
