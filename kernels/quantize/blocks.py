@@ -47,14 +47,20 @@ def _write(out: Tensor, fields: Fields, numbers: Tensor) -> None:
     """Add the bits of uint8 numbers [..., blocks] to out [bytes, blocks]."""
     numbers, low = numbers.reshape(-1, out.shape[1]), 0
     for field in fields:
-        places, weights = _places(field, len(numbers), out.device)
         bits = (numbers >> low if low else numbers) & (1 << field.bits) - 1
-        out.index_add_(0, places, bits.mul_(weights))
+        if isinstance(field, Field):  # whole runs of bytes at once, which is much faster
+            runs = bits.view(-1, 8 // field.bits, field.run * out.shape[1])
+            target = out[field.offset :][: len(runs) * field.run].view(len(runs), -1)
+            for place, run in enumerate(runs.unbind(1)):
+                target.add_(run, alpha=1 << place * field.bits)
+        else:
+            places, weights = _places(field, len(numbers), out.device)
+            out.index_add_(0, places, bits.mul_(weights))
         low += field.bits
 
 
 @cache
-def _places(field: Field | Scattered, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _places(field: Scattered, count: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the byte of each number, and what its lowest bit is worth there."""
     starts = torch.tensor(field.starts(count))
     return (starts // 8).to(device), (1 << starts % 8).byte()[:, None].to(device)
