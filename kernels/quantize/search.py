@@ -161,7 +161,7 @@ class _Groups:
             scale = products.addcmul(total, gap).div_(squares.addcmul(total, mean).clamp_(min=0.5))
             scale = snap_scale(scale)
         errors = (scale * squares).sub_(products, alpha=2).mul_(scale)  # less the sum of x squared
-        if mean is not None:
+        if mean is not None and offset is not None:
             gap.addcmul_(scale, mean, value=-1)
             errors.addcmul_(gap, gap, value=self.size)
             errors.addcmul_(offset, scale, value=-offset_cost)

@@ -15,6 +15,7 @@ from weightsmith.kernels.quantize.encode import (
     CannotEncodeError,
     encode,
     padded_shape,
+    quantize_matrix,
 )
 from weightsmith.kernels.workspace import BYTES_PER_VALUE, Workspace
 from weightsmith.tests.pretend_gpu import on_pretend_gpu
@@ -93,6 +94,13 @@ def test_values_near_the_limit_are_stored_well_or_refused(scheme):
         except CannotEncodeError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+def test_quantize_matrix_gives_codes_and_scales():
+    weight = torch.tensor([[896.0, -2, 0.5, 35]])
+    result = quantize_matrix(weight, Scheme("e4m3", 8), torch.float32, Workspace(CPU))
+    assert (result.codes.float().tolist(), result.scales.tolist()) == ([[448, -1, 0.25, 18]], [[2]])
+    assert result.squared_error == pytest.approx(1)
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
