@@ -7,25 +7,17 @@ from dataclasses import dataclass, replace
 
 from ...core.errors import WeightsMismatchError
 from ...core.text import counted, examples, printable, quoted
-from ...core.values import as_truth
 from ...formats.llama_cpp import with_transformers_names
 from ...formats.lora.absent import refuse_absent_parts, untrained_notes
 from ...formats.lora.base_model import BaseNames, Vocabulary
-from ...formats.lora.peft import CONFIG_FILE, Adapter, open_adapter, read_adapter
+from ...formats.lora.peft import PeftAdapter, open_adapter, read_adapter
+from ...formats.lora.peft_config import refuse_unmergeable
 from ...loaders.checkpoint import Checkpoint
+from ...loaders.reading.source import reading
 from ...loaders.tensors.lazy import LazyTensor
 from ..dequantize import dequantize
 from .tensors import cast, with_bias, with_rows, with_update
 
-UNMERGEABLE = {
-    "alora_invocation_tokens": "an activated LoRA, which applies to only some tokens",
-    "arrow_config": "an Arrow adapter, which routes between several LoRAs",
-    "kasa_config": "a KaSA adapter, which was trained on a truncated base",
-    "layer_replication": "an adapter that repeats the base's layers",
-    "use_bdlora": "a block-diagonal LoRA",
-    "use_qalora": "a QA-LoRA, which pools its inputs",
-}
-CHANGES_THE_BASE = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
 TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")  # their layers are [in, out]
 
 
@@ -77,7 +69,7 @@ def merge_lora(
 
 
 class _Merge:
-    def __init__(self, base: Checkpoint, adapter: Adapter) -> None:
+    def __init__(self, base: Checkpoint, adapter: PeftAdapter) -> None:
         self.base, self.adapter = base, adapter
         self.vocabulary = Vocabulary.of(base, adapter)
         self.tensors = self.vocabulary.with_head(base.tensors)
@@ -201,19 +193,9 @@ class _Merge:
         )
 
 
-def _refuse_unmergeable(adapter: Adapter) -> None:
-    for key, kind in UNMERGEABLE.items():
-        if adapter.config.get(key) and as_truth(adapter.config.get(key)) is not False:
-            raise adapter.error(
-                f"this is {kind} ({key}). Merging it is not supported.", "Use PEFT."
-            )
-    start = str(adapter.config.get("init_lora_weights"))
-    if start.lower().startswith(CHANGES_THE_BASE):
-        raise adapter.error(
-            f"it was trained on a base that {quoted(start)} had changed.",
-            "Save it again with PEFT's path_initial_model_for_weight_conversion, or give that "
-            f"changed base and set init_lora_weights to true in {CONFIG_FILE}.",
-        )
+def _refuse_unmergeable(adapter: PeftAdapter) -> None:
+    with reading(adapter.checkpoint.path):
+        refuse_unmergeable(adapter.config)
     for module in adapter.layers:
         adapter.scale(module)
     refuse_absent_parts(adapter)

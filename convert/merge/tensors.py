@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...core.dtypes import DType
 from ...core.text import quoted
-from ...formats.lora.peft import Adapter
+from ...formats.lora.peft import PeftAdapter
 from ...kernels.devices import CPU
 from ...kernels.nn.lora import MERGE_LORA
 from ...kernels.registry import Call
@@ -21,7 +21,9 @@ from ...loaders.tensors.lazy import Derived, LazyTensor
 BLOCK_VALUES = 1 << 20  # so that float32 copies stay small beside the weight itself
 
 
-def with_update(weight: LazyTensor, adapter: Adapter, module: str, transposed: bool) -> LazyTensor:
+def with_update(
+    weight: LazyTensor, adapter: PeftAdapter, module: str, transposed: bool
+) -> LazyTensor:
     """Add scale × B·A in float32 and round once. DoRA then gives each output's row its length."""
     layer, scale, stored = adapter.layers[module], adapter.scale(module), adapter.checkpoint
     _check_length(adapter, layer.magnitude, stored.info(layer.b).shape[0])
@@ -41,12 +43,12 @@ def with_update(weight: LazyTensor, adapter: Adapter, module: str, transposed: b
     return _changed(weight, update, adapter, module)
 
 
-def with_bias(bias: LazyTensor, adapter: Adapter, name: str, scale: float) -> LazyTensor:
+def with_bias(bias: LazyTensor, adapter: PeftAdapter, name: str, scale: float) -> LazyTensor:
     _check_length(adapter, name, bias.info.numel)
     return _changed(bias, lambda b: b.add_(adapter.checkpoint[name].float() * scale), adapter, name)
 
 
-def with_rows(embedding: LazyTensor, adapter: Adapter, module: str) -> LazyTensor:
+def with_rows(embedding: LazyTensor, adapter: PeftAdapter, module: str) -> LazyTensor:
     """Replace the rows of the tokens that were trained."""
     name, rows = adapter.token_rows[module], adapter.token_indices(module)
     tokens, *width = embedding.info.shape
@@ -63,7 +65,7 @@ def with_rows(embedding: LazyTensor, adapter: Adapter, module: str) -> LazyTenso
     return _changed(embedding, update, adapter, module)
 
 
-def cast(tensor: LazyTensor, dtype: DType, adapter: Adapter, name: str) -> LazyTensor:
+def cast(tensor: LazyTensor, dtype: DType, adapter: PeftAdapter, name: str) -> LazyTensor:
     """Give one of the adapter's tensors the dtype that the base has in its place."""
     if tensor.info.dtype == dtype or not (dtype.is_float and tensor.info.dtype.is_float):
         return tensor
@@ -74,7 +76,7 @@ def cast(tensor: LazyTensor, dtype: DType, adapter: Adapter, name: str) -> LazyT
 
 
 def _changed(
-    tensor: LazyTensor, change: Callable[[Tensor], object], adapter: Adapter, name: str
+    tensor: LazyTensor, change: Callable[[Tensor], object], adapter: PeftAdapter, name: str
 ) -> LazyTensor:
     if not tensor.info.dtype.is_float:
         raise adapter.error(
@@ -89,7 +91,7 @@ def _changed(
     return Derived(tensor.info, compute)
 
 
-def _finite(values: Tensor, adapter: Adapter, name: str) -> Tensor:
+def _finite(values: Tensor, adapter: PeftAdapter, name: str) -> Tensor:
     if not all(end.isfinite() for end in values.aminmax()):
         dtype = str(values.dtype).removeprefix("torch.")
         raise adapter.error(
@@ -99,7 +101,7 @@ def _finite(values: Tensor, adapter: Adapter, name: str) -> Tensor:
     return values
 
 
-def _check_length(adapter: Adapter, name: str | None, wanted: int) -> None:
+def _check_length(adapter: PeftAdapter, name: str | None, wanted: int) -> None:
     if name and (found := adapter.checkpoint.info(name).numel) != wanted:
         raise adapter.error(
             f"{quoted(name)} has {found:,} values, not {wanted:,}.",

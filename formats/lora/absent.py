@@ -8,12 +8,12 @@ from collections.abc import Collection
 from ...core.patterns import match_all
 from ...core.text import examples
 from ...loaders.config import Config
-from .peft import CONFIG_FILE, Adapter
+from .peft import CONFIG_FILE, PeftAdapter
 
 _LAYER_NUMBER = re.compile(r"\.(\d{1,9})\.")
 
 
-def refuse_absent_parts(adapter: Adapter) -> None:
+def refuse_absent_parts(adapter: PeftAdapter) -> None:
     """Refuse an adapter whose updates would come out wrong without what it lacks."""
     config, layers = adapter.config, adapter.layers
     absent = {

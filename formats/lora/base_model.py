@@ -13,7 +13,7 @@ from ...core.text import counted, examples
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import TIED, Config, Values, sections
 from ...loaders.tensors.lazy import LazyTensor
-from .peft import CONFIG_FILE, Adapter
+from .peft import CONFIG_FILE, PeftAdapter
 
 HEAD = "lm_head.weight"
 EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "shared", "embeddings", "tok_embeddings")
@@ -59,7 +59,7 @@ class Vocabulary:
     is_tied: bool
 
     @classmethod
-    def of(cls, base: Checkpoint, adapter: Adapter) -> Vocabulary:
+    def of(cls, base: Checkpoint, adapter: PeftAdapter) -> Vocabulary:
         endings = tuple(f".{module}.weight" for module in EMBEDDINGS)
         named = [name for name in base if f".{name}".endswith(endings)]
         config = Config(base.config, base.path)
@@ -84,7 +84,7 @@ class Vocabulary:
         return {**tensors, **dict.fromkeys(self.names, tensors[self.embeddings[0]])}
 
     def settled(
-        self, tensors: Mapping[str, LazyTensor], adapter: Adapter
+        self, tensors: Mapping[str, LazyTensor], adapter: PeftAdapter
     ) -> tuple[Checkpoint, list[str]]:
         """Return the base with these tensors, a config and a tokenizer that agree, and notes."""
         config, notes = self.base.config, []
@@ -126,7 +126,7 @@ def _levels(name: str) -> set[str]:
     return set(name.split(".")) - {"model"}
 
 
-def _head_of(base: Checkpoint, adapter: Adapter) -> str | None:
+def _head_of(base: Checkpoint, adapter: PeftAdapter) -> str | None:
     if stored := [name for name in base if f".{name}".endswith(f".{HEAD}")]:
         return stored[0]
     # A base may have been saved without any head, and trained with one.
@@ -146,7 +146,9 @@ def _with_setting(config: Values, key: str, value: object) -> Values:
     return changed
 
 
-def _side_files(base: Checkpoint, adapter: Adapter) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
+def _side_files(
+    base: Checkpoint, adapter: PeftAdapter
+) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     """A tokenizer or chat template that was saved with the adapter is the one that it knows."""
     beside = adapter.checkpoint.side_files
     taken = tuple(f for f in beside if _TOKENS.fullmatch(f.name) or _TEMPLATES.fullmatch(f.name))

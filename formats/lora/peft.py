@@ -10,7 +10,7 @@ Every name is `base_model.model.`, a module's name in the base model, and one of
     token_adapter.trainable_tokens_delta    new rows for the tokens that the config lists
 
 Any other tensor replaces the base model's: a module that was trained whole, a bias, or a resized
-embedding. No torch.
+embedding. Single files from diffusers and many trainers have these endings too. No torch.
 """
 
 from __future__ import annotations
@@ -18,42 +18,50 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from ...core.errors import CheckpointError
-from ...core.patterns import match_all
-from ...core.text import printable, quoted
+from ...core.text import quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import Config
 from ...loaders.containers.folders import with_config
 from ...loaders.opening import open_checkpoint
 from ...loaders.reading.json_files import read_object
 from ...loaders.reading.source import RefusedError, reading
+from .adapter import LORA, Dialect
+from .peft_config import CONFIG_FILE as CONFIG_FILE
+from .peft_config import Scales, refuse_other_types
 
-CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-DEFAULT_RANK = DEFAULT_ALPHA = 8  # PEFT's, for a config that leaves them out
+
 
 # A state dict that did not go through `save_pretrained` has the adapter's own name in it too.
-_ROLES = {
-    role: re.compile(rf"(.+)\.{ending}")
-    for role, ending in {
-        "a": r"lora_(?:A(?:\.[^.]+)?\.weight|embedding_A(?:\.[^.]+)?)",
-        "b": r"lora_(?:B(?:\.[^.]+)?\.weight|embedding_B(?:\.[^.]+)?)",
-        "bias": r"lora_B(?:\.[^.]+)?\.bias",
-        "magnitude": r"lora_magnitude_vector(?:\.[^.]+)?(?:\.weight)?",
-        "tokens": r"token_adapter\.trainable_tokens_delta(?:\.[^.]+)?",
-    }.items()
+_ENDINGS = {
+    "a": r"\.lora_(?:A(?:(?:\.[^.]+)?\.weight)?|embedding_A(?:\.[^.]+)?)",
+    "b": r"\.lora_(?:B(?:(?:\.[^.]+)?\.weight)?|embedding_B(?:\.[^.]+)?)",
+    "bias": r"\.lora_B(?:\.[^.]+)?\.bias",
+    "magnitude": r"\.lora_magnitude_vector(?:\.[^.]+)?(?:\.weight)?",
+    "tokens": r"\.token_adapter\.trainable_tokens_delta(?:\.[^.]+)?",
 }
+DIALECT = Dialect(
+    "PEFT",
+    {
+        _ENDINGS["a"]: (LORA, "down"),
+        _ENDINGS["b"]: (LORA, "up"),
+        _ENDINGS["bias"]: (LORA, "bias"),
+        _ENDINGS["magnitude"]: ("", "magnitude"),
+    },
+)
+_ROLES = {role: re.compile(f"(.+){ending}") for role, ending in _ENDINGS.items()}
 _WRAPPERS = re.compile(
     r"(?<![^.])(?:base_model\.model|base_layer|_orig_mod|_(?:fsdp|checkpoint)_wrapped_module"
     r"|token_adapter(?=\.base_layer)|modules_to_save(?:\.[^.]+(?=\.))?)\."
 )
 _OTHER_TRAINERS = re.compile(r"lora[._](down|up)\b|\.(lokr|hada)_|^lora_(unet|te)")
-_USE_COMFYUI = "For a diffusion model's single-file LoRA, use ComfyUI's Load LoRA node."
+_SINGLE_FILE = re.compile(r"(unet|transformer|diffusion_model|text_encoder\w*)\.|.*\.alpha$")
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class LoraLayer:
 
 
 @dataclass(frozen=True)
-class Adapter:
+class PeftAdapter:
     """An adapter's tensors by what they do. Keys are the base model's names, values the stored."""
 
     checkpoint: Checkpoint
@@ -91,17 +99,11 @@ class Adapter:
         if not self.config.values:
             raise self.error(
                 f"there is no {CONFIG_FILE} beside it, so its strength is unknown.",
-                f"Put that file in the same folder. {_USE_COMFYUI}",
+                "Put that file in the same folder, or rename the LoRA to use it at a scale of 1.",
             )
         rank = self.checkpoint.info(self.layers[module].a).shape[0]
-        configured = self._setting(module, "rank_pattern", "r", DEFAULT_RANK)
-        if configured != rank:
-            raise self.error(
-                f"{quoted(module)} has rank {rank}, but {CONFIG_FILE} says {configured}.",
-                "Use the config that was saved with these weights.",
-            )
-        alpha = self._setting(module, "alpha_pattern", "lora_alpha", DEFAULT_ALPHA)
-        return alpha / (math.sqrt(rank) if self.config.flag("use_rslora") else rank)
+        alpha, divisor = self._scales.of(module, rank)
+        return alpha / divisor
 
     def token_indices(self, module: str) -> list[int]:
         """Return the rows of an embedding that `token_rows` replaces."""
@@ -120,22 +122,9 @@ class Adapter:
     def error(self, problem: str, advice: str) -> CheckpointError:
         return CheckpointError(self.checkpoint.path, problem, advice)
 
-    def _setting(self, module: str, patterns_key: str, key: str, default: int) -> float:
-        own = self._own_patterns[patterns_key].get(module)
-        value = (
-            self.config.number(key) if own is None else self.config.group(patterns_key).number(own)
-        )
-        return default if value is None else value
-
     @cached_property
-    def _own_patterns(self) -> dict[str, dict[str, str]]:
-        """For each table of patterns, the entry that each module takes."""
-        return {
-            key: match_all(
-                self.config.group(key).values, self.layers, "end", self.config.path
-            ).first
-            for key in ("rank_pattern", "alpha_pattern")
-        }
+    def _scales(self) -> Scales:
+        return Scales(self.config, self.layers, self.checkpoint.path)
 
     def _bad_config(self, what: str) -> CheckpointError:
         return self.error(f"its {CONFIG_FILE} has no valid {what}.", "Save the adapter again.")
@@ -146,21 +135,43 @@ def is_adapter(checkpoint: Checkpoint) -> bool:
     return any(_ROLES["a"].fullmatch(name) for name in checkpoint if ".lora_" in name)
 
 
-def open_adapter(path: str | os.PathLike[str]) -> Adapter:
-    """Open a PEFT folder, its config or its weights file, also where a whole model is beside it."""
+def open_adapter(path: str | os.PathLike[str]) -> PeftAdapter:
+    return read_adapter(open_weights(path))
+
+
+def open_weights(path: str | os.PathLike[str]) -> Checkpoint:
+    """Open a PEFT folder, its config or any weights file, also with a whole model beside it."""
     path = Path(path)
     folder = path.parent if path.name == CONFIG_FILE else path
     files = [folder / name for name in WEIGHTS_FILES if os.path.isfile(folder / name)]  # noqa: PTH113
-    return read_adapter(open_checkpoint(files[0] if files else folder))
+    return open_checkpoint(files[0] if files else folder)
 
 
-def read_adapter(checkpoint: Checkpoint) -> Adapter:
+def read_adapter(checkpoint: Checkpoint) -> PeftAdapter:
     """Account for every tensor of an opened adapter, or raise CheckpointError."""
     with reading(checkpoint.path):
-        return _adapter(*_with_adapter_config(checkpoint))
+        checkpoint, config = with_adapter_config(checkpoint)
+        refuse_other_types(config, "LORA")
+        return _adapter(checkpoint, config)
 
 
-def _adapter(checkpoint: Checkpoint, config: Config) -> Adapter:
+def unwrapped(stored: str) -> str:
+    """Take the levels that PEFT and torch add out of a name."""
+    return _WRAPPERS.sub("", stored)
+
+
+def has_own_file_name(checkpoint: Checkpoint) -> bool:
+    return any(file.name in WEIGHTS_FILES for file in checkpoint.files)
+
+
+def owns_config(checkpoint: Checkpoint, dialects: Collection[str]) -> bool:
+    """A config in a folder full of downloads belongs only to what PEFT itself saved."""
+    if has_own_file_name(checkpoint) or checkpoint.path.is_dir():
+        return True
+    return list(dialects) == [DIALECT.name] and not any(map(_SINGLE_FILE.match, checkpoint))
+
+
+def _adapter(checkpoint: Checkpoint, config: Config) -> PeftAdapter:
     parts: dict[str, dict[str, str]] = {}
     replacements: dict[str, str] = {}
     frozen = [
@@ -184,37 +195,29 @@ def _adapter(checkpoint: Checkpoint, config: Config) -> Adapter:
             "it has no lora_A and lora_B tensors, so it is not a LoRA.",
             "Give the folder that PEFT's save_pretrained wrote.",
         )
-    return Adapter(checkpoint, config, layers, tokens, replacements, tuple(frozen))
+    return PeftAdapter(checkpoint, config, layers, tokens, replacements, tuple(frozen))
 
 
-def _with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, Config]:
+def with_adapter_config(checkpoint: Checkpoint) -> tuple[Checkpoint, Config]:
     folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
     path = folder / CONFIG_FILE
     if not path.is_file():
         return checkpoint, Config({})
     config = Config(read_object(path), path)
-    if (kind := config.text("peft_type") or "LORA").upper() != "LORA":
-        raise RefusedError(
-            f"this is a {printable(kind)} adapter, and only LoRA is supported.", "Use PEFT for it."
-        )
-    if config.get("target_parameters"):
-        raise RefusedError(
-            "it has target_parameters (a LoRA on fused experts), which is not supported.",
-            "Use PEFT for it.",
-        )
     checkpoint = with_config(checkpoint, folder)  # for the tokenizer beside it
     return replace(checkpoint, files=(*checkpoint.files, path)), config
 
 
 def _meaning(stored: str) -> tuple[str, str]:
     """Return a module and the tensor's role in it, or a tensor of the base and no role."""
-    name = _WRAPPERS.sub("", stored)
+    name = unwrapped(stored)
     for role, pattern in _ROLES.items():
         if found := pattern.fullmatch(name):
             return found[1], role
     if _OTHER_TRAINERS.search(name):
         raise RefusedError(
-            f"{quoted(stored)} is kohya's or LyCORIS's kind of name, not PEFT's.", _USE_COMFYUI
+            f"{quoted(stored)} is kohya's or LyCORIS's kind of name, not PEFT's.",
+            "Give a LoRA that PEFT saved.",
         )
     if ".lora_" in name:
         raise RefusedError(

@@ -1,0 +1,159 @@
+"""What a LoRA is, what it was made for and how to prompt it. No torch."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ...core.text import counted, examples, printable
+from ...core.values import as_integer, as_number
+from ...loaders.reading.file_system import DISK
+from .adapter import LORA, Adapter, Update
+from .families import family_of
+from .paths import MODEL, layer_path
+
+TOP_TAGS = 20
+TRIGGER_KEYS = ("modelspec.trigger_phrase", "trigger_words", "trigger_word", "instance_prompt")
+
+
+@dataclass(frozen=True)
+class LoraDescription:
+    kinds: tuple[str, ...]
+    """The commonest first."""
+    dialects: tuple[str, ...]
+    layers: int
+    text_encoder_layers: int
+    """Of `layers`."""
+    ranks: tuple[int, ...]
+    alphas: tuple[float, ...]
+    base_model: str | None
+    """As its metadata or config says, or else `looks_made_for`."""
+    looks_made_for: str | None
+    """By its layers' names and shapes."""
+    trigger_words: tuple[str, ...]
+    tags: tuple[tuple[str, int], ...]
+    """The commonest in its training captions, with their counts."""
+    notes: tuple[str, ...]
+
+    @property
+    def made_for(self) -> str | None:
+        """Trainers write a default into the metadata, so both are shown."""
+        if self.looks_made_for in (None, self.base_model):
+            return self.base_model and printable(self.base_model)
+        return f"{self.looks_made_for} (its metadata says {printable(self.base_model or '')})"
+
+    def __str__(self) -> str:
+        sizes = [
+            f"{word} {_span(values)}"
+            for word, values in (("rank", self.ranks), ("alpha", self.alphas))
+            if values
+        ]
+        first = f"A {self.kinds[0] if self.kinds and self.kinds[0][0].isupper() else LORA}"
+        first = first.replace("A OFT", "An OFT") + (f" of {' and '.join(sizes)}" if sizes else "")
+        lines = [f"{first} for {printable(self.base_model or 'a model that it does not name')}."]
+        if self.looks_made_for not in (None, self.base_model):
+            lines.append(f"Its layers are those of {self.looks_made_for}.")
+        inside = self.text_encoder_layers and f", {self.text_encoder_layers:,} in text encoders"
+        kinds = f" ({', '.join(self.kinds)})" if len(self.kinds) > 1 else ""
+        lines.append(f"It changes {counted(self.layers, 'layer')}{kinds}{inside or ''}.")
+        if self.trigger_words:
+            lines.append(f"Trigger words: {examples(self.trigger_words, TOP_TAGS)}.")
+        if self.tags:
+            tags = ", ".join(f"{printable(tag)} ({count:,})" for tag, count in self.tags)
+            lines.append(f"Top tags: {tags}.")
+        return "\n".join((*lines, *self.notes))
+
+    def to_json(self) -> dict[str, Any]:
+        values = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        return values | {"tags": [{"tag": tag, "count": count} for tag, count in self.tags]}
+
+
+def describe(adapter: Adapter) -> LoraDescription:
+    """Of the tensors, only the alphas are read, and only from a local file."""
+    metadata, updates = adapter.checkpoint.metadata, adapter.updates
+    if adapter.checkpoint.file_system is DISK:
+        alphas = {adapter.alpha(update) for update in updates}
+    else:
+        alphas = {u.alpha for u in updates if not isinstance(u.alpha, str)}
+        alphas.add(as_number(metadata.get("ss_network_alpha")))
+    paths = {update.layer: layer_path(update.layer) for update in updates}
+    family = family_of(
+        {paths[u.layer].path: u.shape for u in updates[::-1] if paths[u.layer].part == MODEL}
+    )
+    looks_made_for = family[1] if family else None
+    folders = _tag_counts(metadata.get("ss_tag_frequency", ""))
+    return LoraDescription(
+        kinds=tuple(kind for kind, _ in Counter(map(_kind, updates)).most_common()),
+        dialects=adapter.dialects,
+        layers=len(paths),
+        text_encoder_layers=sum(path.part != MODEL for path in paths.values()),
+        ranks=tuple(sorted({update.rank for update in updates if update.rank})),
+        alphas=tuple(sorted(alpha for alpha in alphas if alpha is not None)),
+        base_model=_stated_base(adapter) or looks_made_for,
+        looks_made_for=looks_made_for,
+        trigger_words=_trigger_words(metadata, folders),
+        tags=tuple(sum(folders.values(), Counter()).most_common(TOP_TAGS)),
+        notes=(*adapter.notes, *by_reason("Cannot be used", adapter.unread)),
+    )
+
+
+def by_reason(start: str, reasons: Mapping[str, str]) -> list[str]:
+    """Write a sentence for each reason, with some of the names that it holds for."""
+    return [
+        f"{start} ({why}): {examples([name for name in reasons if reasons[name] == why])}."
+        for why in dict.fromkeys(reasons.values())
+    ]
+
+
+def _kind(update: Update) -> str:
+    if "magnitude" not in update.parts:
+        return update.kind
+    return "DoRA" if update.kind == LORA else f"{update.kind} with DoRA"
+
+
+def _span(values: tuple[float, ...]) -> str:
+    return f"{values[0]:g}" + (f" to {values[-1]:g}" if len(values) > 1 else "")
+
+
+def _stated_base(adapter: Adapter) -> str | None:
+    metadata = adapter.checkpoint.metadata
+    stated = (
+        metadata.get("ss_base_model_version"),
+        metadata.get("modelspec.architecture", "").partition("/")[0],
+        adapter.config.get("base_model_name_or_path"),
+    )
+    return next(
+        (name for name in stated if isinstance(name, str) and name not in ("", "None")), None
+    )
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _tag_counts(text: str) -> dict[str, Counter[str]]:
+    """kohya counts the tags for each folder of images, with the spaces that stood before them."""
+    folders, counts = _parsed(text), {}
+    for folder, tags in folders.items() if isinstance(folders, dict) else ():
+        counts[folder] = Counter[str]()
+        for tag, count in tags.items() if isinstance(tags, dict) else ():
+            if tag.strip():
+                counts[folder][tag.strip()] += as_integer(count) or 0
+    return counts
+
+
+def _trigger_words(
+    metadata: Mapping[str, str], folders: Mapping[str, Counter[str]]
+) -> tuple[str, ...]:
+    text = next(filter(None, map(metadata.get, TRIGGER_KEYS)), "")
+    listed = _parsed(text)
+    words: Iterable[object] = listed if isinstance(listed, list) else text.split(",")
+    if not text:  # AI Toolkit writes its trigger as the one tag of a folder with the same name
+        words = [name[2:] for name, tags in folders.items() if dict(tags) == {name[2:]: 1}]
+    return tuple(dict.fromkeys(w.strip() for w in words if isinstance(w, str) and w.strip()))
