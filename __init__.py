@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from .analysis.inspect.inspection import inspect_model as inspect_model
     from .analysis.training.job import Choices as Choices
     from .analysis.training.planning import plan_training as plan_training
+    from .convert.compare.job import compare as compare
+    from .convert.compare.report import CompareReport as CompareReport
     from .convert.dequantize import DequantizeReport as DequantizeReport
     from .convert.dequantize import dequantize as dequantize
     from .convert.merge.lora import merge_lora as merge_lora
@@ -65,6 +67,8 @@ _PUBLIC = {
     ".analysis.inspect.inspection": ("ModelReport", "inspect_model"),
     ".analysis.training.job": ("Choices",),
     ".analysis.training.planning": ("plan_training",),
+    ".convert.compare.job": ("compare",),
+    ".convert.compare.report": ("CompareReport",),
     ".convert.dequantize": ("DequantizeReport", "dequantize"),
     ".convert.writers.folder": ("save_folder",),
     ".convert.merge.lora": ("merge_lora",),

@@ -26,6 +26,7 @@ COMMANDS = (
     "quantize",
     "merge-lora",
     "inspect",
+    "compare",
     "fit",
     "plan",
     "reshard",

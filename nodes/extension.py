@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from comfy_api.latest import ComfyExtension, io
 
+from .checkpoints.compare import Compare
 from .checkpoints.files import AdaptKeys, OpenCheckpoint, SaveCheckpoint
 from .checkpoints.inspection import Fit, Inspect, MemoryReport
 from .checkpoints.lora import MergeLora
@@ -49,6 +50,7 @@ class WeightsmithExtension(ComfyExtension):
             ToModel,
             ToClip,
             Inspect,
+            Compare,
             Fit,
             PlanTraining,
             MemoryReport,

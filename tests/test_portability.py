@@ -33,6 +33,7 @@ WRITERS = {
     "dequantize gguf": ["dequantize", "квант.gguf", "out/квант.safetensors"],
     "merge-lora": ["merge-lora", MODEL, LORA, "out/слияние"],
     "inspect": ["inspect", MODEL, "--html", "out/报告.html"],
+    "compare": ["compare", MODEL, "out/量化", "--html", "out/比较.html"],
     "fit": ["fit", MODEL, "--vram", "8G", "--ram", "8G", "--html", "out/显存.html"],
     "plan": ["plan", MODEL, "--devices", "2", "-o", "out/план.json", "--html", "out/план.html"],
     "reshard": ["reshard", "--layout", "раскладка.yaml"],

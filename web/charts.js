@@ -2,6 +2,7 @@
 
 import { app } from "../../scripts/app.js";
 import adapt from "./charts/adapt.js";
+import compare from "./charts/compare.js";
 import { html } from "./charts/dom.js";
 import fit from "./charts/fit.js";
 import inspect from "./charts/inspect.js";
@@ -15,6 +16,7 @@ import { followOutput } from "./results.js";
 const WIDTH = 460;
 const CHARTS = {
   WeightsmithInspect: { chart: inspect, minHeight: 400 },
+  WeightsmithCompare: { chart: compare, minHeight: 300 },
   WeightsmithFit: { chart: fit, minHeight: 360 },
   WeightsmithMemoryReport: { chart: memory, minHeight: 150 },
   WeightsmithPlanTraining: { chart: plan, minHeight: 360 },

@@ -47,6 +47,7 @@ def test_json(tiny_moe, tiny_weights, tmp_path, monkeypatch):
         ("quantize", "model", "small", "--format", "ct-int8"),
         ("dequantize", "small", "wide"),
         ("inspect", "small"),
+        ("compare", "model", "small"),
         ("fit", "model", "--vram", "24G"),
         ("fit", "model", "--vram", "600M", "--ram", "8G", "--context", 1_000_000),
         ("kernels", "--device", "cpu"),

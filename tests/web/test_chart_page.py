@@ -6,6 +6,8 @@ import random
 import re
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from weightsmith.cli.common.html_page import render_page
 from weightsmith.cli.main import main
@@ -220,3 +222,18 @@ def test_plan_draws_each_stage_against_the_limit_and_its_schedule(command):
     page, _ = command("plan", model, *layout, "--memory-limit", "8G")
     assert page.locator(".verdict").inner_text().endswith("over")
     assert page.locator(".stages .excess").count() == 4
+
+
+def test_compare_shows_errors_and_faults_with_names_as_text(command, tmp_path):
+    a = {MARKUP: torch.ones(99), "grown": torch.ones(2), "gone": torch.ones(3)}
+    b = {MARKUP: torch.ones(99) * 1.25, "grown": torch.ones(4), "new": torch.tensor([torch.nan])}
+    paths = [tmp_path / f"{name}.safetensors" for name in "ab"]
+    for tensors, path in zip((a, b), paths, strict=True):
+        save_file(tensors, path)
+    page, _ = command("compare", *paths)
+    assert page.locator(".verdict").inner_text() == "Like a fine-tune"
+    assert point_at(page, 0.5, 0.5) == f"25% in {MARKUP}"
+    names = page.locator(".row .name").all_inner_texts()
+    assert names == ["new", MARKUP, "gone", "new", "grown"]
+    page, _ = command("compare", paths[0])
+    assert page.locator(".verdict").inner_text() == "All finite"

@@ -9,16 +9,11 @@ import { boxes, bottomLabel, leftLabel, plot, ticks } from "./plot.js";
 const OUTLIER = 1.5; // times the median
 const HEADROOM = 1.1;
 
-const percent = (error) => `${significant(100 * error)}%`;
+export const percent = (error) => `${significant(100 * error)}%`;
 const inType = ({ type }) => (type ? `, as ${type}` : ""); // only a GGUF's layers have their own
 
 export default function quantize(report) {
   const { layers, plain_bytes: before, quantized_bytes: after } = report;
-  const errors = layers.map((layer) => layer.relative_error); // worst first
-  const middle = (errors.length - 1) / 2;
-  const median = (errors[Math.floor(middle)] + errors[Math.ceil(middle)]) / 2 || 0;
-  const worst = errors[0] ?? 0;
-  const colourOf = (error) => (error > OUTLIER * median ? "amber" : "blue");
   const kept = Object.entries(report.kept);
   return {
     title: report.format,
@@ -26,16 +21,31 @@ export default function quantize(report) {
     figures: [
       [`from ${bytes(before)}`, bytes(after)],
       ["weights", whole(layers.length)],
-      ["median error", percent(median)],
-      ["worst error", percent(worst), layers[0]?.name],
+      ["median error", percent(medianError(layers))],
+      ["worst error", percent(layers[0]?.relative_error ?? 0), layers[0]?.name],
     ],
     panels: {
-      "Error per layer": () => columns(layers, worst * HEADROOM || 0.01, colourOf),
-      "Worst first": () => new LongList((layer) => ranked(layer, worst, colourOf), layers).element,
+      ...errorPanels(layers),
       [`Kept (${whole(kept.length)})`]: kept.length && (() => new LongList(keptRow, kept).element),
     },
     notes: report.notes,
   };
+}
+
+/** `layers` are {name, relative_error}, worst first. */
+export function errorPanels(layers) {
+  const [median, worst] = [medianError(layers), layers[0]?.relative_error ?? 0];
+  const colourOf = (error) => (error > OUTLIER * median ? "amber" : "blue");
+  return {
+    "Error per layer": () => columns(layers, worst * HEADROOM || 0.01, colourOf),
+    "Worst first": () => new LongList((layer) => ranked(layer, worst, colourOf), layers).element,
+  };
+}
+
+function medianError(layers) {
+  const middle = (layers.length - 1) / 2;
+  const [low, high] = [Math.floor(middle), Math.ceil(middle)].map((at) => layers[at]);
+  return layers.length && (low.relative_error + high.relative_error) / 2;
 }
 
 function columns(layers, top, colourOf) {

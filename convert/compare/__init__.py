@@ -1,0 +1,1 @@
+"""Two checkpoints, tensor by tensor, or one that is searched for NaN and infinity."""
