@@ -54,6 +54,10 @@ class PackedTensor(Tensor):
     clone = detach  # nothing that it holds is ever changed
     data = property(detach)
 
+    def __deepcopy__(self, memo: object) -> Tensor:
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        return torch.nn.Parameter(self, requires_grad=False) if is_parameter else self.detach()
+
     def to(self, *arguments: Any, copy: bool = False, **options: Any) -> Tensor:
         """Stay packed, unless a copy is asked for: ComfyUI does that in order to write to it."""
         options.pop("memory_format", None)

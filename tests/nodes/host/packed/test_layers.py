@@ -1,5 +1,6 @@
 """Single layers of every format, beside torch's own on the weights that each writer decodes."""
 
+import copy
 from functools import partial
 from unittest.mock import patch
 
@@ -89,6 +90,7 @@ def test_a_convolution_also_under_dynamic_vram_and_in_training(gpu, tmp_path):
         table = loaded(lambda ops: ops.Embedding(24, 32), tensors["matrix"])
     matrix = plain.view(24, 32)
     assert_close(linear(x), F.linear(x, matrix))
+    assert copy.deepcopy(linear).to(gpu.device).weight.nbytes == blocks.nbytes
     assert_close(table(torch.tensor([5])), matrix[5:6])
     with torch.inference_mode(False), torch.enable_grad():
         x = torch.ones(32, requires_grad=True)

@@ -30,6 +30,7 @@ def start(gpu, *flags):
     memory = gpu.start_comfyui(*flags)
     memory.args.fast = set()
     memory.supports_fp64 = lambda _: False  # for Flux's rotations
+    memory.is_directml_enabled = lambda: True  # the same, in ComfyUI 0.16
     return memory
 
 
