@@ -12,6 +12,7 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -31,7 +32,7 @@ MODELS = ("google-t5/t5-small", "google/vit-base-patch16-224", "facebook/sam2.1-
 IN_BLOCK = re.compile(r"\.(block|blocks|layer|layers)\.\d+\..*(?<!_bias)\.weight$")
 
 
-def outputs(model: str, weights: Checkpoint) -> torch.Tensor:
+def outputs(model: str, weights: Checkpoint) -> Any:
     """Return the network's last hidden states, for the licence's text or the sample photo."""
     config = transformers.AutoConfig.from_pretrained(model)
     state = {name: weights[name].float() for name in weights}

@@ -13,7 +13,7 @@ from ..core.text import shown
 from ..formats.llama_cpp import with_transformers_names
 from ..formats.targets.formats import MAX_GROUP_SIZE, Format
 from ..formats.targets.gguf import ALL_FORMATS, GGUF_FORMATS, TO_SIZE, with_convolutions
-from ..formats.targets.gguf_reader import diffusion_model_in
+from ..formats.targets.gguf_reader import diffusion_model_in, refuse_text_model
 from ..formats.targets.layer_choice import choose_layers
 from ..kernels.devices import resolve_device
 from ..kernels.workspace import Workspace
@@ -45,6 +45,8 @@ def quantize(
     with `progress`, to choose their types.
     """
     writer = _checked_format(format, group_size, size)
+    if format in GGUF_FORMATS:
+        refuse_text_model(checkpoint)
     ignore, include = list(ignore), list(include)
     plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
     plain = with_transformers_names(plain)

@@ -19,6 +19,7 @@ from ...core.text import counted, examples, quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.gguf.header import GGML_TYPES
 from ...loaders.tensors.lazy import Derived, LazyTensor
+from ..kinds import Kind, diffusion_prefix, kind_of
 from .gguf import is_conv2d
 from .layer_choice import DIFFUSION_MODEL
 
@@ -53,12 +54,26 @@ def is_diffusion_gguf(checkpoint: Checkpoint) -> bool:
     return checkpoint.metadata.get(ARCHITECTURE_KEY) in FAMILIES and any(has_blocks)
 
 
+def refuse_text_model(checkpoint: Checkpoint) -> None:
+    """Its GGUF needs llama.cpp's names, settings and vocabulary, even in ComfyUI-GGUF."""
+    kind = kind_of(checkpoint.shapes)
+    if kind in (Kind.LANGUAGE_MODEL, Kind.TEXT_ENCODER):
+        raise SchemeError(
+            checkpoint.path,
+            f"this is a {kind.value}, and Weightsmith writes GGUF only for diffusion models: "
+            "that is llama.cpp's job.",
+            "Use its convert_hf_to_gguf.py and llama-quantize, or choose another format.",
+        )
+
+
 def diffusion_model_in(checkpoint: Checkpoint) -> Checkpoint:
     """Leave out the VAE and the text encoders of an all-in-one checkpoint, and drop its prefix."""
-    model = checkpoint.under(DIFFUSION_MODEL) or checkpoint
+    shapes = checkpoint.shapes
+    prefix = diffusion_prefix(shapes) if kind_of(shapes) is Kind.ALL_IN_ONE else DIFFUSION_MODEL
+    model = checkpoint.under(prefix) or checkpoint
     if len(model) == len(checkpoint):
         return model
-    rest = [name for name in checkpoint if not name.startswith(DIFFUSION_MODEL)]
+    rest = [name for name in checkpoint if not name.startswith(prefix)]
     parts = examples(dict.fromkeys(name.partition(".")[0] for name in rest))
     return model.noting(
         f"A GGUF holds only the diffusion model. Left out {counted(len(rest), 'tensor')} "
@@ -74,7 +89,9 @@ def as_loadable(checkpoint: Checkpoint, file_type: int) -> Checkpoint:
 
 
 def reader_notes(checkpoint: Checkpoint) -> Iterator[str]:
-    if not _family(checkpoint):
+    if kind_of(checkpoint.shapes) is Kind.UNKNOWN:
+        yield "This does not look like a diffusion model, and the GGUF loaders take only those."
+    elif not _family(checkpoint):
         yield (
             f"ComfyUI-GGUF has no name for this family, so the header says {ANY_FAMILY}. "
             "ComfyUI tells the model from its tensors."

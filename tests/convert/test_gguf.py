@@ -212,6 +212,13 @@ def test_the_command_refuses(source, tmp_path, capsys, name, options, cause):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_language_model_is_left_to_llama_cpp(tmp_path):
+    layers = ("model.embed_tokens", "model.layers.0.mlp.up_proj", "lm_head")
+    source = saved(tmp_path / "in", {f"{name}.weight": torch.ones(8, 256) for name in layers})
+    with pytest.raises(WeightsmithError, match=r"language model.*that is llama\.cpp's job"):
+        quantize(source, "gguf-q4_k_m")
+
+
 def test_python_refuses_the_wrong_container(source, tmp_path):
     view, _ = quantize(source, "gguf-q8_0")
     with pytest.raises(WeightsmithError, match="one file, not a folder"):
