@@ -21,6 +21,7 @@ from .runs import runs
 Tensors = Mapping[str, LazyTensor]
 
 SAMPLE_VALUES = 1024
+GLANCE_VALUES, SHORTLIST = 32, 16  # experts come in thousands: only the likeliest get a full look
 FEWEST_TO_RESEMBLE = 16  # fewer values can be close by chance, so they must be equal
 MOST_DISTANCE = 0.5  # in units of a sample's spread; unrelated samples are 1.4 apart
 VOCABULARY_MODULES = (*EMBEDDINGS, "lm_head", "token_embd", "output", "decoder")
@@ -89,15 +90,19 @@ def _samples(tensors: Tensors, names: list[str], progress: Progress) -> Array:
 def _nearest(ours: Array, theirs: Array) -> Iterator[tuple[int, int]]:
     """Pair rows that resemble each other, the closest first."""
     is_taken = np.zeros(len(theirs), bool)
+    step = max(1, ours.shape[1] // GLANCE_VALUES)
+    glances = theirs[:, ::step].copy()
 
     @np.errstate(over="ignore", invalid="ignore")
     def best(row: int) -> tuple[float, int]:
         sample = ours[row]
-        distances = np.where(is_taken, np.inf, np.linalg.norm(theirs - sample, axis=1))
+        rough = np.where(is_taken, np.inf, np.linalg.norm(glances - sample[::step], axis=1))
+        few = np.argsort(rough, kind="stable")[:SHORTLIST]
+        distances = np.where(is_taken[few], np.inf, np.linalg.norm(theirs[few] - sample, axis=1))
         spread = np.linalg.norm(sample - sample.mean()) if len(sample) >= FEWEST_TO_RESEMBLE else 0
         nearest = int(distances.argmin())
         is_close = distances[nearest] <= MOST_DISTANCE * spread
-        return float(distances[nearest]) if is_close else np.inf, nearest
+        return float(distances[nearest]) if is_close else np.inf, int(few[nearest])
 
     for distance, partner, row in sorted((*best(row), row) for row in range(len(ours))):
         again, free = best(row) if is_taken[partner] else (distance, partner)

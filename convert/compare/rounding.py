@@ -14,6 +14,7 @@ Type = Scheme | DType
 
 ARITHMETIC_ERROR = 1e-6  # a few steps of float32, as decoding in another order leaves
 MANTISSA_BITS = {"e4m3": 3, "e5m2": 2, "e2m1": 1}
+FEWEST_FOR_FP8 = 1 << 15  # more than a norm or a bias has
 GROUP_RANGE = 4  # a short group's values lie within this many times their root mean square
 
 
@@ -21,13 +22,17 @@ def is_rounding(difference: Difference, a: Type, b: Type) -> bool:
     """Tell whether both could have been rounded from the same values."""
     if any(isinstance(t, DType) and not (t.is_float or t.is_complex) for t in (a, b)):
         return False
-    # A small tensor that was zeroed is an exact cast too, to a type that it never had.
-    is_cast = difference.casts and difference.norm_a and difference.norm_b
-    if is_cast or difference.relative_error <= ARITHMETIC_ERROR:
+    if _is_exact_cast(difference) or difference.relative_error <= ARITHMETIC_ERROR:
         return True
     if isinstance(a, DType) and a == b:  # the same values would have been rounded alike
         return False
     return difference.norm <= _most_error(a, difference) + _most_error(b, difference)
+
+
+def _is_exact_cast(of: Difference) -> bool:
+    """Leave out what rounding gives by chance: zeros, and the few values of FP8, such as 1."""
+    is_large = of.a.count >= FEWEST_FOR_FP8
+    return bool(of.norm_a and of.norm_b) and any(is_large or t.itemsize > 1 for t, _ in of.casts)
 
 
 def _most_error(kind: Type, of: Difference) -> float:

@@ -50,8 +50,8 @@ class Side:
 
 def sides_of(checkpoints: Sequence[Checkpoint]) -> list[Side]:
     """Open one checkpoint or two. Names and layouts are changed only where the two disagree."""
-    for translate in (with_transformers_names, with_original_names):
-        checkpoints = _translated(checkpoints, translate)
+    checkpoints = _translated(checkpoints, with_transformers_names, "llama.cpp")
+    checkpoints = _translated(checkpoints, with_original_names, "diffusers")
     sides = [_side(checkpoint) for checkpoint in checkpoints]
     refusals = [side.refusal for side in sides if side.refusal]
     if 0 < len(refusals) < len(sides):  # codes cannot be held against values
@@ -64,13 +64,16 @@ def sides_of(checkpoints: Sequence[Checkpoint]) -> list[Side]:
 
 
 def _translated(
-    checkpoints: Sequence[Checkpoint], translate: Callable[[Checkpoint], Checkpoint]
+    checkpoints: Sequence[Checkpoint], translate: Callable[[Checkpoint], Checkpoint], source: str
 ) -> Sequence[Checkpoint]:
     def attempt(checkpoint: Checkpoint) -> Checkpoint:
         try:
-            return translate(checkpoint)
+            result = translate(checkpoint)
         except (SchemeError, WeightsMismatchError) as error:
             return checkpoint.noting(f"Its names were not translated: {error.problem}")
+        # Its own notes are for someone who goes on to load the model.
+        notes = *checkpoint.notes, f"Translated its tensors from the names and layout of {source}."
+        return checkpoint if result is checkpoint else replace(result, notes=notes)
 
     results = [attempt(checkpoint) for checkpoint in checkpoints]
     is_alike = all(new is not old for new, old in zip(results, checkpoints, strict=True))

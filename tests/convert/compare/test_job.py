@@ -84,6 +84,7 @@ def test_figures_are_numpys_across_containers_and_runs(saved):
         (torch.float64, [3e300, 4e300], [3e300, 0], 0.8, 4e300),
         (torch.float64, [3e-300, 4e-300], [3e-300, 0], 0.8, 4e-300),
         (torch.float32, [0, 0], [0, 5], 1, 5),
+        (torch.float32, [16, 0], [17, 0], 1 / 16, 1),
         (torch.float32, [1e-4, 0], [0, 0], 1, float(np.float32(1e-4))),
     ],
 )
@@ -187,7 +188,7 @@ def test_an_all_in_one_against_its_diffusion_model(saved):
 
 
 def test_renames_by_content_and_what_has_no_partner(saved):
-    base = model(layers=12)
+    base = model(layers=20)
     names = {name: f"t{index}" for index, name in enumerate(base)}
     renamed = {names[name]: tensor.half() for name, tensor in base.items()}
     a = base | {"gone": torch.randn(256, 256), "grown": torch.ones(4, 2)}
