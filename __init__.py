@@ -47,11 +47,11 @@ if TYPE_CHECKING:
     from .formats.names.loading import load_weights as load_weights
     from .loaders.checkpoint import Checkpoint as Checkpoint
     from .loaders.opening import open_checkpoint as open_checkpoint
+    from .matting.api import matte as matte
+    from .matting.api import matte_batch as matte_batch
     from .matting.cutout import Cutout as Cutout
     from .matting.download import DownloadReport as DownloadReport
     from .matting.download import download_weights as download_weights
-    from .matting.pipeline import matte as matte
-    from .matting.pipeline import matte_batch as matte_batch
     from .matting.sdmatte.loading import load_sdmatte as load_sdmatte
     from .matting.sdmatte.model import SDMatte as SDMatte
     from .matting.select.loading import load_segmenter as load_segmenter
@@ -98,7 +98,7 @@ _PUBLIC = {
     ".loaders.opening": ("open_checkpoint",),
     ".matting.cutout": ("Cutout",),
     ".matting.download": ("DownloadReport", "download_weights"),
-    ".matting.pipeline": ("matte", "matte_batch"),
+    ".matting.api": ("matte", "matte_batch"),
     ".matting.sdmatte.loading": ("load_sdmatte",),
     ".matting.sdmatte.model": ("SDMatte",),
     ".matting.select.loading": ("load_segmenter",),
