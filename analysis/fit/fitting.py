@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from ...core.errors import ConfigError, SchemeError, WeightsmithError
 from ...core.sizes import parse_size
@@ -14,8 +13,11 @@ from ...loaders.checkpoint import Checkpoint
 from ..inspect.inspection import DEFAULT_CONTEXT, inspect_and_open, open_whole
 from . import options as fit_options
 from .budget import KV_DTYPES, Budget
+from .caveats import caveats
 from .hardware import describe_hardware
+from .ktransformers import source_flags
 from .report import FitReport
+from .subject import Subject
 
 MIN_MEMORY_BYTES = 4_096  # less is a number of gigabytes without its G
 
@@ -45,25 +47,28 @@ def fit_model(
         source, DEFAULT_CONTEXT if context is None else context, cache=cache
     )
     context = context or min(DEFAULT_CONTEXT, model.max_context or DEFAULT_CONTEXT)
-    budget = Budget(model, hardware, context, kv_dtype)
-    notes = list(_caveats(budget))
-    if budget.holds(model.total_bytes):
-        return FitReport(budget, (), tuple(notes))
-
-    options = [
-        *fit_options.experts_per_layer(budget),
-        *fit_options.expert_layers(budget),
-        *fit_options.shorter_context(budget),
-        *fit_options.smaller_formats(budget, _quantized_sizes(opened, notes)),
-        *fit_options.more_gpus(budget),
-    ]
+    checkpoint = opened if isinstance(opened, Checkpoint) else open_whole(opened, None)
+    subject = Subject(checkpoint, model)
+    budget = subject.budget(hardware, context, kv_dtype)
+    notes = [*caveats(subject, budget, kv_dtype), *model.notes]
+    options = [] if budget.fits else list(_options(subject, budget, notes))
     if any(not option.fits and "ram_bytes" in option.figures for option in options):
         notes.append(
-            f"Experts that leave the GPU must fit in the RAM, {format_memory(hardware.ram_bytes)}."
+            f"What leaves the GPU must fit in the RAM, {format_memory(hardware.ram_bytes)}."
         )
-    return FitReport(
-        budget, tuple(sorted(options, key=lambda option: not option.fits)), tuple(notes)
-    )
+    options.sort(key=lambda option: not option.fits)
+    return FitReport(budget, tuple(options), tuple(notes), subject.kind)
+
+
+def _options(subject: Subject, budget: Budget, notes: list[str]) -> Iterator[fit_options.Option]:
+    if budget.model.kv:
+        yield from fit_options.experts_per_layer(budget, source_flags(subject))
+        if in_llama_cpp := subject.in_llama_cpp(budget):
+            yield from fit_options.layers_in_ram(in_llama_cpp)
+        yield from fit_options.smaller_cache(budget)
+        yield from fit_options.shorter_context(budget)
+    yield from fit_options.smaller_formats(budget, _quantized_sizes(subject, notes))
+    yield from fit_options.more_gpus(budget)
 
 
 def _memory(size: int | str | None) -> int | None:
@@ -75,29 +80,15 @@ def _memory(size: int | str | None) -> int | None:
     return nbytes
 
 
-def _quantized_sizes(source: Path | Checkpoint, notes: list[str]) -> dict[str, int]:
-    checkpoint = source if isinstance(source, Checkpoint) else open_whole(source, None)
+def _quantized_sizes(subject: Subject, notes: list[str]) -> dict[str, int]:
+    checkpoint = subject.checkpoint
+    if not subject.formats:
+        return {}
     if not checkpoint.files and not is_told_by_headers(checkpoint):  # too many requests
         notes.append("Its size in other formats can be worked out once it is downloaded.")
         return {}
     try:
-        return fit_options.quantized_sizes(checkpoint)
+        return fit_options.quantized_sizes(checkpoint, subject.formats)
     except (ConfigError, SchemeError) as error:
         notes.append(f"No other format is offered, because {error.problem}")
         return {}
-
-
-def _caveats(budget: Budget) -> Iterator[str]:
-    model, devices = budget.model, budget.devices
-    if budget.hardware.gpus > devices:
-        yield f"Tensor parallelism takes a power of two, so only {devices} GPUs count."
-    if model.attention_heads and model.attention_heads % devices:
-        yield f"Its {model.attention_heads} attention heads do not split over {devices} GPUs."
-    if model.kv is None:
-        yield "No KV cache is known for it. An image or video model needs room for activations."
-    if model.max_context and budget.context > model.max_context:
-        yield f"Its config allows a context of only {model.max_context:,} tokens."
-    if model.mtp_bytes:
-        size = format_memory(model.mtp_bytes)
-        yield f"The weights include {size} for multi-token prediction, which some engines skip."
-    yield from model.notes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
@@ -16,17 +16,11 @@ from ...formats.targets.layer_choice import choose_layers
 from ...formats.targets.plain import output_dtype, plain_view
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived
+from . import ktransformers
 from .budget import Budget, largest
+from .llama_cpp import LlamaCpp
 
 MIN_CONTEXT = 256  # a shorter one is no use to anyone
-MAX_SUGGESTED_GPUS = 64
-LLAMA_CPP_KV_TYPES = {
-    "float32": "f32",
-    "bfloat16": "bf16",
-    "q8_0": "q8_0",
-    "q4_0": "q4_0",
-    "fp8": "q8_0",
-}
 
 
 @dataclass(frozen=True)
@@ -44,60 +38,80 @@ class Option:
         return {**facts, "device_bytes": self.device_bytes, "flags": self.flags, **self.figures}
 
 
-def experts_per_layer(budget: Budget) -> Iterator[Option]:
+def experts_per_layer(budget: Budget, source_flags: str) -> Iterator[Option]:
     """Keep some experts of every layer on the GPU, as KTransformers does."""
     model, experts = budget.model, budget.model.moe.experts_per_layer
     one = model.moe.one_expert_bytes
-    if not (budget.hardware.gpus and experts and one):
+    if not (budget.hardware.gpus and experts and one and source_flags):
         return
     kept = largest(experts, lambda count: budget.holds(model.rest_bytes + count * one))
     if kept is not None:
-        flags = f"--kt-num-gpu-experts {kept} --tensor-parallel-size {budget.devices}"
-        flags += f" --max-total-tokens {budget.context}"
-        flags += " --kv-cache-dtype fp8_e4m3" if budget.kv_dtype == "fp8" else ""
-        summary = f"{kept:,} of {experts:,} experts per layer on the GPU (KTransformers)"
-        yield _offloading(budget, "experts_per_layer", summary, kept * one, flags, gpu_experts=kept)
-
-
-def expert_layers(budget: Budget) -> Iterator[Option]:
-    """Keep the experts of the last layers on the GPU, as llama.cpp does."""
-    model, layers = budget.model, budget.model.moe.layers
-    if not (budget.hardware.gpus and layers):
-        return
-
-    def of_last(count: int) -> int:
-        return sum(layer.routed_bytes for layer in layers[len(layers) - count :])
-
-    kept = largest(len(layers) - 1, lambda count: budget.holds(model.rest_bytes + of_last(count)))
-    if kept is not None:
-        first_on_gpu = layers[-kept - 1].index + 1  # the flag counts leading dense layers too
-        flags = f"--n-gpu-layers 999 --n-cpu-moe {first_on_gpu} --ctx-size {budget.context}"
-        if kind := LLAMA_CPP_KV_TYPES.get(budget.kv_dtype):
-            flags += f" --cache-type-k {kind} --cache-type-v {kind}"
-        summary = (
-            f"the experts of {kept:,} of {counted(len(layers), 'layer')} on the GPU (llama.cpp)"
+        in_ram = model.moe.routed_bytes - kept * one
+        yield Option(
+            "experts_per_layer",
+            f"{kept:,} of {experts:,} experts per layer on the GPU (KTransformers), "
+            f"and {format_memory(in_ram)} of experts in RAM",
+            budget.needed_bytes(model.rest_bytes + kept * one),
+            in_ram <= budget.hardware.ram_bytes,
+            f"{source_flags} {ktransformers.memory_flags(budget, kept)}",
+            {"gpu_experts": kept, "ram_bytes": in_ram},
         )
-        yield _offloading(budget, "expert_layers", summary, of_last(kept), flags, gpu_layers=kept)
+
+
+def layers_in_ram(budget: LlamaCpp) -> Iterator[Option]:
+    """Move the first layers' experts to RAM, and if that is not enough the first layers too."""
+    if not budget.hardware.gpus:
+        return
+    blocks = budget.stack.blocks
+    engine = "llama.cpp" if budget.model.format == "gguf" else "llama.cpp, with a GGUF of this size"
+    routed = [index for index, block in enumerate(blocks) if block.expert_bytes]
+
+    def keeping(count: int) -> LlamaCpp:  # the flag counts leading dense layers too
+        return replace(budget, cpu_moe=routed[-count - 1] + 1 if count < len(routed) else 0)
+
+    most = len(routed) - 1
+    if routed and (kept := largest(most, lambda count: keeping(count).fits)) is not None:
+        moved = keeping(kept)
+        in_ram = sum(block.expert_bytes for block in blocks[: moved.cpu_moe])
+        summary = f"the experts of {kept:,} of {counted(len(routed), 'layer')} on the GPU"
+        summary += f" ({engine}), and {format_memory(in_ram)} of experts in RAM"
+        yield _offloaded("expert_layers", summary, moved, gpu_layers=kept, ram_bytes=in_ram)
+        return
+    lean = keeping(0)
+    count = largest(len(blocks), lambda count: replace(lean, gpu_layers=count).fits)
+    if count is not None:
+        moved = replace(lean, gpu_layers=count)
+        summary = f"{max(count - 1, 0):,} of {counted(len(blocks) - 1, 'layer')} on the GPU"
+        summary += " without their experts" * bool(routed)
+        summary += f" ({engine}), and {format_memory(moved.ram_bytes)} in RAM"
+        yield _offloaded("layers", summary, moved, n_gpu_layers=count, ram_bytes=moved.ram_bytes)
+
+
+def smaller_cache(budget: Budget) -> Iterator[Option]:
+    """Offer the most precise type of cache that is enough."""
+    for kv_dtype in budget.cache_types:
+        if (smaller := replace(budget, kv_dtype=kv_dtype)).fits:
+            summary = f"a KV cache in {kv_dtype}"
+            flags = smaller.flags or ktransformers.FP8_CACHE
+            figures = {"kv_dtype": kv_dtype}
+            yield Option("kv_dtype", summary, smaller.device_bytes, True, flags, figures)
+            return
 
 
 def shorter_context(budget: Budget) -> Iterator[Option]:
-    weights = budget.model.total_bytes
-    tokens = largest(budget.context, lambda count: replace(budget, context=count).holds(weights))
+    tokens = largest(budget.context, lambda count: replace(budget, context=count).fits)
     if tokens is not None and tokens >= MIN_CONTEXT:
-        needed = replace(budget, context=tokens).needed_bytes(weights)
-        summary = f"a context of {tokens:,} tokens"
-        yield Option("context", summary, needed, figures={"context": tokens})
+        shorter, summary = replace(budget, context=tokens), f"a context of {tokens:,} tokens"
+        figures = {"context": tokens}
+        yield Option("context", summary, shorter.device_bytes, True, shorter.flags, figures)
 
 
 def more_gpus(budget: Budget) -> Iterator[Option]:
-    weights, heads = budget.model.total_bytes, budget.model.attention_heads
-    while budget.hardware.gpus and 2 * budget.devices <= MAX_SUGGESTED_GPUS:
-        budget = replace(budget, hardware=replace(budget.hardware, gpus=2 * budget.devices))
-        if heads and heads % budget.devices:
-            return
-        if budget.holds(weights):
-            summary, needed = f"{budget.devices} such GPUs", budget.needed_bytes(weights)
-            yield Option("gpus", summary, needed, figures={"gpus": budget.devices})
+    for gpus in budget.gpu_counts:
+        wider = replace(budget, hardware=replace(budget.hardware, gpus=gpus))
+        if 0 < budget.hardware.gpus < gpus and wider.fits:
+            summary = f"{gpus} such GPUs"
+            yield Option("gpus", summary, wider.device_bytes, True, wider.flags, {"gpus": gpus})
             return
 
 
@@ -114,8 +128,8 @@ def smaller_formats(budget: Budget, sizes: Mapping[str, int]) -> Iterator[Option
             )
 
 
-def quantized_sizes(checkpoint: Checkpoint) -> dict[str, int]:
-    """Return the bytes of tensors that `quantize` would write, in each format that suits."""
+def quantized_sizes(checkpoint: Checkpoint, formats: Iterable[str]) -> dict[str, int]:
+    """Return the bytes of tensors that `quantize` would write, in each of `formats` that suits."""
 
     def unread() -> NoReturn:
         raise SchemeError(checkpoint.path, "its size in another format depends on its values.")
@@ -124,9 +138,8 @@ def quantized_sizes(checkpoint: Checkpoint) -> dict[str, int]:
     dtype = output_dtype(checkpoint, found, "auto")
     plain = plain_view(checkpoint, found, dtype, lambda _, info: Derived(info, unread))
     plain, sizes = with_transformers_names(plain), {}
-    for name, format in FORMATS.items():
-        if bool(format.method) != ("model_type" in plain.config):  # its reader would not load it
-            continue
+    for name in formats:
+        format = FORMATS[name]
         with suppress(SchemeError):  # it would find nothing to quantize
             choice = choose_layers(plain, format, None, (), ())
             outputs = (format.outputs(n, plain.info(n), choice.scheme) for n in choice.quantized)
@@ -135,16 +148,6 @@ def quantized_sizes(checkpoint: Checkpoint) -> dict[str, int]:
     return sizes
 
 
-def _offloading(
-    budget: Budget, kind: str, summary: str, kept_bytes: int, flags: str, **figures: int
-) -> Option:
-    model = budget.model
-    ram_bytes = model.moe.routed_bytes - kept_bytes
-    return Option(
-        kind,
-        f"{summary}, and {format_memory(ram_bytes)} of experts in RAM",
-        budget.needed_bytes(model.rest_bytes + kept_bytes),
-        ram_bytes <= budget.hardware.ram_bytes,
-        flags if model.kv else "",  # both engines are for language models
-        {**figures, "ram_bytes": ram_bytes},
-    )
+def _offloaded(kind: str, summary: str, budget: LlamaCpp, **figures: int) -> Option:
+    has_ram = budget.ram_bytes <= budget.hardware.ram_bytes
+    return Option(kind, summary, budget.device_bytes, has_ram, budget.flags, figures)

@@ -24,13 +24,17 @@ UNSTATED_PERIODS = {
     "gemma2": 2,
     "gpt-oss": 2,
     "gpt_oss": 2,
+    "afmoe": 4,
     "cohere2": 4,
+    "exaone-moe": 4,
     "exaone4": 4,
     "olmo2": 4,
     "gemma3n": 5,
     "gemma3": 6,
     "gemma3_text": 6,
+    "plamo3": 8,
 }
+UNSTATED_WINDOWS = {"gemma2": 4096}  # its first GGUF files have no key for it
 CHUNK_PERIOD = 4  # of layers without rotary embeddings, which are not chunked
 UNSTATED_CHUNKS = {"llama4": 8192}  # GGUF has no key for it
 
@@ -67,6 +71,27 @@ def describe_cache(anatomy: Anatomy, facts: Facts) -> KvCache | None:
         layer = KvLayer(index, *size, _window(facts, types[index], index))
         layers += [layer] * max(1, len(_key_modules(members[index])))
     return KvCache("none" if not layers else "mla" if _latent_size(facts) else "gqa", tuple(layers))
+
+
+def assume_cache(anatomy: Anatomy) -> KvCache | None:
+    """Tell a decoder's cache from its weights alone. They show no window, so this is the most."""
+    layers = []
+    for layer, entries in anatomy.layers.items():
+        if _key_modules(entries):
+            if not (elements := _cached_rows(entries)):
+                return None
+            layers.append(KvLayer(layer.index, 1, elements))
+    return KvCache("gqa", tuple(layers)) if layers else None
+
+
+def _cached_rows(entries: Sequence[Entry]) -> int | None:
+    """Count keys and values. In a joined projection they are all but the queries."""
+    if keys := _rows(entries, _KEYS):
+        return keys + (_rows(entries, _VALUES) or keys)
+    joined = _rows(entries, "qkv_proj")
+    outputs = (e.shape for e in entries if e.module.endswith("o_proj") and e.shape)
+    queries = next((shape[1] for shape in outputs if len(shape) == 2), None)
+    return joined - queries if joined and queries and joined > queries else None
 
 
 def _layer_types(facts: Facts, members: Sequence[Sequence[Entry]]) -> list[str] | None:
@@ -107,7 +132,9 @@ def _reach(facts: Facts, index: int) -> str:
         has_rope = facts.count("no_rope_layers", index)
         is_chunked = (index + 1) % period if has_rope is None else has_rope
         return CHUNKED_TYPE if is_chunked else FULL_TYPES[0]
-    has_window = facts.count("window", index) and facts.flag("use_sliding_window") is not False
+    has_window = (
+        _window(facts, SLIDING_TYPES[0], index) and facts.flag("use_sliding_window") is not False
+    )
     return SLIDING_TYPES[0] if has_window and _slides(facts, index) else FULL_TYPES[0]
 
 
@@ -118,6 +145,8 @@ def _slides(facts: Facts, index: int) -> bool:
             return (index + 1) % period != 0
         case str(pattern) | list(pattern):
             return pattern[index % len(pattern)] in ("L", 1)
+    if facts.is_gguf:  # llama.cpp ignores a window with no pattern, such as Phi-3's
+        return False
     return index >= (facts.count("max_window_layers") or 0)
 
 
@@ -129,11 +158,14 @@ def _chunk(facts: Facts) -> int | None:
 
 def _window(facts: Facts, kind: str, index: int) -> int | None:
     if kind in SLIDING_TYPES:
-        return facts.count("window", index) or None
+        unstated = UNSTATED_WINDOWS.get(facts.family) if facts.is_gguf else None
+        return facts.count("window", index) or unstated
     return (_chunk(facts) or None) if kind == CHUNKED_TYPE else None
 
 
 def _latent_size(facts: Facts) -> tuple[int, int] | None:
+    if facts.count("attention.key_length") and not facts.count("attention.key_length_mla"):
+        return None  # a GGUF from before llama.cpp kept latents: it gets whole keys and values
     latent = facts.count("latent_dim")
     return (1, latent + (facts.count("rope_dim") or 0)) if latent else None
 

@@ -8,6 +8,7 @@ from ...core.layout import Stages
 from .search.plan import Plan
 
 SHARDING_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
+CUDA_DEFAULT_CONNECTIONS = 8
 VOCABULARY_STEP = 128  # Megatron's, on each tensor-parallel rank
 
 
@@ -47,6 +48,14 @@ def megatron_flags(plan: Plan, vocabulary: int | None) -> Iterator[str]:
     if strategy.recompute == "full":
         yield "--recompute-method uniform"
         yield "--recompute-num-layers 1"
+
+
+def megatron_environment(plan: Plan) -> dict[str, str]:
+    """Return the variables without which Megatron refuses the flags, on GPUs before Blackwell."""
+    strategy = plan.strategy
+    if strategy.zero in SHARDING_STRATEGIES:  # its FSDP refuses 1, which launch scripts often set
+        return {"CUDA_DEVICE_MAX_CONNECTIONS": str(CUDA_DEFAULT_CONNECTIONS)}
+    return {"CUDA_DEVICE_MAX_CONNECTIONS": "1"} if strategy.sharding.tp > 1 else {}
 
 
 def _layout_string(split: Stages) -> str:

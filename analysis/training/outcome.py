@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .accelerators import Accelerator
-from .megatron import megatron_flags
+from .megatron import megatron_environment, megatron_flags
 from .search.fastest import Found
 from .shape.sizes import TOWER_KEYS, ModelShape
 
@@ -29,6 +29,11 @@ class Outcome(Found):
         """The winner's. Empty if nothing fits."""
         vocabulary = self.shape.vocabulary if self.shape else None
         return " ".join(megatron_flags(self.plan, vocabulary)) if self.fits else ""
+
+    @property
+    def megatron_environment(self) -> dict[str, str]:
+        """What must be set where the flags are used."""
+        return megatron_environment(self.plan) if self.fits else {}
 
     @property
     def needs_engine_names(self) -> bool:

@@ -68,6 +68,7 @@ class PlanReport(Outcome):
             "plan": self._plan_json(self.plan),
             "timeline": _timeline_json(self.plan),
             "megatron_flags": self.megatron_flags,
+            "megatron_environment": self.megatron_environment,
             "notes": list(self.notes),
         }
 

@@ -177,6 +177,8 @@ def _detail(plan: Plan, stage: Stage) -> Iterator[str]:
 def _flags(report: Outcome) -> Iterator[str]:
     if not report.fits:
         return
+    for name, value in report.megatron_environment.items():
+        yield f"Before starting Megatron:\n  export {name}={value}"
     yield f"Megatron flags:\n  {report.megatron_flags}"
     if report.needs_engine_names:
         yield "For these flags, reshard with transformer_engine: true. A saved layout has that."

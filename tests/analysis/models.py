@@ -1,6 +1,8 @@
 """Models for the inspection tests: the released ones without their data, and tiny ones."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -31,3 +33,9 @@ def write_model(folder, tensors, config=None):
     if config is not None:
         (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+def from_header(case, name, nbytes, folder):
+    shutil.copyfile(shared(f"cases/models/{case}/header.bin"), folder / name)
+    os.truncate(folder / name, nbytes)
+    return folder / name

@@ -5,29 +5,51 @@ import { html } from "./dom.js";
 import { bytes, counted, fileName, joined } from "./format.js";
 import { copyButton } from "./view.js";
 
-const TERM_COLOURS = { "routed experts": "violet", "KV cache": "amber", reserve: "grey" };
+const TERM_COLOURS = {
+  "routed experts": "violet",
+  "KV cache": "amber",
+  "recurrent state": "amber",
+  "compute buffer": "green",
+  reserve: "grey",
+};
 
 export default function fit(report) {
-  const { fits, needed_bytes: needed, capacity_bytes: capacity } = report;
-  const margin = bytes(Math.abs(capacity - needed));
   const hasCache = report.terms.some((term) => term.name === "KV cache" && term.bytes);
   return {
     title: fileName(report.path),
     subtitle:
       hasCache && joined(counted(report.context, "token"), `KV cache in ${report.kv_dtype}`),
-    verdict: fits ? [`Fits, ${margin} spare`, "good"] : [`${margin} over`, "bad"],
-    panels: { Memory: () => [terms(report), options(report, true), options(report, false)] },
+    verdict: verdict(report),
+    panels: {
+      Memory: () => [terms(report), flags(report), options(report, true), options(report, false)],
+    },
     notes: report.notes,
   };
 }
 
+function verdict({ fits, unknown, needed_bytes: needed, capacity_bytes: capacity }) {
+  const margin = bytes(Math.abs(capacity - needed));
+  if (!unknown) return fits ? [`Fits, ${margin} spare`, "good"] : [`${margin} over`, "bad"];
+  return fits ? [`Weights leave ${margin}`, "warn"] : [`Weights ${margin} over`, "bad"];
+}
+
+function flags({ flags: text }) {
+  if (!text) return null;
+  const copy = copyButton("Copy flags", () => text, text);
+  return html(".option", html(".summary", html("span", "In llama.cpp"), copy), html("code", text));
+}
+
 function terms(report) {
   const { gpus, tensor_parallel: devices, capacity_bytes: capacity } = report;
-  const parts = report.terms.map(({ name, bytes: value, exact }) => {
+  // A model with no cache at all has that term too, without a size.
+  const shown = report.terms.filter(
+    ({ name, bytes: value }) => value != null || name === (report.unknown ?? name),
+  );
+  const parts = shown.map(({ name, bytes: value, exact }) => {
     const colour = TERM_COLOURS[name] ?? "blue";
     return { name, value, colour, estimate: !exact && value != null };
   });
-  const place = !gpus ? "RAM" : devices > 1 ? `Each of ${devices} GPUs` : "GPU";
+  const place = !gpus ? "RAM" : devices > 1 ? `Fullest of ${devices} GPUs` : "GPU";
   return html(
     ".group.device",
     caption(place, `${bytes(report.needed_bytes)} of ${bytes(capacity)}`),
@@ -38,7 +60,8 @@ function terms(report) {
 
 function options(report, fits) {
   const listed = report.options.filter((option) => option.fits === fits);
-  const heading = html("h3", fits ? "It would fit with" : "It would still not fit with");
+  const subject = report.unknown ? "The weights" : "It";
+  const heading = html("h3", `${subject} would ${fits ? "fit" : "still not fit"} with`);
   return (
     listed.length > 0 &&
     html(

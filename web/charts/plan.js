@@ -86,7 +86,7 @@ function stageMemory({ plan: { stages, peak_memory_mib: peak }, memory_limit_mib
   ];
 }
 
-function layouts({ best, rejected, megatron_flags: flags }) {
+function layouts({ best, rejected, megatron_flags: flags, megatron_environment: variables = {} }) {
   const slowest = largest(best.map((layout) => layout.iteration_us));
   const rows = best.map((layout) =>
     html(
@@ -106,6 +106,9 @@ function layouts({ best, rejected, megatron_flags: flags }) {
   const key = legend(partsOf(best[0].time_us, TIME_COLOURS));
   return [
     html(".summary.wide", key, flags && copyButton("Copy flags", () => flags, flags)),
+    Object.entries(variables).map(([name, value]) =>
+      html("p.muted", "The flags need ", html("code", `export ${name}=${value}`)),
+    ),
     rows,
     rejected && html("p.muted", `Rejected: ${rejected.label}. ${rejected.reason}`),
   ];

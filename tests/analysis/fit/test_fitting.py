@@ -1,6 +1,9 @@
 """The expected figures are worked out here from the published sizes of the models."""
 
+import itertools
 import json
+import re
+import shlex
 import subprocess
 import sys
 
@@ -11,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from weightsmith import WeightsmithError, fit_model
 from weightsmith.analysis.fit import hardware
 from weightsmith.cli.main import main
-from weightsmith.tests.analysis.models import sparse_model
+from weightsmith.tests.analysis.models import from_header, sparse_model, write_model
 from weightsmith.tests.hub_server import serve_hub
 from weightsmith.tests.support import shared
 
@@ -80,7 +83,23 @@ def test_experts_that_stay_on_one_gpu(models):
     assert room // (published["routed_expert_bytes"] // 48) == 15
     assert "--n-cpu-moe 33 --ctx-size 32768" in options["expert_layers"]["flags"]
     assert "context" not in options
-    assert not fit(path, vram="24G", ram="32G")[2]["experts_per_layer"]["fits"]
+    words = shlex.split(options["experts_per_layer"]["flags"])
+    assert words[:4] == ["--kt-weight-path", str(path), "--kt-method", "BF16"]
+
+
+def test_each_of_two_cards_holds_its_run_of_layers(models):
+    path, published = models("qwen3-30b-a3b")
+    options = fit(path, vram="24G", gpus=2, ram="8G")[2]
+    assert not options["experts_per_layer"]["fits"]
+    moved = options["expert_layers"]
+    flags = re.search(r"-moe (\d+) .* --tensor-split (\d+),(\d+)", moved["flags"])
+    in_ram, first, second = map(int, flags.groups())
+    assert first + second == 48 + 1
+    head = 151_936 * 2048 * 2  # and so is the embedding
+    experts = published["routed_expert_bytes"] // 48
+    layer = (published["rest_bytes"] - 2 * head + 3 * GIB) // 48  # with its cache
+    cards = first * layer + (first - in_ram) * experts, (second - 1) * (layer + experts) + head
+    assert 21 * GIB < min(cards) <= max(cards) <= moved["device_bytes"] < 23 * GIB
 
 
 def test_a_latent_cache_is_not_split_and_dense_layers_count_for_llama_cpp(models):
@@ -93,15 +112,54 @@ def test_a_latent_cache_is_not_split_and_dense_layers_count_for_llama_cpp(models
         options["experts_per_layer"]["gpu_experts"]
         == room // published["one_expert_all_layers_bytes"]
     )
-    layers = room // (published["routed_expert_bytes"] // 58)
-    assert f"--n-cpu-moe {61 - layers} " in options["expert_layers"]["flags"]
+    assert "--kt-method FP8 " in options["experts_per_layer"]["flags"]
+    on_gpu = options["expert_layers"]["gpu_layers"]
+    assert f"--n-cpu-moe {61 - on_gpu} " in options["expert_layers"]["flags"]
 
 
-def test_what_is_unknown_is_not_zero(models):
-    report, terms, options = fit(models("hidream-i1")[0], vram="24G")
-    assert terms["KV cache"] is None
-    assert "activations" in report["notes"][0]
-    assert options["experts_per_layer"]["flags"] == ""
+def test_a_diffusion_model_gets_the_weights_side_alone(models):
+    report, terms, options = fit(models("hidream-i1")[0], vram="24G", gpus=2)
+    assert (terms["KV cache"], terms["working memory"]) == (None, None)
+    assert (report["verdict"], report["tensor_parallel"]) == ("over", 1)
+    assert "Fit Workflow" in report["notes"][0]
+    assert {option["kind"] for option in options.values()} == {"format"}
+    assert all(name.startswith(("comfy-", "gguf-")) for name in options)
+
+
+def test_weights_that_fit_are_no_verdict(tmp_path):
+    path = from_header("fit_wan_video", "m.safetensors", 14_288_616_840, tmp_path)
+    report = fit_model(path, vram="16G", cache=False)
+    assert (report.verdict, report.unknown) == ("weights_fit", "working memory")
+    assert "only the weights" in str(report)
+    assert "spare" not in str(report)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"lora_unet_a.lora_down.weight": (64, 512), "lora_unet_a.lora_up.weight": (512, 64)},
+        {"decoder.conv_in.weight": (128, 128, 3, 3), "decoder.mid.to_q.weight": (128, 128)},
+    ],
+)
+def test_a_lora_or_a_vae_is_offered_no_format(tmp_path, shapes):
+    assert fit(write_model(tmp_path, shapes), vram="8K")[2] == {}
+
+
+@pytest.mark.parametrize(
+    "projections",
+    [
+        {"k_proj": (1024, 64), "v_proj": (1024, 64)},
+        {"qkv_proj": (4096 + 2 * 1024, 64), "o_proj": (64, 4096)},
+    ],
+)
+def test_a_lone_file_gets_the_cache_that_its_weights_show(tmp_path, projections):
+    """These are the 32 layers of Llama 3.1 8B, whose cache is 16 GiB at its longest context."""
+    shapes = {"model.embed_tokens.weight": (100, 64)}
+    for index, (name, shape) in itertools.product(range(32), projections.items()):
+        shapes[f"model.layers.{index}.self_attn.{name}.weight"] = shape
+    report, terms, options = fit(write_model(tmp_path, shapes), vram="10G", context=131_072)
+    assert (report["verdict"], terms["KV cache"]) == ("over", 16 * GIB)
+    assert (report["terms"][1]["exact"], options["kv_dtype"]["kv_dtype"]) == (False, "fp8")
 
 
 @pytest.fixture
@@ -137,7 +195,7 @@ def test_the_defaults_are_this_machines(small_model, monkeypatch):
     report = fit(small_model, ram=None)[0]
     assert (report["gpus"], report["vram_bytes"]) == (2, 7000 << 20)
     assert report["ram_bytes"] > 0
-    assert "fits in 1.00 MiB of RAM" in str(fit_model(small_model, vram=0, ram="1M", cache=False))
+    assert "fit in 1.00 MiB of RAM" in str(fit_model(small_model, vram=0, ram="1M", cache=False))
 
 
 @pytest.mark.parametrize(

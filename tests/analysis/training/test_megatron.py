@@ -14,6 +14,15 @@ def flags(model="mixtral-8x7b", **choices):
     return report.to_json()["megatron_flags"]
 
 
+@pytest.mark.parametrize(("tp", "zero", "connections"), [(2, 1, "1"), (1, 1, None), (2, 3, "8")])
+def test_the_environment_is_what_megatron_asserts(tp, zero, connections):
+    config, choices = shared("inspect/models/llama-3.1-8b/config.json"), Choices(tp=tp, zero=zero)
+    report = plan_training(config, devices=8, memory_limit="1T", choices=choices)
+    name = "CUDA_DEVICE_MAX_CONNECTIONS"
+    assert report.to_json()["megatron_environment"].get(name) == connections
+    assert (f"export {name}={connections}\n" in str(report)) == bool(connections)
+
+
 def test_every_choice_has_its_flag():
     assert flags(tp=2, pp=2, vpp=4, ep=4, mbs=2, zero=1, recompute="full") == (
         "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
