@@ -9,6 +9,7 @@ from typing import Literal
 from ...core.text import counted, escaped, format_memory
 from ...formats.kinds import Kind
 from .budget import USABLE_PERCENT, Budget, Term, WeightsAlone
+from .llama_cpp import LlamaCpp
 from .options import Option
 
 
@@ -110,7 +111,8 @@ def _verdict(report: FitReport) -> str:
 
 
 def _terms(report: FitReport) -> Iterator[str]:
-    place = "On the fullest GPU:" if report.budget.devices > 1 else "On the GPU:"
+    is_uneven = isinstance(report.budget, LlamaCpp) and report.budget.devices > 1
+    place = "On the fullest GPU:" if is_uneven else "On each GPU:"
     yield place if report.budget.hardware.gpus else "In RAM:"
     for term in report.terms:
         if term.nbytes is None:

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from weightsmith.cli.common.html_page import render_page
 from weightsmith.cli.main import main
-from weightsmith.tests.analysis.models import published, sparse_model, write_model
+from weightsmith.tests.analysis.models import from_header, published, sparse_model, write_model
 from weightsmith.tests.support import shared
 
 MARKUP = "</script><!--<script><img src=x onerror=window.injected=1>{{report}}&amp;"
@@ -173,6 +173,14 @@ def test_fit_draws_its_terms_against_the_capacity(command, tmp_path):
     assert page.locator(".verdict").inner_text().startswith("Fits")
     assert "Each of 2 GPUs" in page.locator(".device").inner_text()
     assert not page.locator(".excess").count()
+
+
+def test_fit_is_not_green_while_a_term_is_unknown(command, tmp_path):
+    model = from_header("fit_wan_video", "m.safetensors", 14_288_616_840, tmp_path)
+    page, _ = command("fit", model, "--vram", "16G", "--no-cache")
+    assert page.locator(".verdict.warn").inner_text() == "Weights leave 1.89 GiB"
+    assert "working memory" in page.locator(".device").inner_text()
+    assert "KV cache" not in page.locator(".device").inner_text()
 
 
 def test_memory_shows_a_model_on_its_gpu_and_the_rest_of_it_in_ram(draw):

@@ -52,7 +52,7 @@ def test_each_node_draws_what_history_has(comfy):
     outputs = comfy.run()
     for node_id, text in {
         INSPECT: "48 tensors",
-        FIT: "Fits",
+        FIT: "Weights leave",
         MEMORY: "RAM",
         QUANTIZE: "8 weights, by name",
         ADAPT: "48 of 48 tensors renamed",

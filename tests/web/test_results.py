@@ -35,8 +35,11 @@ def inputs(tab):
         Image.new("RGB", (120, 80), colour).save(tab.server.folder / f"input/{name}.png")
     folder = tab.server.folder / "models/checkpoints"
     folder.mkdir(exist_ok=True)
-    save_file({"a.weight": torch.ones(32, 32)}, folder / "one.safetensors")
-    save_file({f"{name}.weight": torch.ones(32, 32) for name in "ab"}, folder / "two.safetensors")
+    decoder = ("embed_tokens", "layers.0.self_attn.k_proj")  # for which Fit is green
+    save_file(
+        {f"{name}.weight": torch.ones(32, 32) for name in decoder}, folder / "one.safetensors"
+    )
+    save_file({f"{name}.weight": torch.ones(32, 32) for name in "abc"}, folder / "two.safetensors")
     return folder
 
 
@@ -199,7 +202,7 @@ def test_a_node_says_what_it_did_also_from_the_cache_and_dates_its_file(comfy):
     prefix = "dated/%date:yyyy-MM%"
     save = node("WeightsmithSaveCheckpoint", checkpoint=["1", 0], filename_prefix=prefix)
     comfy.load({"1": FITTING["1"], "3": save})
-    for name, said in (("one", "1 tensor"), ("two", "2 tensors"), ("one", "1 tensor")):
+    for name, said in (("one", "2 tensors"), ("two", "3 tensors"), ("one", "2 tensors")):
         comfy.set_value(OPEN, "file", f"checkpoints/{name}.safetensors")
         comfy.run()
         assert said in on_show(comfy, OPEN).inner_text()
@@ -207,7 +210,7 @@ def test_a_node_says_what_it_did_also_from_the_cache_and_dates_its_file(comfy):
     written = re.search(r"\d{4}-\d\d_\d+_?\.safetensors", on_show(comfy, SAVE).inner_text())
     assert (comfy.server.folder / "output/dated" / written[0]).is_file()
     assert prefix in str(comfy.saved_workflow())
-    assert "tensor," not in str(comfy.saved_workflow())
+    assert "tensors," not in str(comfy.saved_workflow())
 
 
 def test_any_node_shows_each_warning_once_in_full_and_as_text(comfy):

@@ -49,7 +49,9 @@ function terms(report) {
     const colour = TERM_COLOURS[name] ?? "blue";
     return { name, value, colour, estimate: !exact && value != null };
   });
-  const place = !gpus ? "RAM" : devices > 1 ? `Fullest of ${devices} GPUs` : "GPU";
+  const isByLayer = report.terms.some((term) => term.name === "compute buffer");
+  const which = isByLayer ? "Fullest" : "Each";
+  const place = !gpus ? "RAM" : devices > 1 ? `${which} of ${devices} GPUs` : "GPU";
   return html(
     ".group.device",
     caption(place, `${bytes(report.needed_bytes)} of ${bytes(capacity)}`),
