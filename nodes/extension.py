@@ -7,7 +7,7 @@ from comfy_api.latest import ComfyExtension, io
 from .checkpoints.compare import Compare
 from .checkpoints.files import AdaptKeys, OpenCheckpoint, SaveCheckpoint
 from .checkpoints.inspection import Fit, Inspect, MemoryReport
-from .checkpoints.lora import MergeLora
+from .checkpoints.lora import LoadLora, MergeLora
 from .checkpoints.models import ToClip, ToModel
 from .checkpoints.quantization import Dequantize, Quantize
 from .checkpoints.reshard import Reshard
@@ -42,6 +42,7 @@ class WeightsmithExtension(ComfyExtension):
             Composite,
             OpenCheckpoint,
             AdaptKeys,
+            LoadLora,
             MergeLora,
             SaveCheckpoint,
             Reshard,

@@ -1,201 +1,147 @@
-"""A base model with a LoRA adapter merged in, as a lazy view."""
+"""A base model with LoRAs merged in, as a lazy view."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 
-from ...core.errors import WeightsMismatchError
-from ...core.text import counted, examples, printable, quoted
+from ...core.dtypes import DTYPES
+from ...core.errors import WeightsMismatchError, WeightsmithError
+from ...core.text import printable, shown
+from ...core.values import as_number
+from ...formats.dialects.layer import FP8
+from ...formats.kinds import Kind, kind_of
 from ...formats.llama_cpp import with_transformers_names
-from ...formats.lora.absent import refuse_absent_parts, untrained_notes
-from ...formats.lora.base_model import BaseNames, Vocabulary
-from ...formats.lora.peft import PeftAdapter, open_adapter, read_adapter
+from ...formats.lora import peft
+from ...formats.lora.adapter import COMPUTED, REPLACEMENT, Adapter
+from ...formats.lora.description import describe
 from ...formats.lora.peft_config import refuse_unmergeable
+from ...formats.lora.placement import place
+from ...formats.lora.reading import open_lora, read_lora
 from ...loaders.checkpoint import Checkpoint
-from ...loaders.reading.source import reading
-from ...loaders.tensors.lazy import LazyTensor
+from ...loaders.tensors.lazy import Derived, LazyTensor
 from ..dequantize import dequantize
-from .tensors import cast, with_bias, with_rows, with_update
+from .changes import Change
+from .peft import TRANSPOSED_MODELS, OtherNamesError, PeftMerge
+from .report import MergeReport
+from .tensors import Step, Updated, cast, with_step
 
-TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")  # their layers are [in, out]
-
-
-@dataclass(frozen=True)
-class MergeReport:
-    """How the adapter's tensors were used."""
-
-    merged: int
-    """Weights that gained an update."""
-    replaced: tuple[str, ...]
-    added: tuple[str, ...]
-    notes: tuple[str, ...]
-
-    def __str__(self) -> str:
-        lines = [f"Merged the adapter into {counted(self.merged, 'weight')}."]
-        if self.replaced:
-            lines.append(f"Replaced by the adapter's own: {examples(self.replaced)}.")
-        if self.added:
-            lines.append(
-                f"Added: {examples(self.added)}. The config is still the base's, so load the "
-                "result with the class and the labels that the adapter was trained with."
-            )
-        return "\n".join((*lines, *self.notes))
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "merged": self.merged,
-            "replaced": list(self.replaced),
-            "added": list(self.added),
-            "notes": list(self.notes),
-        }
+Lora = Checkpoint | str | os.PathLike[str]
+STALE_METADATA = ("modelspec.hash_sha256",)
 
 
 def merge_lora(
-    base: Checkpoint, lora: Checkpoint | str | os.PathLike[str], *, dtype: str = "auto"
+    base: Checkpoint,
+    lora: Lora,
+    *,
+    dtype: str = "auto",
+    strength: float = 1.0,
+    more: Iterable[tuple[Lora, float]] = (),
+    partial: bool = False,
 ) -> tuple[Checkpoint, MergeReport]:
     """Return a view of `base` in which each adapted weight is merged when it is read.
 
-    `lora` is a PEFT folder, or its checkpoint. Weights keep their dtype; a quantized base is
-    decoded to `dtype`. Raises at once for an adapter that is not supported or does not fit.
+    `lora` is a file, a PEFT folder or a checkpoint. `more` has further ones with their strengths.
+    Weights keep their dtype; a quantized base is decoded to `dtype`. Raises at once for a LoRA that
+    is not supported or does not fit. With `partial`, layers that do not fit are left out instead.
     """
-    adapter = read_adapter(lora) if isinstance(lora, Checkpoint) else open_adapter(lora)
-    _refuse_unmergeable(adapter)
-    plain, decoding = dequantize(base, dtype=dtype, device="cpu")
-    merge = _Merge(with_transformers_names(plain) if decoding.schemes else base, adapter)
-    if decoding.schemes:
-        merge.notes.append(f"The base was quantized; the result is plain {decoding.dtype}.")
-    return merge.run()
-
-
-class _Merge:
-    def __init__(self, base: Checkpoint, adapter: PeftAdapter) -> None:
-        self.base, self.adapter = base, adapter
-        self.vocabulary = Vocabulary.of(base, adapter)
-        self.tensors = self.vocabulary.with_head(base.tensors)
-        self.originals = dict(self.tensors)
-        self.notes: list[str] = []
-        self.names = BaseNames(replace(base, tensors=self.tensors))
-
-    def run(self) -> tuple[Checkpoint, MergeReport]:
-        adapter, vocabulary = self.adapter, self.vocabulary
-        replacements = self._located({name: name for name in adapter.replacements}, may_add=True)
-        token_rows = self._located({module: f"{module}.weight" for module in adapter.token_rows})
-        layers = self._located({module: self._weight_of(module) for module in adapter.layers})
-        whole = {new for new, old in replacements.items() if adapter.is_trained_whole(old)}
-        added = tuple(name for name in replacements if name not in self.tensors)
-
-        # What was trained in place reaches both ends of a tie. A copy or an update reaches one.
-        for name, old in sorted(replacements.items(), key=lambda item: item[0] in whole):
-            names = [name] if name in whole else vocabulary.sharing(name)
-            self.tensors |= dict.fromkeys(names, self._replacement(name, old))
-        for name, module in token_rows.items():
-            tensor = with_rows(self.tensors[name], adapter, module)
-            self.tensors |= dict.fromkeys(vocabulary.sharing(name), tensor)
-        is_transposed = self._is_transposed(layers)
-        for name, module in layers.items():
-            self._update(name, module, is_transposed and name != vocabulary.head)
-
-        view, notes = vocabulary.settled(self.tensors, adapter)
+    loras = [(_opened(one), _checked(value)) for one, value in ((lora, strength), *more)]
+    if kind_of(base.shapes) is Kind.LORA:
+        raise WeightsMismatchError(
+            "this is a LoRA, not a model to merge into.", "Give the model first.", path=base.path
+        )
+    view, notes = _plain(base, dtype)
+    total = MergeReport(0, (), (), notes, adapters=0)
+    for adapter, value in loras:
+        source = adapter.checkpoint
+        result, report = _merged(view, adapter, value, partial)
         view = replace(
-            view,
-            files=(*view.files, *adapter.checkpoint.files),
-            recipe=(*view.recipe, "merge-lora", *adapter.checkpoint.recipe),
+            result if value else view,
+            files=(*view.files, *source.files),
+            recipe=(*view.recipe, "merge-lora", *source.recipe, *[f"at {value}"] * (value != 1)),
         )
-        self.notes += [*notes, *untrained_notes(adapter.config, self._untouched_modules())]
-        self.notes += [f"In the adapter: {note}" for note in adapter.checkpoint.notes]
-        replaced = tuple(name for name in (*replacements, *token_rows) if name not in added)
-        if adapter.frozen_copies:
-            self.notes.append(
-                f"Left out as PEFT's spare copies: {examples(adapter.frozen_copies)}."
-            )
-        return view, MergeReport(len(layers), replaced, added, tuple(self.notes))
+        own = [*report.notes, *(f"In the adapter: {note}" for note in source.notes)]
+        if report.replaced and value not in (0, 1):
+            own.append("The strength does not apply to the tensors that it replaces.")
+        report = replace(report, notes=tuple(own), trigger_words=describe(adapter).trigger_words)
+        total += report.named(printable(source.path.name)) if len(loras) > 1 else report
+    metadata = {key: text for key, text in view.metadata.items() if key not in STALE_METADATA}
+    tensors = {name: _rounded(tensor) for name, tensor in view.tensors.items()}
+    return replace(view, tensors=tensors, metadata=metadata), total
 
-    def _untouched_modules(self) -> list[str]:
-        return [
-            name.removesuffix(".weight")
-            for name, tensor in self.originals.items()
-            if name.endswith(".weight") and len(tensor.info.shape) > 1
-            if self.tensors.get(name) is tensor
-        ]
 
-    def _weight_of(self, module: str) -> str:
-        is_attention = self.names.find(f"{module}.in_proj_weight")  # torch's MultiheadAttention
-        return f"{module}.in_proj_weight" if is_attention else f"{module}.weight"
+def _opened(lora: Lora) -> Adapter:
+    adapter = read_lora(lora) if isinstance(lora, Checkpoint) else open_lora(lora)
+    refuse_unmergeable(adapter)
+    return adapter
 
-    def _located(self, wanted: dict[str, str], *, may_add: bool = False) -> dict[str, str]:
-        """Take tensor names by the adapter's key, and return the keys by the base's names."""
-        located: dict[str, str] = {}
-        absent = []
-        for key, name in wanted.items():
-            found = self.names.find(name)
-            if not found and may_add and self.adapter.is_trained_whole(name):
-                found = [name]
-            if not found:
-                absent.append(name)
-            elif len(found) > 1 or found[0] in located:
-                raise self._mismatch(f"it is unclear whether {quoted(name)} is {examples(found)}")
+
+def _checked(strength: float) -> float:
+    if (number := as_number(strength)) is None:
+        raise WeightsmithError(f"A strength cannot be {shown(strength)}.", "Give a finite number.")
+    return number
+
+
+def _plain(base: Checkpoint, dtype: str) -> tuple[Checkpoint, tuple[str, ...]]:
+    """FP8 without scales is widened too: most of an update is smaller than its steps."""
+    plain, decoding = dequantize(base, dtype=dtype, device="cpu")
+    plain = with_transformers_names(plain) if decoding.schemes else base
+    widened = {
+        name: cast(tensor, DTYPES[decoding.dtype], base, name)
+        for name, tensor in plain.tensors.items()
+        if tensor.info.dtype.name in FP8
+    }
+    if not (decoding.schemes or widened):
+        return base, ()
+    note = f"The base was quantized; the result is plain {decoding.dtype}."
+    return replace(plain, tensors={**plain.tensors, **widened}), (note,)
+
+
+def _merged(
+    base: Checkpoint, adapter: Adapter, strength: float, partial: bool
+) -> tuple[Checkpoint, MergeReport]:
+    """What PEFT saved may be for a model of transformers, or else for a diffusion model."""
+    needs_config = (
+        peft.has_own_file_name(adapter.checkpoint)
+        and not any(update.alpha for update in adapter.updates)
+    ) or base.config.get("model_type") in TRANSPOSED_MODELS
+    if adapter.dialects != (peft.DIALECT.name,) or not (adapter.config.values or needs_config):
+        return _placed(base, adapter, strength, partial)
+    try:
+        return PeftMerge(base, peft.read_adapter(adapter.checkpoint), strength).run()
+    except OtherNamesError:
+        model_type = base.config.get("model_type")
+        if model_type in TRANSPOSED_MODELS or (model_type and not partial):
+            raise
+    return _placed(base, adapter, strength, partial)
+
+
+def _placed(
+    base: Checkpoint, adapter: Adapter, strength: float, partial: bool
+) -> tuple[Checkpoint, MergeReport]:
+    placement = place(adapter, base.shapes)
+    for update, _ in placement.placed:
+        if update.kind not in COMPUTED:
+            placement.skipped[update.label] = f"{update.kind}, which only Load LoRA applies"
+    placement.placed = [pair for pair in placement.placed if pair[0].kind in COMPUTED]
+    placement.check(str(base.path), partial=partial, may_skip=False)
+    tensors = dict(base.tensors)
+    merged, replaced = set(), []
+    for update, places in placement.placed:
+        for where in places:
+            step = Step(Change(update, where, adapter.scale(update)), adapter.checkpoint, strength)
+            tensors[where.name] = with_step(tensors[where.name], step)
+            if update.kind == REPLACEMENT:
+                replaced.append(where.name)
             else:
-                located[found[0]] = key
-        if absent:
-            raise self._mismatch(
-                f"the base lacks {examples(absent)}, or ties them under other names"
-            )
-        return located
-
-    def _replacement(self, name: str, old: str) -> LazyTensor:
-        """Rows may be added or removed, as for new tokens or another number of labels."""
-        new = self.adapter.checkpoint.tensors[self.adapter.replacements[old]]
-        if name not in self.tensors:
-            return new
-        info, shape = self.tensors[name].info, new.info.shape
-        if (len(shape), shape[1:]) != (len(info.shape), info.shape[1:]) or not new.info.numel:
-            raise self._mismatch(f"{quoted(name)} is {list(info.shape)}, not {list(shape)}")
-        if shape != info.shape and name not in self.vocabulary.names:
-            self.notes.append(
-                f"{quoted(name)} now has {shape[0]:,} rows, not {info.shape[0]:,}. "
-                "The config is still the base's, so correct its labels or sizes."
-            )
-        return cast(new, info.dtype, self.adapter, name)
-
-    def _is_transposed(self, layers: dict[str, str]) -> bool:
-        """PEFT saves the `fan_in_fan_out` of whichever layer came last, so shapes go first."""
-        for name, module in layers.items():
-            shape, layer = self.tensors[name].info.shape, self.adapter.layers[module]
-            is_linear = len(shape) == 2 and not layer.is_embedding and name != self.vocabulary.head
-            if is_linear and shape[0] != shape[1]:
-                return shape[1] == self.adapter.checkpoint.info(layer.b).shape[0] != shape[0]
-        is_known = self.base.config.get("model_type") in TRANSPOSED_MODELS
-        return is_known or bool(self.adapter.config.flag("fan_in_fan_out"))
-
-    def _update(self, name: str, module: str, is_transposed: bool) -> None:
-        layer, weight = self.adapter.layers[module], self.tensors[name]
-        a, b = (self.adapter.checkpoint.info(part).shape for part in (layer.a, layer.b))
-        shape, found = (b[0], *a[1:]), weight.info.shape
-        is_transposed = layer.is_embedding or (is_transposed and len(shape) == 2)
-        if (wanted := shape[::-1] if is_transposed else shape) != found:
-            raise self._mismatch(f"{quoted(name)} is {list(found)}, not {list(wanted)}")
-        self.tensors[name] = with_update(weight, self.adapter, module, is_transposed)
-        if layer.bias:
-            bias = name.removesuffix("weight") + "bias"
-            if bias not in self.tensors:
-                raise self._mismatch(f"the base lacks {printable(bias)}, which lora_bias adds to")
-            scale = self.adapter.scale(module)
-            self.tensors[bias] = with_bias(self.tensors[bias], self.adapter, layer.bias, scale)
-
-    def _mismatch(self, problem: str) -> WeightsMismatchError:
-        trained_on = self.adapter.config.get("base_model_name_or_path")
-        named = f", {quoted(str(trained_on))}" if trained_on else ""
-        return WeightsMismatchError(
-            f"it does not fit {self.base.path}: {problem}.",
-            f"Give the model that it was trained on{named}.",
-            path=self.adapter.checkpoint.path,
-        )
+                merged.add(where.name)
+    notes, skipped = tuple(placement.notes), tuple(placement.skipped)
+    return replace(base, tensors=tensors), MergeReport(
+        len(merged), tuple(replaced), (), notes, skipped
+    )
 
 
-def _refuse_unmergeable(adapter: PeftAdapter) -> None:
-    with reading(adapter.checkpoint.path):
-        refuse_unmergeable(adapter.config)
-    for module in adapter.layers:
-        adapter.scale(module)
-    refuse_absent_parts(adapter)
+def _rounded(tensor: LazyTensor) -> LazyTensor:
+    """A later merge starts from the values that would be saved."""
+    return Derived(tensor.info, tensor.read) if isinstance(tensor, Updated) else tensor

@@ -14,7 +14,7 @@ from ...core.text import printable, quoted
 from ...core.values import as_truth
 from ...loaders.config import Config
 from ...loaders.containers.folders import PEFT_PREFIX
-from ...loaders.reading.source import RefusedError
+from ...loaders.reading.source import RefusedError, reading
 from .adapter import LOKR, Adapter, Update
 
 CONFIG_FILE = "adapter_config.json"
@@ -100,15 +100,19 @@ def refuse_other_types(config: Config, *supported: str) -> None:
         )
 
 
-def refuse_unmergeable(config: Config) -> None:
+def refuse_unmergeable(adapter: Adapter) -> None:
     """Refuse an adapter that is not a change to the weights of the base as it was released."""
-    refuse_other_types(config, "LORA", "LOHA", "LOKR")
+    config = adapter.config
+    with reading(adapter.checkpoint.path):
+        refuse_other_types(config, "LORA", "LOHA", "LOKR")
     for key, kind in UNMERGEABLE.items():
         if config.get(key) and as_truth(config.get(key)) is not False:
-            raise RefusedError(f"this is {kind} ({key}). Merging it is not supported.", "Use PEFT.")
+            raise adapter.error(
+                f"this is {kind} ({key}). Merging it is not supported.", "Use PEFT."
+            )
     start = str(config.get("init_lora_weights"))
     if start.lower().startswith(CHANGES_THE_BASE):
-        raise RefusedError(
+        raise adapter.error(
             f"it was trained on a base that {quoted(start)} had changed.",
             "Save it again with PEFT's path_initial_model_for_weight_conversion, or give that "
             f"changed base and set init_lora_weights to true in {CONFIG_FILE}.",

@@ -12,11 +12,10 @@ from math import prod
 from ...core.text import examples, quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.config import Config
-from ...loaders.containers.folders import PEFT_PREFIX
 from ...loaders.reading.source import RefusedError, reading
 from . import differences, diffusers, kohya, lycoris, peft
 from .adapter import COMPUTED, DIFFERENCE, LOHA, LOKR, LORA, REPLACEMENT, Adapter, Update
-from .peft_config import with_scales
+from .peft_config import refuse_other_types, with_scales
 from .shapes import PartsError, measure
 
 # Where two endings fit a name, the first counts.
@@ -28,7 +27,6 @@ _ENDINGS = [
     for dialect in DIALECTS
     for ending, (kind, role) in dialect.endings.items()
 ]
-_SIGN = re.compile(r"lora|\.(hada_|lokr_|diff|[wb]_norm|set_weight|oft_blocks|[ab][12]\.weight)")
 _WHOLE_TENSOR = re.compile(r"(.+)\.(weight|scale|bias)")
 _AGAIN = "Download the LoRA again."
 
@@ -41,21 +39,16 @@ def open_lora(path: str | os.PathLike[str]) -> Adapter:
     return read_lora(peft.open_weights(path))
 
 
-def is_lora(checkpoint: Checkpoint) -> bool:
-    """Tell whether most tensors are parts of updates, or PEFT's names show that it is one."""
-    parts = [name for name in checkpoint if _SIGN.search(name) and _meaning(name)]
-    others = sum(not name.endswith((".alpha", ".dora_scale")) for name in checkpoint) - len(parts)
-    if parts and (len(parts) >= others or all(n.startswith(PEFT_PREFIX) for n in checkpoint)):
-        return True
-    return any(map(_named_kind, checkpoint))
-
-
 def read_lora(checkpoint: Checkpoint) -> Adapter:
     """Account for every tensor without reading any. Raises CheckpointError for a broken LoRA."""
     with reading(checkpoint.path):
         dialects, layers, others = _sorted_out(checkpoint)
         unread = {name: _named_kind(name) or NOT_UNDERSTOOD for name in others}
+        config = Config({})
+        if peft.owns_config(checkpoint, dialects):
+            checkpoint, config = peft.with_adapter_config(checkpoint)
         if not dialects and set(unread.values()) <= {NOT_UNDERSTOOD}:
+            refuse_other_types(config, "LORA")
             raise RefusedError(
                 "it has no tensor that changes a layer, so it is not a LoRA.",
                 "Check that the model and the LoRA have not changed places.",
@@ -69,9 +62,6 @@ def read_lora(checkpoint: Checkpoint) -> Adapter:
             if layer not in unread
             for update in _updates(checkpoint, layer, parts)
         ]
-        config = Config({})
-        if peft.owns_config(checkpoint, dialects):
-            checkpoint, config = peft.with_adapter_config(checkpoint)
         configs = {"": config} if config.values else diffusers.header_configs(checkpoint)
         adapter = Adapter(checkpoint, dialects, tuple(updates), unread, config)
         return with_scales(adapter, configs)

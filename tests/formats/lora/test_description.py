@@ -6,10 +6,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from weightsmith import open_checkpoint
 from weightsmith.core.errors import CheckpointError
 from weightsmith.formats.lora.description import describe
-from weightsmith.formats.lora.reading import is_lora, open_lora
+from weightsmith.formats.lora.reading import open_lora
 from weightsmith.tests.support import shared
 
 PAIR = {"x.lora_down.weight": (4, 6), "x.lora_up.weight": (5, 4)}
@@ -82,9 +81,7 @@ def test_tags(tmp_path, frequency, triggers, tags):
     ],
 )
 def test_every_kind_is_named(tmp_path, shapes, named):
-    path = saved(tmp_path, shapes)
-    assert is_lora(open_checkpoint(path))
-    assert named in str(describe(open_lora(path)))
+    assert named in str(describe(open_lora(saved(tmp_path, shapes))))
 
 
 @pytest.mark.parametrize(

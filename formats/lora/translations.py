@@ -1,0 +1,251 @@
+"""The other names that one layer has in diffusers, in trainers and in its authors' release.
+
+A translation is applied to a LoRA's paths and to the base's alike, and gives both the original
+name. So it works in either direction.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from ..names.diffusers import wan_name
+from .paths import layer_path
+
+Translation = Callable[[str], str]
+
+PIECES = "qkvm"
+"""The order of a fused layer's rows: query, key, value and, in Flux's single blocks, the MLP."""
+_SWAPPED = "~"
+_PIECE = re.compile(r"(.*?_)(?:to_|w)?(qkv|[qkv])(?:_proj)?|(.*_linear1_)m")
+
+
+class Original(NamedTuple):
+    path: str
+    """Of the fused layer, for one of its pieces."""
+    pieces: str
+    """Letters of PIECES, or none for the whole layer."""
+    is_swapped: bool
+    """Whether, in a modulation of only a shift and a scale, the scale comes first."""
+
+
+def original(path: str, translation: Translation) -> Original:
+    translated = translation(path)
+    path = translated.removesuffix(_SWAPPED)
+    if not (found := _PIECE.fullmatch(path)):
+        return Original(path, "", path != translated)
+    owner, pieces = found[1] or found[3], found[2] or "m"
+    if owner.endswith("_linear1_"):
+        return Original(owner[:-1], pieces, False)
+    return Original(f"{owner}qkv", "" if pieces == "qkv" else pieces, False)
+
+
+def translations(base_paths: Collection[str]) -> list[Translation]:
+    """List what to try, beginning with the paths as they are."""
+    unet = partial(_unet, _blocks_per_level(base_paths))
+    return [str, unet, _flux, _wan, _sd3, _lumina, _ltx, _open_clip]
+
+
+def _renaming(
+    blocks: Mapping[str, tuple[str, Mapping[str, str]]], outside: Mapping[str, str]
+) -> Translation:
+    """`blocks` has, by a list's name, its original name and those of the layers in a block."""
+
+    def translated(path: str) -> str:
+        found = re.fullmatch(r"(\D+)(_\d+_)(.+)", path)
+        if not found or found[1] not in blocks:
+            return outside.get(path, path)
+        name, inside = blocks[found[1]]
+        return name + found[2] + inside.get(found[3], found[3])
+
+    return translated
+
+
+def _streams(image: str, text: str, layers: tuple[str, ...]) -> dict[str, str]:
+    """Name the layers of diffusers' joint block, given the original's for one stream."""
+    modulation, widen, narrow, query_norm, key_norm = layers
+    names: dict[str, str] = {}
+    for own, context, added in ((image, "", False), (text, "_context", True)):
+        names |= {
+            **{f"attn_add_{p}_proj" if added else f"attn_to_{p}": f"{own}_attn_{p}" for p in "qkv"},
+            "attn_to_added_qkv" if added else "attn_to_qkv": f"{own}_attn_qkv",
+            "attn_to_add_out" if added else "attn_to_out": f"{own}_attn_proj",
+            f"attn_norm{'_added' * added}_q": f"{own}_attn_{query_norm}",
+            f"attn_norm{'_added' * added}_k": f"{own}_attn_{key_norm}",
+            f"norm1{context}_linear": f"{own}_{modulation}{_SWAPPED}",
+            **dict.fromkeys(
+                [f"ff{context}_net_0_proj", f"ff{context}_linear_in"], f"{own}_{widen}"
+            ),
+            **dict.fromkeys([f"ff{context}_net_2", f"ff{context}_linear_out"], f"{own}_{narrow}"),
+        }
+    return names
+
+
+def _embedders(names: Mapping[str, str], first: str, second: str) -> dict[str, str]:
+    return {
+        f"{holder}_{name}_embedder_linear_{number}": f"{new}_{layer}"
+        for holder in ("time_text_embed", "time_guidance_embed")
+        for name, new in names.items()
+        for number, layer in ((1, first), (2, second))
+    }
+
+
+_LAST_LAYER = {
+    "proj_out": "final_layer_linear",
+    "norm_out_linear": f"final_layer_adaLN_modulation_1{_SWAPPED}",
+}
+# HunyuanVideo has Flux's blocks. Its own release and XLabs' scripts name them a little differently.
+_DOUBLE = {
+    f"{stream}_{old}": f"{stream}_{new}"
+    for stream in ("img", "txt")
+    for old, new in (("mod_linear", "mod_lin"), ("mlp_fc1", "mlp_0"), ("mlp_fc2", "mlp_2"))
+} | {
+    f"{layer}{number}": f"{stream}_attn_{layer}"
+    for number, stream in ((1, "img"), (2, "txt"))
+    for layer in ("qkv", "proj")
+}
+_SINGLE = {
+    **{f"attn_to_{piece}": f"linear1_{piece}" for piece in ("q", "k", "v", "qkv")},
+    "qkv": "linear1_qkv",
+    "proj_mlp": "linear1_m",
+    "attn_to_qkv_mlp_proj": "linear1",
+    **dict.fromkeys(("proj_out", "attn_to_out", "proj"), "linear2"),
+    **dict.fromkeys(("norm_linear", "modulation_linear"), "modulation_lin"),
+    "attn_norm_q": "norm_query_norm",
+    "attn_norm_k": "norm_key_norm",
+}
+_FLUX_STREAM = ("mod_lin", "mlp_0", "mlp_2", "norm_query_norm", "norm_key_norm")
+_FLUX_EMBEDDERS = {"timestep": "time_in", "text": "vector_in", "guidance": "guidance_in"}
+_flux = _renaming(
+    {
+        "transformer_blocks": ("double_blocks", _streams("img", "txt", _FLUX_STREAM)),
+        "double_blocks": ("double_blocks", _DOUBLE),
+        "single_transformer_blocks": ("single_blocks", _SINGLE),
+        "single_blocks": ("single_blocks", _SINGLE),
+    },
+    {
+        "x_embedder": "img_in",
+        "context_embedder": "txt_in",
+        **_embedders(_FLUX_EMBEDDERS, "in_layer", "out_layer"),
+        **_LAST_LAYER,
+        **{
+            f"{name}_linear": f"{name}_lin"
+            for stream in ("double_stream_modulation_img", "double_stream_modulation_txt")
+            for name in (stream, "single_stream_modulation")
+        },
+    },
+)
+
+_SD3_STREAM = ("adaLN_modulation_1", "mlp_fc1", "mlp_fc2", "ln_q", "ln_k")
+_JOINT = _streams("x_block", "context_block", _SD3_STREAM)
+_JOINT |= {  # 3.5 Medium's second attention
+    old.replace("attn", "attn2"): new.replace("attn", "attn2")
+    for old, new in _JOINT.items()
+    if new.startswith("x_block_attn")
+}
+_sd3 = _renaming(
+    {"transformer_blocks": ("joint_blocks", _JOINT)},
+    {
+        "pos_embed_proj": "x_embedder_proj",
+        **_embedders({"timestep": "t_embedder", "text": "y_embedder"}, "mlp_0", "mlp_2"),
+        **_LAST_LAYER,
+    },
+)
+
+_QK_NORMS = {f"norm_{piece}": f"{piece}_norm" for piece in "qk"}
+_LUMINA = {f"attention_{old}": f"attention_{new}" for old, new in _QK_NORMS.items()}
+_LUMINA["attention_to_out"] = "attention_out"
+_lumina = _renaming(
+    {name: (name, _LUMINA) for name in ("layers", "noise_refiner", "context_refiner")},
+    {
+        f"all_{module}_2-1{layer}": module + layer
+        for module, layer in (
+            ("x_embedder", ""),
+            ("final_layer", "_linear"),
+            ("final_layer", "_adaLN_modulation_1"),
+        )
+    },
+)
+
+_LTX = {f"attn{n}_{old}": f"attn{n}_{new}" for n in "12" for old, new in _QK_NORMS.items()}
+_ltx = _renaming(
+    {"transformer_blocks": ("transformer_blocks", _LTX)},
+    {"proj_in": "patchify_proj", "time_embed_linear": "adaln_single_linear"},
+)
+
+_CLIP_LAYER = {
+    "attn_in_proj": "self_attn_qkv",
+    "attn_out_proj": "self_attn_out_proj",
+    "self_attn_to_out": "self_attn_out_proj",
+    "mlp_c_fc": "mlp_fc1",
+    "mlp_c_proj": "mlp_fc2",
+    **{f"ln_{number}": f"layer_norm{number}" for number in "12"},
+}
+_open_clip = _renaming(
+    dict.fromkeys(("resblocks", "encoder_layers"), ("encoder_layers", _CLIP_LAYER)),
+    {
+        "token_embedding": "embeddings_token_embedding",
+        "positional_embedding": "embeddings_position_embedding",
+        "ln_final": "final_layer_norm",
+    },
+)
+
+# Where the dots stood in diffusers' names for Wan.
+_WAN_DOTS = re.compile(
+    r"(?<!linear)_(?=\d)|(?<=\d)_|_(?=net_)|(?<=_embedder)_|_(?=scale_shift_table)"
+)
+
+
+def _wan(path: str) -> str:
+    return layer_path(wan_name(_WAN_DOTS.sub(".", path).replace("to_out", "to_out.0"))).path
+
+
+_RESNET = {
+    "norm1": "in_layers_0",
+    "conv1": "in_layers_2",
+    "time_emb_proj": "emb_layers_1",
+    "norm2": "out_layers_0",
+    "conv2": "out_layers_3",
+    "conv_shortcut": "skip_connection",
+}
+_AROUND_THE_UNET = {
+    "conv_in": "input_blocks_0_0",
+    "conv_norm_out": "out_0",
+    "conv_out": "out_2",
+    "time_embedding_linear_1": "time_embed_0",
+    "time_embedding_linear_2": "time_embed_2",
+    "add_embedding_linear_1": "label_emb_0_0",
+    "add_embedding_linear_2": "label_emb_0_2",
+}
+_IN_THE_UNET = re.compile(
+    r"(?:(down|up)_blocks_(\d{1,3})|mid_block)_(resnets|attentions|\w+samplers)_(\d{1,3})_(.+)"
+)
+
+
+def _unet(per_level: int, path: str) -> str:
+    """The original numbers the blocks of a side in one run, and a resampler is one of them."""
+    if not (found := _IN_THE_UNET.fullmatch(path)):
+        # An upsampler's place in its block depends on whether an attention is before it.
+        path = re.sub(r"^(output_blocks_\d+)_[12]_conv$", r"\1_upsampler", path)
+        return _AROUND_THE_UNET.get(path, path)
+    side, level, group, index, rest = found.groups()
+    is_resnet = group == "resnets"
+    rest = _RESNET.get(rest, rest) if is_resnet else rest
+    if side is None:
+        return f"middle_block_{2 * int(index) if is_resnet else 1}_{rest}"
+    first = int(level) * per_level
+    if group == "downsamplers":
+        return f"input_blocks_{first + per_level}_0_op"
+    if group == "upsamplers":
+        return f"output_blocks_{first + per_level - 1}_upsampler"
+    name, number = ("input", first + 1) if side == "down" else ("output", first)
+    return f"{name}_blocks_{number + int(index)}_{0 if is_resnet else 1}_{rest}"
+
+
+def _blocks_per_level(paths: Collection[str]) -> int:
+    for count in (2, 3, 4):
+        if f"input_blocks_{count}_0_op" in paths:
+            return count
+    return sum(f"up_blocks_0_resnets_{index}_conv1" in paths for index in range(4)) or 3
