@@ -77,7 +77,7 @@ def dequantize(
     found = detect(checkpoint, user, ignore)
     name = output_dtype(checkpoint, found, str(dtype).removeprefix("torch."))
     workspace = Workspace.within(resolve_device(device), max_memory)
-    view = plain_view(checkpoint, found, name, partial(_Decoded, checkpoint, workspace))
+    view = plain_view(checkpoint, found, name, partial(DecodedTensor, checkpoint, workspace))
     if "model_type" in user:
         view = replace(view, config={**view.config, "model_type": user["model_type"]})
     view = replace(
@@ -92,7 +92,9 @@ def dequantize(
 
 
 @dataclass(frozen=True)
-class _Decoded(LazyTensor):
+class DecodedTensor(LazyTensor):
+    """A quantized weight that is decoded when it is read."""
+
     source: Checkpoint
     workspace: Workspace
     weight: QuantizedWeight
@@ -145,11 +147,14 @@ class _Decoded(LazyTensor):
         if values.dtype == torch.float16 and ends.isinf().any():
             raise self._error("has values beyond float16's range.", "Use bfloat16 or float32.")
         if not ends.isfinite().all():
-            raise self._error(
-                "decodes to NaN or infinity, so its scales or codes are damaged.",
-                "Download it again, or use another release of the model.",
-            )
+            raise self._damaged()
         return values
+
+    def _damaged(self) -> SchemeError:
+        return self._error(
+            "decodes to NaN or infinity, so its scales or codes are damaged.",
+            "Download it again, or use another release of the model.",
+        )
 
     def _error(self, problem: str, advice: str) -> SchemeError:
         return SchemeError(self.source.path, f"{quoted(self.weight.name)} {problem}", advice)

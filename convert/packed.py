@@ -9,15 +9,21 @@ from typing import Any
 from ..core.ggml import GGUF_TYPES
 from ..kernels.dequantize.packed import PackedWeight
 from ..loaders.checkpoint import Checkpoint
-from .dequantize import _Decoded, dequantize
+from .dequantize import DecodedTensor, dequantize
 
 BAND_ROWS = 64  # matrix products are quickest on whole tiles
 
 
 @dataclass(frozen=True)
-class Packable(_Decoded):
+class Packable(DecodedTensor):
     def read_packed(self, band_values: int | None = None) -> list[PackedWeight]:
         """Return the weight whole, or a GGUF's as bands of rows with about so many values each."""
+        bands = self._bands(band_values)
+        if not all(matrix.has_finite_scales() for band in bands for matrix in band.matrices):
+            raise self._damaged()
+        return bands
+
+    def _bands(self, band_values: int | None) -> list[PackedWeight]:
         scheme, shape, parts = self.weight.scheme, self.weight.shape, self._parts()
         width = math.prod(shape[1:])
         if not (band_values and scheme.block_type) or width % GGUF_TYPES[scheme.block_type].values:
@@ -39,7 +45,7 @@ def packable(checkpoint: Checkpoint, **options: Any) -> Checkpoint:
     packed = {
         name: Packable(**vars(tensor))
         for name, tensor in view.tensors.items()
-        if isinstance(tensor, _Decoded) and tensor.source is checkpoint
+        if isinstance(tensor, DecodedTensor) and tensor.source is checkpoint
         if len(tensor.info.shape) > 1 and tensor.info.numel
     }
     return replace(view, tensors={**view.tensors, **packed})

@@ -13,7 +13,7 @@ from ...loaders.reading.source import Slice
 from ...loaders.tensors.lazy import LazyTensor
 from ...loaders.tensors.stored import StoredTensor
 from ...loaders.tensors.views import window
-from ..dequantize import _Decoded
+from ..dequantize import DecodedTensor
 
 BAND_VALUES = 1 << 23
 PACKED_BY_ROW = ("stream", "high_first", "words")
@@ -21,10 +21,10 @@ SHARED_BY_ROWS = ("table", "group_index", "column_scales")
 BY_ROW, BY_GROUP = ("codes", "row_scales"), ("scales", "zeros", "offsets")
 
 
-class Decoded(_Decoded):
+class Decoded(DecodedTensor):
     def pieces(self) -> Iterator[memoryview]:
         for band in self._bands():
-            yield from _Decoded.pieces(band)
+            yield from DecodedTensor.pieces(band)
 
     def entry(self, index: int) -> LazyTensor | None:
         if (steps := self._rows_per_step()) is None:

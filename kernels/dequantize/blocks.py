@@ -89,6 +89,11 @@ def scales_and_offsets(blocks: Tensor, block: BlockType) -> tuple[Tensor, Tensor
     return read(block.scale, own.scales), offsets
 
 
+def block_factors(blocks: Tensor, block: BlockType) -> list[Tensor]:
+    """Return the float16 numbers that each block's scales and offsets are multiples of."""
+    return [_half(blocks, factor.half) for factor in (block.scale, block.offset) if factor.half]
+
+
 def _half(blocks: Tensor, fields: Fields) -> Tensor:
     """Return float16 [B, 1]."""
     if fields[0].bits == 8:  # two bytes in a row

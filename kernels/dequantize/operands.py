@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...core.ggml import GGUF_TYPES
 from ...core.scheme import AWQ_ORDER, Scheme
-from .blocks import scales_and_offsets, tables
+from .blocks import block_factors, scales_and_offsets, tables
 from .numbers import code_values, look_up
 
 ROW_MULTIPLE = len(AWQ_ORDER)  # rows are split at multiples of this, so that no word is cut
@@ -102,6 +102,16 @@ class Operands:
             scales += self.scheme.nested_offset
         zeros, offsets = (x if x is None else x.float() for x in (self.zeros, self.offsets))
         return scales, zeros, offsets
+
+    def has_finite_scales(self) -> bool:
+        """Look for NaN and infinity, which would spoil whole groups, without decoding any code."""
+        block = GGUF_TYPES.get(self.scheme.block_type)
+        numbers = (
+            block_factors(self.codes.view(-1, block.nbytes), block)
+            if block
+            else self.group_numbers()
+        )
+        return all(x is None or torch.stack(x.float().aminmax()).isfinite().all() for x in numbers)
 
     def column_groups(self) -> Tensor:
         """Return each column's group, [K]."""

@@ -95,23 +95,6 @@ def encode(
     return encoded
 
 
-@dataclass(frozen=True)
-class Quantized:
-    codes: Tensor
-    scales: Tensor
-    squared_error: float
-    squared_norm: float
-
-
-def quantize_matrix(
-    weight: Tensor, scheme: Scheme, scale_dtype: torch.dtype, workspace: Workspace
-) -> Quantized:
-    """`encode`, for a scheme whose parts are codes and scales."""
-    encoded = encode(weight, scheme, workspace, scale_dtype)
-    codes, scales = encoded.parts["codes"], encoded.parts["scales"]
-    return Quantized(codes, scales, encoded.squared_error, encoded.squared_norm)
-
-
 def _check(scheme: Scheme, columns: int) -> None:
     rounded = [Scheme(number, 8, group=scheme.group) for number in ("e4m3", "signed")]
     rounded += [Scheme("unsigned", n, group=scheme.group, bias=1 << n - 1) for n in (4, 8)]

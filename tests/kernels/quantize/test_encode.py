@@ -15,7 +15,6 @@ from weightsmith.kernels.quantize.encode import (
     CannotEncodeError,
     encode,
     padded_shape,
-    quantize_matrix,
 )
 from weightsmith.kernels.workspace import BYTES_PER_VALUE, Workspace
 from weightsmith.tests.pretend_gpu import on_pretend_gpu
@@ -96,10 +95,10 @@ def test_values_near_the_limit_are_stored_well_or_refused(scheme):
     assert outcomes == {True, "refused"}
 
 
-def test_quantize_matrix_gives_codes_and_scales():
-    weight = torch.tensor([[896.0, -2, 0.5, 35]])
-    result = quantize_matrix(weight, Scheme("e4m3", 8), torch.float32, Workspace(CPU))
-    assert (result.codes.float().tolist(), result.scales.tolist()) == ([[448, -1, 0.25, 18]], [[2]])
+def test_a_worked_example():
+    result = encode(torch.tensor([[896.0, -2, 0.5, 35]]), Scheme("e4m3", 8), Workspace(CPU))
+    assert result.parts["codes"].float().tolist() == [[448, -1, 0.25, 18]]
+    assert result.parts["scales"].tolist() == [[2]]
     assert result.squared_error == pytest.approx(1)
 
 
