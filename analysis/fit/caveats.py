@@ -11,6 +11,8 @@ from .budget import Budget, WeightsAlone
 from .llama_cpp import LlamaCpp
 from .subject import Subject
 
+AS_ENCODER = "As a text encoder in ComfyUI it needs no such cache: see the Fit Workflow node."
+
 
 def caveats(subject: Subject, budget: Budget, kv_dtype: str) -> Iterator[str]:
     """`kv_dtype` is the one that was asked for."""
@@ -25,10 +27,8 @@ def caveats(subject: Subject, budget: Budget, kv_dtype: str) -> Iterator[str]:
     if model.kv is None:
         yield "Neither a config nor the weights tell the size of its KV cache."
     if budget.is_cache_assumed:
-        yield (
-            "It has no config, so the KV cache is the most that its weights allow. As a text "
-            "encoder in ComfyUI it keeps no such cache: see the Fit Workflow node."
-        )
+        yield "It has no config, so the KV cache is the most that its weights allow."
+        yield AS_ENCODER
     if model.max_context and budget.context > model.max_context:
         yield f"Its config allows a context of only {model.max_context:,} tokens."
     if model.mtp_bytes:
@@ -49,6 +49,8 @@ def _in_llama_cpp(budget: LlamaCpp, kv_dtype: str) -> Iterator[str]:
         yield f"llama.cpp has no {kv_dtype} cache for this model, so {budget.kv_dtype} is counted."
     if budget.hardware.gpus:
         yield f"llama.cpp keeps the input embedding, {format_memory(budget.ram_bytes)}, in RAM."
+    if not budget.fits:
+        yield AS_ENCODER
 
 
 def _in_a_workflow(kind: Kind, budget: Budget) -> Iterator[str]:

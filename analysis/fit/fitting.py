@@ -17,6 +17,7 @@ from .caveats import caveats
 from .hardware import describe_hardware
 from .ktransformers import source_flags
 from .report import FitReport
+from .sizes import quantized_sizes
 from .subject import Subject
 
 MIN_MEMORY_BYTES = 4_096  # less is a number of gigabytes without its G
@@ -88,7 +89,7 @@ def _quantized_sizes(subject: Subject, notes: list[str]) -> dict[str, int]:
         notes.append("Its size in other formats can be worked out once it is downloaded.")
         return {}
     try:
-        return fit_options.quantized_sizes(checkpoint, subject.formats)
+        return quantized_sizes(checkpoint, subject.formats)
     except (ConfigError, SchemeError) as error:
         notes.append(f"No other format is offered, because {error.problem}")
         return {}

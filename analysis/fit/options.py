@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
 
-from ...core.errors import SchemeError
 from ...core.text import counted, format_memory
-from ...formats.dialects.detection import detect
-from ...formats.llama_cpp import with_transformers_names
-from ...formats.targets.formats import FORMATS
-from ...formats.targets.layer_choice import choose_layers
-from ...formats.targets.plain import output_dtype, plain_view
-from ...loaders.checkpoint import Checkpoint
-from ...loaders.tensors.lazy import Derived
+from ...formats.targets.gguf import GGUF_FORMATS
 from . import ktransformers
 from .budget import Budget, largest
 from .llama_cpp import LlamaCpp
@@ -118,34 +109,15 @@ def more_gpus(budget: Budget) -> Iterator[Option]:
 def smaller_formats(budget: Budget, sizes: Mapping[str, int]) -> Iterator[Option]:
     for format, nbytes in sizes.items():
         if nbytes < budget.model.total_bytes:
+            destination = "DST.gguf" if format in GGUF_FORMATS else "DST"
             yield Option(
                 "format",
                 f"{format}, which makes the weights {format_memory(nbytes)}",
                 budget.needed_bytes(nbytes),
                 budget.holds(nbytes),
-                f"weightsmith quantize SRC DST --format {format}",
+                f"weightsmith quantize SRC {destination} --format {format}",
                 {"format": format, "predicted_bytes": nbytes},
             )
-
-
-def quantized_sizes(checkpoint: Checkpoint, formats: Iterable[str]) -> dict[str, int]:
-    """Return the bytes of tensors that `quantize` would write, in each of `formats` that suits."""
-
-    def unread() -> NoReturn:
-        raise SchemeError(checkpoint.path, "its size in another format depends on its values.")
-
-    found = detect(checkpoint)
-    dtype = output_dtype(checkpoint, found, "auto")
-    plain = plain_view(checkpoint, found, dtype, lambda _, info: Derived(info, unread))
-    plain, sizes = with_transformers_names(plain), {}
-    for name in formats:
-        format = FORMATS[name]
-        with suppress(SchemeError):  # it would find nothing to quantize
-            choice = choose_layers(plain, format, None, (), ())
-            outputs = (format.outputs(n, plain.info(n), choice.scheme) for n in choice.quantized)
-            quantized_bytes = sum(output.info.nbytes for group in outputs for output in group)
-            sizes[name] = plain.without(set(choice.quantized)).nbytes + quantized_bytes
-    return sizes
 
 
 def _offloaded(kind: str, summary: str, budget: LlamaCpp, **figures: int) -> Option:

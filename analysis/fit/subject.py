@@ -20,6 +20,8 @@ from .hardware import Hardware
 from .llama_cpp import QUANTIZED_CACHES, LlamaCpp
 
 NEVER_QUANTIZED = (Kind.LORA, Kind.VAE, Kind.CONTROLNET)  # ComfyUI would ignore their scales
+WRITTEN_AS_GGUF = (Kind.DIFFUSION_MODEL, Kind.ALL_IN_ONE)
+GGUF_STEPS = ("gguf-q8_0", "gguf-q6_k", "gguf-q5_k_m", "gguf-q4_k_m", "gguf-q3_k_m")  # one a width
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class Subject:
 
     @property
     def is_for_transformers(self) -> bool:
-        return self.checkpoint.format != "gguf" and "model_type" in self.checkpoint.config
+        has_config = self.checkpoint.format != "gguf" and "model_type" in self.checkpoint.config
+        return has_config and self.kind not in WRITTEN_AS_GGUF
 
     @property
     def is_for_llama_cpp(self) -> bool:
@@ -58,12 +61,9 @@ class Subject:
         """Name the formats of `quantize` that the engine of this file loads."""
         if self.is_for_llama_cpp or self.kind in NEVER_QUANTIZED:
             return []
-        return [
-            name
-            for name, format in FORMATS.items()
-            if bool(format.method) == self.is_for_transformers
-            and (self.kind is Kind.DIFFUSION_MODEL or not name.startswith("gguf-"))
-        ]
+        has_method = self.is_for_transformers
+        names = [name for name, format in FORMATS.items() if bool(format.method) == has_method]
+        return [*names, *GGUF_STEPS] if self.kind in WRITTEN_AS_GGUF else names
 
     def budget(self, hardware: Hardware, context: int, kv_dtype: str) -> Budget:
         is_unknown_to_us = self.kind is Kind.UNKNOWN and self.is_for_transformers

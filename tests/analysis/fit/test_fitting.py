@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 
+import gguf
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -187,6 +188,24 @@ def test_predicted_sizes_are_what_quantize_writes(small_model, tmp_path, golden,
         out = tmp_path / f"{option['format']}.safetensors"
         assert main(["quantize", str(source), str(out), "--format", option["format"]]) == 0
         assert option["predicted_bytes"] == sum(value.nbytes for value in load_file(out).values())
+
+
+def test_predicted_ggufs_are_what_quantize_writes(tmp_path):
+    shapes = {
+        "time_embed.0.weight": (256, 64),
+        "blocks.0.attn.to_v.weight": (256, 256),
+        "blocks.0.ff.weight": (96, 257),
+        "blocks.0.conv.weight": (64, 64, 3, 3),
+        "blocks.0.conv.bias": (64,),
+    }
+    source, out = tmp_path / "m.safetensors", tmp_path / "out.gguf"
+    save_file({name: torch.randn(shape).bfloat16() for name, shape in shapes.items()}, source)
+    options = fit(source, vram="4K")[2]
+    for format in ("gguf-q8_0", "gguf-q4_k_m"):
+        command = options[format]["flags"].replace("SRC", str(source)).replace("DST.gguf", str(out))
+        assert main([*command.split()[1:], "--force"]) == 0
+        written = sum(tensor.n_bytes for tensor in gguf.GGUFReader(out).tensors)
+        assert options[format]["predicted_bytes"] == written
 
 
 def test_the_defaults_are_this_machines(small_model, monkeypatch):
