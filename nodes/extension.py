@@ -12,6 +12,7 @@ from .checkpoints.models import ToClip, ToModel
 from .checkpoints.quantization import Dequantize, Quantize
 from .checkpoints.reshard import Reshard
 from .checkpoints.training import PlanTraining
+from .checkpoints.workflow_fit import FitWorkflow
 from .compat.first_version import OLDER_STAND_INS
 from .compat.replacements import register_replacements
 from .compat.stand_ins import STAND_INS
@@ -53,6 +54,7 @@ class WeightsmithExtension(ComfyExtension):
             Inspect,
             Compare,
             Fit,
+            FitWorkflow,
             PlanTraining,
             MemoryReport,
             *STAND_INS,

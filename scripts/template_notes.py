@@ -34,6 +34,12 @@ STEPS = {
         "**To Clip**, and the sampler's settings.",
         f"Write your prompt. {RUN}",
     ],
+    "fit_workflow": [
+        "In the three **Open Checkpoint** nodes, choose your model, text encoder and VAE. "
+        "An all-in-one checkpoint needs only the first: delete the others.",
+        "In **Fit Workflow**, set the size of your image or video.",
+        f"{RUN} Nothing is loaded. To ask about another card, set *vram*.",
+    ],
     "inspect_and_fit": [
         "In **Open Checkpoint**, choose a model file or folder from *models*.",
         "In **Fit**, set *vram* and *ram* to your machine's.",

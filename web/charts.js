@@ -10,6 +10,7 @@ import memory from "./charts/memory.js";
 import plan from "./charts/plan.js";
 import quantize from "./charts/quantize.js";
 import { tabbedView } from "./charts/view.js";
+import workflow from "./charts/workflow.js";
 import { addPanel, addStyles, markStale } from "./panel.js";
 import { followOutput } from "./results.js";
 
@@ -18,6 +19,7 @@ const CHARTS = {
   WeightsmithInspect: { chart: inspect, minHeight: 400 },
   WeightsmithCompare: { chart: compare, minHeight: 300 },
   WeightsmithFit: { chart: fit, minHeight: 360 },
+  WeightsmithFitWorkflow: { chart: workflow, minHeight: 420 },
   WeightsmithMemoryReport: { chart: memory, minHeight: 150 },
   WeightsmithPlanTraining: { chart: plan, minHeight: 360 },
   WeightsmithQuantize: { chart: quantize, minHeight: 300 },

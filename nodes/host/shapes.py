@@ -15,7 +15,6 @@ from dataclasses import replace
 from math import prod
 
 import comfy.model_detection
-import comfy.ops
 import torch
 from torch import Tensor
 
@@ -23,6 +22,7 @@ from ...core.tensor_info import Shape
 from ...core.text import counted, examples
 from ...formats.llama_cpp.blocks import reshaped
 from ...loaders.checkpoint import Checkpoint
+from .detection import detect_config, empty_model, meta_state
 from .load_check import BUILD_FAILURES, shapes_wanted
 
 GGML_AXES = 4
@@ -71,7 +71,7 @@ class _StateDict(dict[str, Tensor]):
 def _settled(guess: Shapes, metadata: Mapping[str, str]) -> Shapes:
     """Return the shapes of the network that a guess leads to. None are known if there is none."""
     for _ in range(MAX_GUESSES):
-        state = _StateDict({name: torch.empty(s, device="meta") for name, s in guess.items()})
+        state = _StateDict(meta_state(guess))
         try:
             wanted = _network_shapes(state, metadata)
         except BUILD_FAILURES as error:
@@ -94,18 +94,13 @@ def _network_shapes(state: _StateDict, metadata: Mapping[str, str]) -> Shapes:
     """Build ComfyUI's network for some tensors, and return its shapes under their names."""
     given = dict(state)
     names = {id(tensor): name for name, tensor in given.items()}  # ComfyUI renames some
-    detect = comfy.model_detection.model_config_from_unet
-    config = detect(state, "", metadata=dict(metadata))
-    if config is None and (converted := comfy.model_detection.convert_diffusers_mmdit(state, "")):
-        state, config = converted, detect(converted, "")
+    config, renamed = detect_config(state, metadata)
     if config is None:
         return {}
-    config.set_inference_dtype(torch.float32, None)
-    config.custom_operations = comfy.ops.disable_weight_init
-    wanted = shapes_wanted(config.get_model({}, device=torch.device("meta")).diffusion_model)
+    wanted = shapes_wanted(empty_model(config, torch.float32).diffusion_model)
     return {
         names[id(tensor)]: wanted[name]
-        for name, tensor in config.process_unet_state_dict(state).items()
+        for name, tensor in config.process_unet_state_dict(renamed).items()
         if name in wanted and id(tensor) in names
     }
 
