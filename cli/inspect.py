@@ -1,4 +1,4 @@
-"""Count a model's parameters, bytes, experts and KV cache, from its headers and config."""
+"""Say what a file is, and count its parameters, bytes, experts and KV cache, from its headers."""
 
 from __future__ import annotations
 

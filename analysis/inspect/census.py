@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from ...core.ggml import BLOCK_TYPES
 from ...core.scheme import Scheme
 from ...core.text import counted
+from ...formats.kinds import Kind
 from ...loaders.checkpoint import Checkpoint
 from ..model.anatomy import Anatomy, Part, dissect, main_stack
 from ..model.attention import describe_cache
@@ -17,6 +18,7 @@ from ..model.moe import Moe, measure_experts
 from ..model.parameters import count_parameters
 from ..model.tree import fold_modules
 from .figures import Share
+from .identifying import identify
 from .report import ModelReport
 
 
@@ -27,6 +29,9 @@ def take_census(checkpoint: Checkpoint) -> ModelReport:
     anatomy = dissect(entries, stack, facts)
     moe = measure_experts(anatomy, facts)
     main = [e for part, members in anatomy.parts.items() if part is not Part.MTP for e in members]
+    kv = describe_cache(anatomy, facts)
+    identity, own_notes = identify(checkpoint, entries, facts.architecture, kv is not None)
+    caveats = () if identity.kind == Kind.LORA.value else _caveats(anatomy, facts, moe)
     return ModelReport(
         path=str(checkpoint.path),
         format=checkpoint.format,
@@ -47,14 +52,15 @@ def take_census(checkpoint: Checkpoint) -> ModelReport:
         attention_heads=facts.count("heads") or None,
         max_context=facts.count("max_context") or None,
         moe=moe,
-        kv=describe_cache(anatomy, facts),
+        kv=kv,
         dtypes=_shares(_grouped(entries, lambda e: e.info.dtype.code or e.info.dtype.name)),
         components=_shares({part.value: members for part, members in anatomy.parts.items()}),
         schemes=_shares(_grouped([e for e in entries if e.scheme], lambda e: e.scheme)),
         modules=fold_modules(entries),
         other_sections=checkpoint.other_sections,
         pickle_classes=checkpoint.pickle_classes,
-        notes=(*checkpoint.notes, *counting_notes, *_caveats(anatomy, facts, moe)),
+        notes=(*checkpoint.notes, *counting_notes, *own_notes, *caveats),
+        identity=identity,
     )
 
 

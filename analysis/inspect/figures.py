@@ -9,6 +9,7 @@ from ...loaders.checkpoint import Section
 from ..model.kv_cache import KvCache
 from ..model.moe import Moe
 from ..model.tree import Module
+from .identity import Identity
 
 DEFAULT_CONTEXT = 32_768
 
@@ -57,6 +58,7 @@ class ModelFigures:
     other_sections: tuple[Section, ...]
     pickle_classes: tuple[str, ...]
     notes: tuple[str, ...]
+    identity: Identity
     context: int = DEFAULT_CONTEXT
     cached: bool = False
 

@@ -19,6 +19,7 @@ class ModelReport(ModelFigures):
         return {
             "path": self.path,
             "format": self.format,
+            **self.identity.to_json(),
             "architecture": self.architecture,
             "cached": self.cached,
             "tensor_count": self.tensor_count,

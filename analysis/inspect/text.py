@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ...core.text import counted, escaped, examples, format_bytes, printable
 from ..model.kv_cache import ELEMENT_BYTES
 from ..model.tree import Module
 from .figures import ModelFigures, Share
+from .identity import Identity
 
 UNKNOWN = "unknown"
 MAX_TREE_ROWS = 40  # about a screen; the JSON has the whole tree
 MAX_NAME_COLUMNS = 56  # keeps a row within 100 columns
-MAX_LISTED = 30  # of a pickle's classes and sections
+MAX_LISTED = 30  # of a pickle's classes and sections, and of the header's metadata
 
 Row = Sequence[str]
 
@@ -20,12 +22,14 @@ Row = Sequence[str]
 def describe(report: ModelFigures) -> str:
     blocks = (
         _summary(report),
+        _lora(report.identity),
         _experts(report),
         _shares("Component", report.components, report),
         _shares("Dtype", report.dtypes, report),
         _schemes(report),
         _pickle(report),
         _tree(report),
+        _metadata(report.identity),
         [f"Note: {note}" for note in report.notes],
     )
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
@@ -50,16 +54,42 @@ def _summary(report: ModelFigures) -> list[str]:
         "{:,} heads": report.attention_heads,
         "context up to {:,}": report.max_context,
     }
+    is_language_model = report.identity.is_language_model
     rows = {
+        **_identity(report.identity),
         "Model": ", ".join(filter(None, kind)),
         "Size": f"{format_bytes(report.total_bytes)} in {counted(report.tensor_count, 'tensor')}",
         "Parameters": _parameters(report),
         "Shape": ", ".join(text.format(value) for text, value in shape.items() if value),
-        "Experts": _routing(report),
-        "KV cache": _kv_cache(report),
+        "Experts": _routing(report) if is_language_model or report.moe.layers else "",
+        "KV cache": _kv_cache(report) if is_language_model or report.kv else "",
         "": _kv_layers(report),
     }
     return [escaped(report.path), *(f"  {k:<12}{text}" for k, text in rows.items() if text)]
+
+
+def _identity(identity: Identity) -> dict[str, str | None]:
+    if identity.is_language_model:  # only some are of use in ComfyUI, and `Model` has the family
+        return {"Kind": identity.kind}
+    return {
+        "Kind": identity.kind,
+        "Family": identity.family and f"{identity.family}, going by {identity.family_source}",
+        "Belongs in": identity.folder and f"models/{identity.folder}, for {identity.loader}",
+    }
+
+
+def _lora(identity: Identity) -> list[str]:
+    """Its notes are among the report's."""
+    return str(replace(identity.lora, notes=())).splitlines() if identity.lora else []
+
+
+def _metadata(identity: Identity) -> list[str]:
+    if identity.is_language_model or not identity.metadata:
+        return []
+    shown = identity.metadata[:MAX_LISTED]
+    lines = ["Metadata", *(f"  {key}: {value}" for key, value in shown)]
+    hidden = identity.metadata_count - len(shown)
+    return [*lines, f"  and {hidden:,} more"] if hidden else lines
 
 
 def _parameters(report: ModelFigures) -> str:

@@ -26,9 +26,12 @@ class Inspect(io.ComfyNode):
         return inspection_schema(
             node_id="WeightsmithInspect",
             display_name="Inspect (Weightsmith)",
-            description="Count a model's parameters, bytes, experts and KV cache from its headers.",
+            description="Say what a file is, where it belongs and what it holds, from its headers.",
             search_aliases=[
                 "model info",
+                "what is this file",
+                "LoRA trigger words",
+                "metadata",
                 "count parameters",
                 "model size",
                 "tensors",
@@ -69,8 +72,10 @@ class Inspect(io.ComfyNode):
         cls, checkpoint: CheckpointLink, context: int = DEFAULT_CONTEXT, no_cache: bool = False
     ) -> io.NodeOutput:
         from ...analysis.inspect.inspection import inspect_model
+        from ..host.identifying import with_comfyuis_family
 
         report = inspect_model(checkpoint.value, context=context, cache=not no_cache)
+        report = with_comfyuis_family(report, checkpoint.value)
         kv_bytes = report.kv.nbytes(context) if report.kv else None
         numbers = report.total_params, report.active_params, report.total_bytes, kv_bytes
         known = [UNKNOWN if number is None else number for number in numbers]

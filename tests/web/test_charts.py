@@ -1,10 +1,13 @@
 """The charts in their nodes, in the real ComfyUI."""
 
 import json
+import re
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
-from weightsmith.tests.analysis.models import sparse_model, write_model
+from weightsmith.tests.analysis.models import sparse_model, sparse_wan, write_model
 from weightsmith.tests.nodes.server import node
 
 MARKUP = "</script><img src=x onerror=injected=1>"
@@ -144,3 +147,25 @@ def test_a_chart_outlives_another_tab_and_comes_with_a_cached_run(comfy):
     _, messages = comfy.queue()
     assert str(INSPECT) in messages["execution_cached"]["nodes"]
     assert "48 tensors" in comfy.panel(INSPECT).inner_text()
+
+
+def test_a_video_workflow_and_a_lora_are_drawn(classic):
+    folder = classic.server.folder / "models"
+    sparse_wan(folder / "charted-wan.safetensors")
+    lora = {f"lora_unet_x.lora_{part}.weight": np.zeros((4, 4), "f2") for part in ("up", "down")}
+    save_file(lora, folder / "charted-lora.safetensors", {"modelspec.trigger_phrase": MARKUP})
+    video = {"width": 832, "height": 480, "frames": 81, "vram": "16G", "ram": "32G"}
+    classic.load(
+        {
+            "1": node("WeightsmithOpenCheckpoint", file="charted-wan.safetensors"),
+            "2": node("WeightsmithOpenCheckpoint", file="charted-lora.safetensors"),
+            "3": node("WeightsmithFitWorkflow", diffusion_model=["1", 0], **video),
+            "4": node("WeightsmithInspect", checkpoint=["2", 0]),
+        }
+    )
+    classic.run()
+    assert "streams 3.60 GiB from RAM" in tab_of(classic, 3, "Stages").inner_text()
+    formats = " ".join(tab_of(classic, 3, "Formats").inner_text().split())
+    assert re.search(r"gguf-q6_k \S+ GiB streams .*gguf-q4_0 \S+ GiB stays", formats)
+    for name in ("About", "Metadata"):
+        assert MARKUP in tab_of(classic, 4, name).inner_text()

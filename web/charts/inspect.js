@@ -3,9 +3,11 @@
 import { caption, legend, seriesColour, stack } from "./bars.js";
 import { html } from "./dom.js";
 import { expertsPanel } from "./experts.js";
-import { bytes, count, counted, fileName, joined, share, whole } from "./format.js";
+import { bytes, count, counted, fileName, joined, share, significant, whole } from "./format.js";
 import { modulesPanel } from "./modules.js";
+import { copyButton } from "./view.js";
 
+const LANGUAGE_MODEL = "language model";
 const COMPONENT_COLOURS = {
   "routed experts": "violet",
   "shared experts": "pink",
@@ -27,9 +29,11 @@ export default function inspect(report) {
   const cache = report.kv_cache?.[`bytes_at_${context}_tokens`];
   const layers = report.num_layers && counted(report.num_layers, "layer");
   const tokens = context % 1024 ? whole(context) : `${whole(context / 1024)}K`;
+  const isLanguageModel = report.kind === LANGUAGE_MODEL;
+  const metadata = Object.entries(report.metadata ?? {});
   return {
     title: fileName(report.path),
-    subtitle: joined(report.architecture, layers, report.format),
+    subtitle: joined(report.kind, report.family ?? report.architecture, layers, report.format),
     figures: [
       [
         counted(report.tensor_count, "tensor"),
@@ -45,12 +49,52 @@ export default function inspect(report) {
       ],
     ],
     panels: {
+      About: !isLanguageModel && report.folder && (() => about(report)),
       Bytes: () => [components(report), dtypes(report), besideTheWeights(report)],
       Experts: report.expert_layers?.length && (() => expertsPanel(report)),
       Modules: () => modulesPanel(report),
+      Metadata: metadata.length > 0 && (() => header(metadata, report.metadata_count)),
     },
     notes: report.notes,
   };
+}
+
+/** Names and texts in two columns. A row without a text is left out. */
+function facts(rows) {
+  const cells = rows
+    .filter(([, text]) => text)
+    .map(([name, text]) => [html("span.muted", name), html("span", text)]);
+  return html(".facts", cells);
+}
+
+function about({ kind, family, family_source: source, folder, loader, lora }) {
+  const rows = [
+    ["Kind", lora?.kinds.join(", ") || kind],
+    ["Family", family && `${family}, going by ${source}`],
+    ["Folder", `models/${folder}`],
+    ["Loader", loader],
+  ];
+  if (!lora) return facts(rows);
+  const words = lora.trigger_words.join(", ");
+  const inEncoders = lora.text_encoder_layers > 0 && `${lora.text_encoder_layers} in text encoders`;
+  return facts([
+    ...rows,
+    ["Base model", lora.base_model],
+    ["Rank", span(lora.ranks)],
+    ["Alpha", span(lora.alphas)],
+    ["Layers", joined(whole(lora.layers), inEncoders)],
+    ["Trigger words", words && html(".summary", words, copyButton("Copy", () => words))],
+    ["Top tags", lora.tags.map(({ tag, count }) => `${tag} (${whole(count)})`).join(", ")],
+  ]);
+}
+
+const span = (sorted) =>
+  [...new Set([sorted[0], sorted.at(-1)])].filter((x) => x != null).map(significant).join(" to ");
+
+function header(entries, total) {
+  const hidden = total - entries.length;
+  const rows = entries.map(([key, value]) => [key, value || " "]);
+  return [facts(rows), hidden > 0 && html(".muted", `and ${whole(hidden)} more`)];
 }
 
 function components({ bytes_by_component: sizes, total_bytes: total }) {

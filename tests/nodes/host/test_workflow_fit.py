@@ -71,7 +71,6 @@ def test_released_models_get_the_estimates_that_comfyui_makes(gpu, tmp_path):
 def test_weights_count_as_comfyui_holds_them_and_stream_when_it_streams_them(gpu, tmp_path):
     management = start(gpu)
     import comfy.sd
-    from comfy.sampler_helpers import prepare_sampling
 
     path = tmp_path / "flux.safetensors"
     save_file({name: weight.float() for name, weight in flux().items()}, path)
@@ -143,3 +142,24 @@ def test_files_in_the_wrong_place_are_named(gpu, tmp_path):
         with pytest.raises(WeightsmithError, match=words):
             fit(model, **inputs)
     assert "makes 16 latent channels, but this VAE decodes 4" in fit(model, vae=vae)["notes"][0]
+
+
+@on_pretend_gpu
+def test_inspect_has_comfyuis_name_for_the_family(gpu, tmp_path):
+    start(gpu)
+    from weightsmith.nodes.checkpoints.inspection import Inspect
+    from weightsmith.nodes.checkpoints.links import CheckpointLink
+    from weightsmith.tests.nodes import released
+
+    def inspect(shapes):
+        link = CheckpointLink(open_checkpoint(released.write(tmp_path / "m.safetensors", shapes)))
+        return Inspect.execute(link, no_cache=True).ui["report"][0]
+
+    for shapes, family in [
+        ({name: list(weight.shape) for name, weight in flux().items()}, "FluxSchnell"),
+        (released.wan_vae(), "WanVAE with 16 latent channels"),
+        (released.t5_xxl(), "T5_XXL"),
+    ]:
+        report = inspect(shapes)
+        assert (report["family"], report["family_source"]) == (family, "ComfyUI")
+    assert "knows no such diffusion model" in inspect({"time_in.weight": [8, 8]})["notes"][0]
