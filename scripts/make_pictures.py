@@ -20,7 +20,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image, ImageOps
 from safetensors.torch import save_file
 
-from weightsmith.tests.analysis.models import sparse_model
+from weightsmith.tests.analysis.models import sparse_model, sparse_wan
 from weightsmith.tests.nodes.server import EXAMPLES, example, from_mask, node
 from weightsmith.tests.nodes.synthetic import flux
 from weightsmith.tests.support import ROOT
@@ -29,6 +29,7 @@ from weightsmith.tests.web.browser import fresh_comfy
 THUMBNAIL_SIDE = 512  # ComfyUI shows a square of about half this
 GAP = 50
 QWEN, LLAMA = "LLM/Qwen3-30B-A3B", "LLM/Llama-3.1-8B"
+WAN = "diffusion_models/wan2.1_t2v_14B_fp8_e4m3fn.safetensors"
 
 
 def install_inputs(folder: Path) -> None:
@@ -37,6 +38,7 @@ def install_inputs(folder: Path) -> None:
     sparse_model("llama-3.1-8b", folder / "models" / LLAMA)
     (folder / "models/diffusion_models").mkdir(exist_ok=True)
     save_file(flux(), folder / "models/diffusion_models/flux1-schnell.safetensors")
+    sparse_wan(folder / "models" / WAN)
     (folder / "models/segmenters").mkdir()
     segmenter = hf_hub_download("facebook/sam2.1-hiera-tiny", "model.safetensors")
     shutil.copyfile(segmenter, folder / "models/segmenters/sam2.1-tiny.safetensors")
@@ -145,6 +147,14 @@ def plan(comfy: Any) -> bytes:
     return square_panel(comfy, 2)
 
 
+def workflow_fit(comfy: Any) -> bytes:
+    video = {"width": 832, "height": 480, "frames": 81, "vram": "16G", "ram": "32G"}
+    fit = node("WeightsmithFitWorkflow", diffusion_model=["1", 0], **video)
+    comfy.load({"1": node("WeightsmithOpenCheckpoint", file=WAN), "2": fit})
+    comfy.run()
+    return square_panel(comfy, 2, "Formats")
+
+
 def product(comfy: Any) -> bytes:
     comfy.load(example("product_shot"))
     return bytes(comfy.server.saved(comfy.run()["4"]["images"][0]).read_bytes())
@@ -168,6 +178,7 @@ THUMBNAILS = {name: nodes(name, 1, 2) for name in EXAMPLES} | {
     "cutout_by_clicking": clicking,
     "cutout_sdmatte": nodes("cutout_sdmatte", 6, 5),
     "dequantize_and_sample": nodes("dequantize_and_sample", 1, 3),
+    "fit_workflow": workflow_fit,
     "inspect_and_fit": result("inspect_and_fit", 2),
     "plan_and_reshard": plan,
     "product_shot": product,
