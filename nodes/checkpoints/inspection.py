@@ -72,7 +72,7 @@ class Inspect(io.ComfyNode):
         cls, checkpoint: CheckpointLink, context: int = DEFAULT_CONTEXT, no_cache: bool = False
     ) -> io.NodeOutput:
         from ...analysis.inspect.inspection import inspect_model
-        from ..host.identifying import with_comfyuis_family
+        from ..host.unloaded.identifying import with_comfyuis_family
 
         report = inspect_model(checkpoint.value, context=context, cache=not no_cache)
         report = with_comfyuis_family(report, checkpoint.value)

@@ -71,7 +71,7 @@ class FitWorkflow(io.ComfyNode):
         weight_dtype: str = "default",
         **links: CheckpointLink,
     ) -> io.NodeOutput:
-        from ..host.workflow_fit import Workflow, fit_workflow
+        from ..host.unloaded.workflow_fit import Workflow, fit_workflow
 
         given = {name: link.value for name, link in links.items()}
         second = [given["second_model"]] if "second_model" in given else []

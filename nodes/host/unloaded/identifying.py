@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...analysis.inspect.report import ModelReport
-from ...analysis.workflow.outlines import outline_of
-from ...core.errors import WeightsmithError
-from ...formats.kinds import Kind
-from ...loaders.checkpoint import Checkpoint
+from ....analysis.inspect.report import ModelReport
+from ....analysis.workflow.outlines import outline_of
+from ....core.errors import WeightsmithError
+from ....formats.kinds import Kind
+from ....loaders.checkpoint import Checkpoint
 from .recognition import diffusion_model_in, encoder_family, vae_family, vae_in
 
 

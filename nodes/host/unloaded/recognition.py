@@ -10,15 +10,15 @@ from typing import Any
 import comfy.model_detection
 import comfy.sd
 
-from ...analysis.workflow.outlines import Outline, outline_of
-from ...core.errors import WeightsMismatchError
-from ...core.text import printable
-from ...formats.kinds import Kind, kind_of
-from ...formats.names.diffusers import with_original_names
-from ...loaders.checkpoint import Checkpoint
-from .detection import detect_config, empty_vae, meta_state
-from .load_check import BUILD_FAILURES, CHECK_FILES
-from .shapes import with_network_shapes
+from ....analysis.workflow.outlines import Outline, outline_of
+from ....core.errors import WeightsMismatchError
+from ....core.text import printable
+from ....formats.kinds import Kind, kind_of
+from ....formats.names.diffusers import with_original_names
+from ....loaders.checkpoint import Checkpoint
+from ..detection import detect_config, empty_vae, meta_state
+from ..load_check import BUILD_FAILURES, CHECK_FILES
+from ..shapes import with_network_shapes
 
 PIPELINE_MODELS = ("unet.", "transformer.")
 OTHER_ENCODERS = ("conditioner.", "text_encoder.", "text_encoder_")  # SDXL's, and a pipeline's

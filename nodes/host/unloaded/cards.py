@@ -11,8 +11,8 @@ from unittest.mock import patch
 import comfy.model_management as management
 import torch
 
-from ...analysis.workflow.stages import Machine
-from ...kernels.devices import CPU
+from ....analysis.workflow.stages import Machine
+from ....kernels.devices import CPU
 
 RECENT_CARD = "a recent NVIDIA card"
 WHAT_IT_CAN_DO = (

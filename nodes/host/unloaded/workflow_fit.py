@@ -11,16 +11,16 @@ import comfy.model_management as management
 import comfy.sd
 import torch
 
-from ...analysis.workflow.formats import smaller_formats
-from ...analysis.workflow.outlines import Outline, outline_of, totals
-from ...analysis.workflow.report import Picture, WorkflowReport
-from ...analysis.workflow.stages import Job, Machine, Stage, Verdict, Weights, place
-from ...core.errors import WeightsmithError
-from ...formats.kinds import Kind, kind_of
-from ...loaders.checkpoint import Checkpoint
+from ....analysis.workflow.formats import smaller_formats
+from ....analysis.workflow.outlines import Outline, outline_of, totals
+from ....analysis.workflow.report import Picture, WorkflowReport
+from ....analysis.workflow.stages import Job, Machine, Stage, Verdict, Weights, place
+from ....core.errors import WeightsmithError
+from ....formats.kinds import Kind, kind_of
+from ....loaders.checkpoint import Checkpoint
+from ..detection import empty_model
+from ..load_check import shapes_wanted
 from .cards import RECENT_CARD, machine_with, uses_card
-from .detection import empty_model
-from .load_check import shapes_wanted
 from .recognition import (
     DiffusionModel,
     building,

@@ -1,0 +1,1 @@
+"""What ComfyUI would make of checkpoints, asked on the meta device before anything is loaded."""
