@@ -25,5 +25,5 @@ def test_a_comfyui_without_a_gpu_answers_for_another_card(server):
     assert two["verdict"] == "runs out of RAM"
 
     here = ask(ram="")["report"][0]  # and ComfyUI's own answers are back
-    assert (here["card"], here["stages"][0]["files"][0]["held_as"]) == (None, "float32")
+    assert (here["card"], here["has_efficient_attention"]) == (None, False)
     assert here["ram_bytes"] == server.get("/system_stats")["system"]["ram_total"]

@@ -70,6 +70,7 @@ def test_released_models_get_the_estimates_that_comfyui_makes(gpu, tmp_path):
 @on_pretend_gpu
 def test_weights_count_as_comfyui_holds_them_and_stream_when_it_streams_them(gpu, tmp_path):
     management = start(gpu)
+    import comfy.sampler_helpers
     import comfy.sd
 
     path = tmp_path / "flux.safetensors"
