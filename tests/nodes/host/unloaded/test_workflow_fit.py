@@ -1,5 +1,6 @@
 """Fit Workflow on a pretend GPU, against what ComfyUI's loaders and memory manager then do."""
 
+import gc
 from unittest.mock import patch
 
 import pytest
@@ -80,10 +81,11 @@ def test_weights_count_as_comfyui_holds_them_and_stream_when_it_streams_them(gpu
         needed = fit(path)["stages"][0]["needed_vram_bytes"]
         weight_bytes = fit(path)["stages"][0]["weight_bytes"]
         assert weight_bytes == pytest.approx(model.model_size(), abs=MIB // 16)  # its sigmas
-        for spare in (MIB // 8, -model.model_size() // 2):
+        for spare in (-model.model_size() // 2, MIB // 8):
             management.unload_all_models()
-            gpu.capacity_bytes = gpu.used_bytes + needed + spare
-            (stage,) = fit(path, vram=str(needed + spare))["stages"]
+            gc.collect()
+            gpu.capacity_bytes = needed + spare
+            (stage,) = fit(path)["stages"]
             comfy.sampler_helpers.prepare_sampling(
                 model, (1, 16, 128, 128), {}, model.model_options
             )
