@@ -39,3 +39,8 @@ def from_header(case, name, nbytes, folder):
     shutil.copyfile(shared(f"cases/models/{case}/header.bin"), folder / name)
     os.truncate(folder / name, nbytes)
     return folder / name
+
+
+def sparse_wan(path):
+    """Write Wan 14B's true header in FP8."""
+    return from_header("fit_wan_video", path.name, 14_288_616_840, path.parent)
