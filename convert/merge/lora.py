@@ -121,6 +121,11 @@ def _placed(
     base: Checkpoint, adapter: Adapter, strength: float, partial: bool
 ) -> tuple[Checkpoint, MergeReport]:
     placement = place(adapter, base.shapes)
+    if any(update.may_widen and update.label in placement.skipped for update in adapter.updates):
+        raise adapter.error(
+            "it is a control LoRA, which gives the model more inputs and cannot be merged.",
+            "Apply it with Load LoRA.",
+        )
     for update, _ in placement.placed:
         if update.kind not in COMPUTED:
             placement.skipped[update.label] = f"{update.kind}, which only Load LoRA applies"

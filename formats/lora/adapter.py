@@ -50,6 +50,8 @@ class Update:
     is_bias: bool = False
     is_transposed: bool = False
     """Whether the base holds it as [in, out], as it does an embedding."""
+    may_widen: bool = False
+    """Whether it is meant to give the layer more inputs, as a control LoRA does."""
     has_column_magnitudes: bool = False
     """Whether DoRA gives a length to each input's column, and not to each output's row."""
 

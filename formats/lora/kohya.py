@@ -7,8 +7,9 @@ A layer is usually `lora_unet_` or `lora_te1_` and its path, with underscores in
     lora_mid.weight     [rank, rank, *kernel]   between the two; down's kernel is then ones
     alpha               []                      without it the scale is 1
     dora_scale          [out, *ones] or [1, in, *ones]; DoRA's lengths of the rows or the columns
+    reshape_weight      the layer's new shape, in a control LoRA that gives it more inputs
 
-The last two also go with the parts of other dialects.
+The last three also go with the parts of other dialects.
 """
 
 from .adapter import LORA, Dialect
@@ -20,6 +21,7 @@ DIALECT = Dialect(
         r"\.lora_up\.weight": (LORA, "up"),
         r"\.lora_mid\.weight": (LORA, "mid"),
         r"\.alpha": ("", "alpha"),
+        r"\.reshape_weight": ("", "new shape"),
         r"\.dora_scale": ("", "magnitude"),
     },
 )

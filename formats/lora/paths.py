@@ -16,7 +16,7 @@ _ENCODER = re.compile(
 _ORDER = {"clip_g": "2", "t5xxl": "3"}
 _WRAPPERS = re.compile(
     r"(?:(?:lora_(?:prior_)?unet|lora_transformer|lycoris|base_model|diffusion_model|text_model"
-    r"|language_model|transformer(?!_blocks)|model|module|unet|net|pipe|dit)_+)*"
+    r"|language_model|transformer(?!_blocks)|model|module|unet|net|pipe|dit)[._]+)*"
 )
 
 
@@ -37,6 +37,5 @@ def layer_path(layer: str) -> LayerPath:
             numbers = [str(int(encoder["index"]) + 1)]
         part = f"{next(filter(None, numbers), _ORDER.get(name, '1'))} {name}".strip()
         layer = layer[encoder.end() :]
-    flat = layer.replace(".", "_")
-    flat = _WRAPPERS.sub("", flat, count=1).replace("_processor_", "_")
+    flat = _WRAPPERS.sub("", layer, count=1).replace(".", "_").replace("_processor_", "_")
     return LayerPath(part, flat.removesuffix("_0") if flat.endswith("to_out_0") else flat)

@@ -164,6 +164,9 @@ def _update(
     alpha = common.get("alpha") if rank or kind not in COMPUTED else None
     is_embedding = ".lora_embedding_" in parts.get("down", "")
     update = Update(layer, kind, parts, shape, rank, alpha, rank or 1, is_transposed=is_embedding)
+    # Black Forest Labs' control LoRAs do not mark the layer, but also replace the norms.
+    is_control = layer == "img_in" and "single_blocks.0.norm.key_norm.scale" in checkpoint
+    update = replace(update, may_widen=kind == LORA and (is_control or "new shape" in common))
     if "magnitude" not in common:
         return update
     update = replace(update, parts={**parts, "magnitude": common["magnitude"]})

@@ -116,6 +116,14 @@ _SINGLE = {
     "attn_norm_q": "norm_query_norm",
     "attn_norm_k": "norm_key_norm",
 }
+_REFINER = {
+    **{f"attn_to_{piece}": f"self_attn_{piece}" for piece in "qkv"},
+    "attn_to_out": "self_attn_proj",
+    **dict.fromkeys(("ff_net_0_proj", "mlp_fc1"), "mlp_0"),
+    **dict.fromkeys(("ff_net_2", "mlp_fc2"), "mlp_2"),
+    "norm_out_linear": "adaLN_modulation_1",
+}
+_REFINERS = "txt_in_individual_token_refiner_blocks"
 _FLUX_STREAM = ("mod_lin", "mlp_0", "mlp_2", "norm_query_norm", "norm_key_norm")
 _FLUX_EMBEDDERS = {"timestep": "time_in", "text": "vector_in", "guidance": "guidance_in"}
 _flux = _renaming(
@@ -124,6 +132,8 @@ _flux = _renaming(
         "double_blocks": ("double_blocks", _DOUBLE),
         "single_transformer_blocks": ("single_blocks", _SINGLE),
         "single_blocks": ("single_blocks", _SINGLE),
+        "context_embedder_token_refiner_refiner_blocks": (_REFINERS, _REFINER),
+        _REFINERS: (_REFINERS, _REFINER),
     },
     {
         "x_embedder": "img_in",
@@ -172,7 +182,13 @@ _lumina = _renaming(
 _LTX = {f"attn{n}_{old}": f"attn{n}_{new}" for n in "12" for old, new in _QK_NORMS.items()}
 _ltx = _renaming(
     {"transformer_blocks": ("transformer_blocks", _LTX)},
-    {"proj_in": "patchify_proj", "time_embed_linear": "adaln_single_linear"},
+    {
+        "proj_in": "patchify_proj",
+        **{
+            f"time_embed_{layer}": f"adaln_single_{layer}"
+            for layer in ("linear", *(f"emb_timestep_embedder_linear_{n}" for n in "12"))
+        },
+    },
 )
 
 _CLIP_LAYER = {

@@ -81,6 +81,7 @@ def with_lora(
         shapes |= _shapes(clip.cond_stage_model, ENCODERS)
         own = comfy.lora.model_lora_keys_clip(clip.cond_stage_model, {})
         aliases |= {alias: ENCODERS + key for alias, key in own.items() if isinstance(key, str)}
+    shapes |= _widened(adapter, shapes)
     placement = place(adapter, shapes, lambda update: _by_alias(update, aliases, shapes))
     placement.check("this model", partial=partial, may_skip=True)
 
@@ -157,6 +158,20 @@ def _shapes(module: torch.nn.Module, prefix: str) -> dict[str, Shape]:
     return {prefix + key: tuple(t.shape) for key, t in tensors.items() if torch.is_tensor(t)}
 
 
+def _widened(adapter: Adapter, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """Return the shapes that a control LoRA gives to the layers that take its picture."""
+    wider = {
+        f"diffusion_model.{update.layer.removeprefix('diffusion_model.')}.weight": update.shape
+        for update in adapter.updates
+        if update.may_widen
+    }
+    return {
+        key: new
+        for key, new in wider.items()
+        if (old := shapes.get(key)) and (old[:1], old[2:]) == (new[:1], new[2:]) and old < new
+    }
+
+
 def _by_alias(update: Update, aliases: Mapping[str, Any], shapes: Mapping[str, Shape]) -> Found:
     """ComfyUI gives a key, perhaps with a window and with a function that swaps two halves."""
     target = aliases.get(update.layer) or aliases.get(PEFT_PREFIX + update.layer) or ""
@@ -198,6 +213,8 @@ def _patch(change: Change, parts: dict[str, Tensor], shape: Shape) -> Any:
         "x.dora_scale" if role == "magnitude" else f"x.{ending.format(role)}": part
         for role, part in parts.items()
     }
+    if update.may_widen:
+        named["x.reshape_weight"] = torch.tensor(shape)
     if update.alpha is not None:
         named["x.alpha"] = torch.tensor(change.scale * (update.rank or 1), dtype=torch.float64)
     return comfy.lora.load_lora(named, {"x": "x.weight"})["x.weight"]

@@ -197,3 +197,25 @@ def test_a_lora_for_another_model_says_which(merge):
         merge(synthetic.flux(), tensors, {"ss_base_model_version": "v1"}, partial=True)
     with pytest.raises(WeightsmithError, match="not a model to merge into"):
         merge(tensors, tensors)
+
+
+@pytest.mark.parametrize(
+    ("layer", "name"),
+    [
+        ("transformer.blocks.0.attn2.to_out.0", "model.diffusion_model.blocks.0.cross_attn.o"),
+        ("lycoris_blocks_0_ffn_net_0_proj", "blocks.0.ffn.0"),
+        ("lora_unet__blocks_0_cross_attn_k", "transformer.blocks.0.attn2.to_k"),
+        ("transformer.transformer_blocks.0.attn.to_q", "transformer_blocks.0.attn.to_q"),
+        ("lora_unet_double_blocks_0_img_mlp_fc1", "model.model.double_blocks.0.img_mlp.0"),
+        ("double_blocks.0.processor.proj2", "double_blocks.0.txt_attn.proj"),
+        ("transformer.transformer_blocks.0.ff.net.2", "joint_blocks.0.x_block.mlp.fc2"),
+        ("diffusion_model.layers.0.attention.to_out.0", "layers.0.attention.out"),
+        ("mid_block.attentions.0.attn1.processor.to_out", "middle_block.1.attn1.to_out.0"),
+        ("lora_te_text_model_final_layer_norm", "cond_stage_model.transformer.final_layer_norm"),
+        ("lora_te2_encoder_block_0_wo", "text_encoders.t5xxl.transformer.encoder.block.0.wo"),
+    ],
+)
+def test_other_names_for_one_layer(merge, layer, name):
+    tensors = pair(layer, (8, 6))
+    result, _ = merge({f"{name}.weight": torch.zeros(8, 6)}, tensors)
+    torch.testing.assert_close(result[f"{name}.weight"], product(tensors))

@@ -145,3 +145,49 @@ def test_a_packed_model_samples_as_the_plain_one(gpu, tmp_path):
     packed, cores = (step(loaded(model, tmp_path, tensors)[0]) for model in models)
     torch.testing.assert_close(packed, cores, rtol=0, atol=1e-4)
     assert (cores - step(models[1])).abs().max() > 2e-3
+
+
+@on_pretend_gpu
+def test_a_control_lora_widens_the_first_layer_as_in_core(gpu, tmp_path):
+    model, base = flux(gpu, tmp_path)
+    tensors = pair("img_in", (WIDTH, 128), "peft") | parts("img_in.lora_B", bias=(WIDTH,))
+    tensors |= parts("single_blocks.0.norm.key_norm", scale=(WIDTH,))
+    expected = patched(by_core(model, tensors))
+    assert expected["img_in.weight"].shape == (WIDTH, 128)
+    torch.testing.assert_close(patched(loaded(model, tmp_path, tensors)[0]), expected)
+    with pytest.raises(WeightsmithError, match="control LoRA"):
+        merged(base, tensors)
+
+
+@on_pretend_gpu
+def test_clip_has_its_own_strength_and_more_names(gpu, tmp_path):
+    model, _ = flux(gpu, tmp_path)
+    import comfy.sd
+
+    from weightsmith.nodes.host.lora_patches import with_lora
+
+    clip = comfy.sd.load_text_encoder_state_dicts([synthetic.clip(layers=2)])
+    layer = "text_model.encoder.layers.0.self_attn."
+    tensors = pair(f"text_encoder.{layer}q_proj", (768, 768))
+    expected = comfy.sd.load_lora_for_models(None, clip, tensors, 0, 0.3)[1]
+    renamed = {name.replace("text_encoder.text_model", "te1"): t for name, t in tensors.items()}
+    adapter = open_lora(saved(tmp_path / "lora.safetensors", renamed | pair(MLP, MLP_SHAPE)))
+    unchanged, ours, report = with_lora(model, clip, adapter, (0, 0.3), False)
+    torch.testing.assert_close(patched(ours.patcher), patched(expected.patcher))
+    assert (report.model_layers, report.clip_layers) == (0, 1)
+    assert unchanged.patches == clip.patcher.patches == {}
+
+
+@on_pretend_gpu
+def test_cores_quantized_layers_have_their_weights_shapes(gpu, tmp_path):
+    start(gpu)
+    marker = torch.tensor(list(b'{"format": "nvfp4"}'), dtype=torch.uint8)
+    packed = {
+        "weight": torch.zeros(4 * WIDTH, WIDTH // 2, dtype=torch.uint8),
+        "weight_scale": torch.ones(4 * WIDTH, WIDTH // 16).to(torch.float8_e4m3fn),
+        "weight_scale_2": torch.tensor(1.0),
+        "comfy_quant": marker,
+    }
+    layer = {f"double_blocks.0.img_mlp.0.{name}": tensor for name, tensor in packed.items()}
+    model = core_model(synthetic.flux() | layer)
+    assert loaded(model, tmp_path, pair(MLP, MLP_SHAPE))[1].model_layers == 1
