@@ -64,7 +64,7 @@ class GGUFQuantizer(Quantizer):
                 f"it cannot be made to fit in {format_bytes(size)}. The least possible is "
                 f"{least:,} bytes, of which {format_bytes(plain_bytes)} stay in full precision.",
                 f"Give a size of at least {math.ceil(least / MIB)}M.",
-                Option("include", "Or quantize more layers with {}."),
+                Option("include", "Or quantize more layers, such as modulation, with {}."),
             )
         layers = {}
         for done, name in enumerate(self._blocks, 1):

@@ -28,6 +28,7 @@ TO_SIZE = "gguf-fit"
 
 _VALUE = re.compile(r"(^|[._])(v|wv|value)(_proj|_img)?\.weight$")
 _FUSED_QKV = re.compile(r"(qkv|kv)(_proj)?\.weight$")
+_NUMBER = re.compile(r"\.[0-9]+\.")
 _ATTENTION = re.compile(r"attn|attention")
 
 
@@ -90,20 +91,26 @@ def with_convolutions(
 ) -> Choice:
     """Add the 2-D convolutions to a choice of matrices, and take out what no block fills."""
     ignored, included = select(checkpoint, ignore)[0], select(checkpoint, include)[0]
-    kept, chosen = dict(choice.kept), set(choice.quantized)
-    for name in checkpoint:
-        info = checkpoint.info(name)
-        if len(info.shape) > 2 and name.endswith(".weight") and info.dtype.name in PLAIN_FLOATS:
-            if name in ignored:
-                kept[name] = "ignored"
-            elif not is_conv2d(checkpoint, name):
-                kept[name] = "a convolution that ComfyUI-GGUF takes only plain"
-            elif min(info.shape[:2]) < MIN_CHANNELS and name not in included:
-                kept[name] = "a convolution with few channels"
-            else:
-                chosen.add(name)
-        if name in chosen and info.numel % SHORT_BLOCK:
-            kept[name] = f"values not a multiple of {SHORT_BLOCK}"
+    kernels = [
+        name
+        for name in checkpoint
+        if len((info := checkpoint.info(name)).shape) > 2
+        if name.endswith(".weight") and info.dtype.name in PLAIN_FLOATS and info.numel
+    ]
+    stacks = set(map(stack_of, choice.quantized))
+    kept, chosen = dict(choice.kept), {*choice.quantized, *kernels}
+    for name in kernels:
+        if name in ignored:
+            kept[name] = "ignored"
+        elif not is_conv2d(checkpoint, name):
+            kept[name] = "a convolution that ComfyUI-GGUF takes only plain"
+        elif name not in included and stack_of(name) not in stacks:
+            kept[name] = "a convolution outside the blocks"
+        elif name not in included and min(checkpoint.info(name).shape[:2]) < MIN_CHANNELS:
+            kept[name] = "a convolution with few channels"
+    for name in (*choice.quantized, *kernels):
+        if checkpoint.info(name).numel % SHORT_BLOCK:
+            kept.setdefault(name, f"values not a multiple of {SHORT_BLOCK}")
     quantized = tuple(name for name in checkpoint if name in chosen and name not in kept)
     return replace(choice, quantized=quantized, kept=kept)
 
@@ -113,3 +120,8 @@ def is_conv2d(checkpoint: Checkpoint, name: str) -> bool:
     shape, bias = checkpoint.info(name).shape, name.removesuffix("weight") + "bias"
     has_own_bias = bias not in checkpoint or checkpoint.info(bias).shape == shape[:1]
     return len(shape) == 4 and shape[2] % 2 == shape[3] % 2 == 1 and has_own_bias
+
+
+def stack_of(name: str) -> str:
+    """Name the list of numbered blocks that a tensor lies in."""
+    return _NUMBER.split(name)[0]

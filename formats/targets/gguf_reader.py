@@ -8,7 +8,7 @@ ComfyUI tells the model from its tensors.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.gguf.header import GGML_TYPES
 from ...loaders.tensors.lazy import Derived, LazyTensor
 from ..kinds import Kind, diffusion_prefix, kind_of
-from .gguf import is_conv2d
+from .gguf import is_conv2d, stack_of
 from .layer_choice import DIFFUSION_MODEL
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 ARCHITECTURE_KEY, FILE_TYPE_KEY = "general.architecture", "general.file_type"
 MAX_GGML_NAME_BYTES = 63
-MIN_BFLOAT16_VALUES = 1 << 16  # a smaller weight may be a bare parameter, as routers are
+# A weight may be a bare parameter: a router in a block, or any layer outside the blocks. Those that
+# are known have fewer values than these, and are cheap to widen.
+MIN_BFLOAT16_VALUES, MIN_OUTER_BFLOAT16_VALUES = 1 << 16, 1 << 22
 WIDER_INTEGERS = {"bool": "int8", "uint8": "int16", "uint16": "int32", "uint32": "int64"}
 ANY_FAMILY = "flux"
 # Each name that it accepts, with how a tensor's name starts in that family and in none before it.
@@ -83,7 +85,8 @@ def diffusion_model_in(checkpoint: Checkpoint) -> Checkpoint:
 
 def as_loadable(checkpoint: Checkpoint, file_type: int) -> Checkpoint:
     """Give the plain tensors types that load, and name the family."""
-    tensors = {name: _widened(checkpoint, name) for name in checkpoint}
+    stacks = {stack_of(name) for name in checkpoint if checkpoint.info(name).dtype.block_values > 1}
+    tensors = {name: _widened(checkpoint, name, stacks) for name in checkpoint}
     keys = {ARCHITECTURE_KEY: _family(checkpoint) or ANY_FAMILY, FILE_TYPE_KEY: str(file_type)}
     return replace(checkpoint, tensors=tensors, metadata={**checkpoint.metadata, **keys})
 
@@ -118,12 +121,13 @@ def _family(checkpoint: Checkpoint) -> str | None:
     return None
 
 
-def _widened(checkpoint: Checkpoint, name: str) -> LazyTensor:
+def _widened(checkpoint: Checkpoint, name: str, stacks: Container[str]) -> LazyTensor:
     tensor = checkpoint.tensors[name]
     dtype, shape = tensor.info.dtype, tensor.info.shape
     is_layer = name.endswith(".weight") and (len(shape) == 2 or is_conv2d(checkpoint, name))
     if dtype.name == "bfloat16":
-        loads = is_layer and tensor.info.numel >= MIN_BFLOAT16_VALUES
+        least = MIN_BFLOAT16_VALUES if stack_of(name) in stacks else MIN_OUTER_BFLOAT16_VALUES
+        loads = is_layer and tensor.info.numel >= least
     else:
         loads = dtype in GGML_TYPES.values() and dtype.name != "float64"
     if loads:

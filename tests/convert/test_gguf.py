@@ -40,8 +40,11 @@ LAYERS = {
     LONG: (256, 8),
 }
 PLAIN = {
-    "time_embedding.0.weight": ((256, 256), "BF16"),
+    "time_embedding.0.weight": ((256, 256), "F32"),
+    "blocks.0.ada_norm.weight": ((256, 256), "BF16"),
+    "encoder.conv.weight": ((64, 64, 1, 1), "F32"),
     "blocks.0.prime.weight": ((7, 11), "F32"),
+    "blocks.0.depthwise.weight": ((64, 1, 3, 3), "F32"),
     "blocks.0.transposed.weight": ((128, 128, 2, 2), "F32"),
     "blocks.0.modulation": ((1, 6, 16384), "F32"),
     "blocks.0.attn.q.bias": ((8,), "F32"),
