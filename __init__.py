@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from .matting.cutout import Cutout as Cutout
     from .matting.download import DownloadReport as DownloadReport
     from .matting.download import download_weights as download_weights
+    from .matting.finish.cleaning import clean_matte as clean_matte
+    from .matting.finish.composites import Framing as Framing
     from .matting.sdmatte.loading import load_sdmatte as load_sdmatte
     from .matting.sdmatte.model import SDMatte as SDMatte
     from .matting.select.loading import load_segmenter as load_segmenter
@@ -99,6 +101,8 @@ _PUBLIC = {
     ".matting.cutout": ("Cutout",),
     ".matting.download": ("DownloadReport", "download_weights"),
     ".matting.api": ("matte", "matte_batch"),
+    ".matting.finish.cleaning": ("clean_matte",),
+    ".matting.finish.composites": ("Framing",),
     ".matting.sdmatte.loading": ("load_sdmatte",),
     ".matting.sdmatte.model": ("SDMatte",),
     ".matting.select.loading": ("load_segmenter",),

@@ -17,10 +17,12 @@ from .common.bar import progress_bar
 from .common.matte_arguments import add_arguments as add_arguments
 
 if TYPE_CHECKING:
+    from ..matting.finish.composites import Framing
+    from ..matting.frames import Frame
+    from ..matting.pictures.clips import Clip
     from ..matting.pictures.images import Photo
     from ..matting.pictures.jobs import Job
     from ..matting.pictures.runs import MatteReport
-    from ..matting.pipeline import Pipeline
     from ..matting.sdmatte.model import SDMatte
     from ..matting.select.segmenter import Segmenter
 
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
 def run(arguments: Namespace) -> MatteReport:
     from ..kernels.devices import resolve_device
     from ..matting.finish.backgrounds import load_background
+    from ..matting.finish.composites import Framing
     from ..matting.finish.framing import check_canvas
+    from ..matting.pictures.clips import Clip, in_natural_order
     from ..matting.pictures.jobs import plan_jobs
     from ..matting.pictures.runs import run_jobs
     from ..matting.pipeline import Pipeline
@@ -41,6 +45,9 @@ def run(arguments: Namespace) -> MatteReport:
         arguments.box or arguments.points or arguments.not_points
     ):
         arguments.usage_error("--mask and --trimap do not go with --box, --point or --not-point")
+    crops = arguments.crop or arguments.canvas or arguments.margin is not None
+    if arguments.same_framing and not crops:
+        raise MattingError("--same-framing needs --crop, --canvas or --margin.", "Give one too.")
     settings = Settings(
         **{field.name: getattr(arguments, field.name) for field in fields(Settings)}
     )
@@ -61,7 +68,13 @@ def run(arguments: Namespace) -> MatteReport:
     has_work = not all(job.is_done for job in jobs)
     segmenter = _load_segmenter(arguments) if has_work else None
     model = _load_model(arguments) if has_work and arguments.model else None
-    work = partial(_write, arguments, Pipeline(model, settings, device, segmenter), background)
+    jobs = in_natural_order(jobs) if settings.steady else jobs
+    clip = Clip(jobs, partial(_frame, arguments), Pipeline(model, settings, device, segmenter))
+    framing = Framing({}) if crops else None
+    if crops and has_work and (arguments.same_framing or settings.steady):
+        with progress_bar("Framing") as progress:
+            framing = Framing.around(clip.cutouts(progress))
+    work = partial(_write, arguments, clip, framing, background)
     with progress_bar("Matting") as progress:
         return run_jobs(jobs, work, model, segmenter, progress)
 
@@ -74,16 +87,24 @@ def _matches(path: Path) -> list[Path]:
     return sorted(map(Path, found)) or [path]
 
 
-def _write(
-    arguments: Namespace, pipeline: Pipeline, background: Photo | None, job: Job, progress: Progress
-) -> tuple[str, ...]:
+def _frame(arguments: Namespace, job: Job) -> Frame:
     from ..matting.frames import Frame
 
     mask, trimap = (None, job.prompt) if arguments.trimap else (job.prompt, None)
-    frame = Frame(job.image, mask, trimap, arguments.box, arguments.points, arguments.not_points)
-    (cutout,) = pipeline.cut_out([frame], 1, progress)
-    if arguments.crop or arguments.canvas or arguments.margin is not None:
-        cutout = cutout.cropped(arguments.canvas, arguments.margin or 0)
+    return Frame(job.image, mask, trimap, arguments.box, arguments.points, arguments.not_points)
+
+
+def _write(
+    arguments: Namespace,
+    clip: Clip,
+    framing: Framing | None,
+    background: Photo | None,
+    job: Job,
+    progress: Progress,
+) -> tuple[str, ...]:
+    cutout = clip.cutout(job, progress)
+    if framing is not None:
+        cutout = framing.cropped(cutout, arguments.canvas, arguments.margin or 0)
     cutout.save(job.output, alpha=job.alpha, background=background, overwrite=arguments.force)
     return cutout.notes
 
@@ -92,7 +113,7 @@ def _load_segmenter(arguments: Namespace) -> Segmenter | None:
     from ..matting.download import downloaded_segmenter
     from ..matting.select.loading import load_segmenter
 
-    if arguments.no_segmenter or arguments.mask or arguments.trimap:
+    if arguments.no_segmenter or arguments.keep_alpha or arguments.mask or arguments.trimap:
         return None
     path = arguments.segmenter or downloaded_segmenter()
     if path is None and not arguments.candidate:

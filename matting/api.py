@@ -55,6 +55,9 @@ def matte(given: _Arguments) -> Cutout:
     kind that `prompt` names, and `seed` places the points; `refine=False` gives the network's own
     alpha over the photo's own colours. `decontaminate` takes the background's colour out of soft
     edges. All but the networks runs on `device`, by default the image's.
+
+    `keep_alpha` takes the `mask`, or else the image's own alpha, as it is, and cleans only the
+    colours. The controls of `clean_matte` apply to any alpha. `steady` is for `matte_batch`.
     """
     frame = Frame(given.image, given.mask, given.trimap, given.box, given.points, given.not_points)
     pipeline = Pipeline(given.model, given, given.device, given.segmenter)
@@ -79,6 +82,7 @@ def matte_batch(
     """Yield a cut-out for each image and prompt: N with N, N with one, or one with N.
 
     The other keywords are those of `matte`. Only the images in work are held in memory.
+    `steady=True` takes them as the frames of a clip, and holds the alpha still where they are.
     """
     pairs = pair(
         image=images, mask=masks, trimap=trimaps, box=boxes, points=points, not_points=not_points

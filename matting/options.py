@@ -57,6 +57,7 @@ DEFAULT_SIZE = 1024  # what the released models were evaluated at
 SIZE_STEP = 8  # one latent pixel
 MIN_SIZE, MAX_SIZE = 64, 2048  # one pixel at the lowest level; attention grows with size⁴
 MAX_SEED = 2**32 - 1
+MAX_RADIUS = 256  # of a choke or a feather, in pixels; their time grows with it
 
 
 def check_choice(what: str, value: str, choices: Sequence[str]) -> str:
@@ -68,7 +69,33 @@ def check_choice(what: str, value: str, choices: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Controls:
+    """The matte controls, in the order that they apply. `clean_matte` says what each one means."""
+
+    black_point: float = 0.0
+    white_point: float = 1.0
+    fill_holes_up_to: int = 0
+    drop_islands_up_to: int = 0
+    choke: float = 0.0
+    feather: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.black_point < self.white_point <= 1:
+            raise MattingError(
+                f"The black point is {self.black_point} and the white point is {self.white_point}.",
+                "Give both from 0 to 1, with the black point below the white point.",
+            )
+        for what, area in ("holes", self.fill_holes_up_to), ("islands", self.drop_islands_up_to):
+            if not area >= 0:
+                raise MattingError(f"The area of the {what} is {area} pixels.", "Give 0 or more.")
+        for what, least in ("choke", -MAX_RADIUS), ("feather", 0):
+            if not least <= (radius := getattr(self, what)) <= MAX_RADIUS:
+                advice = f"Give one from {least} to {MAX_RADIUS}."
+                raise MattingError(f"The {what} is {radius} pixels.", advice)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Controls):
     """How to matte, alike for every image of a batch. `matte` says what each one means."""
 
     prompt: str = "mask"
@@ -79,10 +106,13 @@ class Settings:
     seed: int = 0
     invert: bool = False
     decontaminate: bool = True
+    keep_alpha: bool = False
+    steady: bool = False
     candidate: int = 0
     fill_holes: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("prompt", self.prompt, PROMPT_KINDS)
         if self.size % SIZE_STEP or not MIN_SIZE <= self.size <= MAX_SIZE:
             raise MattingError(

@@ -17,13 +17,15 @@ from ..core.progress import Progress, never_back, nth_of, portion
 from ..kernels.devices import enough_memory, resolve_device
 from ..kernels.workspace import Workspace
 from .cutout import Cutout
+from .drafts import SMALLER, Draft
+from .finish.steady import steadied
 from .frames import Frame
 from .hints import Hint, check_hint
-from .operations import ESTIMATE_FOREGROUND, LIFT_ALPHA, REFINE_MASK, SOLVE_TRIMAP
+from .operations import LIFT_ALPHA, REFINE_MASK, SOLVE_TRIMAP
 from .options import Settings
 from .pictures.images import Photo, load_photo
 from .pictures.resize import resize_bilinear
-from .select.own_alpha import is_cut_out
+from .select.own_alpha import alpha_to_keep, is_cut_out
 from .select.selection import Selector
 from .select.subject import find_subject
 from .solver.trimap import check_both_known
@@ -34,9 +36,9 @@ if TYPE_CHECKING:
 
 # Where the network or the solver ends, and where the alpha does, as shares of an image's work.
 NETWORK_DONE, ALPHA_DONE = 0.8, 0.85
-EMPTY = "The alpha is empty: nothing was marked as the subject. White is the subject."
 UNUSED = "Caption, transparent and prompt are for SDMatte, and were not used."
 KEPT = "The image is a cut-out already, and was kept as it is."
+ONLY_COLOURS = "The alpha was kept, so SDMatte was not used."
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,8 @@ class _Task:
     """The network's prompt, if the network has to run."""
     alpha: Tensor | None = None
     """The alpha, if it is known with no work."""
+    colours: Tensor | None = None
+    """The colours under that alpha, if they need not be un-mixed."""
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,22 @@ class Pipeline:
             )
 
     def cut_out(self, frames: Iterable[Frame], count: int, progress: Progress) -> Iterator[Cutout]:
-        """Yield the cut-outs of `count` frames in order, reading no further ahead than a chunk."""
+        """Yield the cut-outs of `count` frames in order, holding only a few at a time."""
+        drafts = self.drafts(frames, count, progress)
+        if self.settings.steady:
+            held = steadied(drafts, lambda draft: draft.picture)
+            return (draft.finish(self.settings, alpha) for draft, alpha in held)
+        return (draft.finish(self.settings) for draft in drafts)
+
+    def drafts(self, frames: Iterable[Frame], count: int, progress: Progress) -> Iterator[Draft]:
+        """Yield the frames with their edges found, reading no further ahead than a chunk."""
         tasks = self._prepare_all(frames, count, never_back(progress))
-        with enough_memory("Make the image smaller."):
+        with enough_memory(SMALLER):
             for needs_network, run in groupby(tasks, key=lambda task: task.drawn is not None):
                 if needs_network:
-                    yield from (self._finish(task, square) for task, square in self._predict(run))
+                    yield from (self._draft(task, square) for task, square in self._predict(run))
                 else:
-                    yield from map(self._finish, run)
+                    yield from map(self._draft, run)
 
     def _prepare_all(
         self, frames: Iterable[Frame], count: int, progress: Progress
@@ -94,13 +106,18 @@ class Pipeline:
 
     def _prepare(self, frame: Frame, in_batch: bool, progress: Progress) -> _Task:
         settings, photo = self.settings, load_photo(frame.image)
+        if settings.keep_alpha and not frame.is_empty:
+            hint = alpha_to_keep(photo, frame, settings.invert)
+            notes = photo.notes + hint.notes + ((ONLY_COLOURS,) if self.model else ())
+            return _Task(photo, hint, notes, progress, alpha=hint.mask)
         height, width, _ = photo.pixels.shape
         prompts = frame.mask, frame.trimap, frame.box, frame.points, frame.not_points
         hint = check_hint(height, width, *prompts, invert=settings.invert, in_batch=in_batch)
         notes = photo.notes + frame.notes
         if not frame.is_empty and (self.model is None or self.selector is not None):
             if not hint.is_given and is_cut_out(photo):
-                return _Task(photo, hint, (*notes, KEPT), progress, alpha=photo.alpha)
+                notes += (KEPT,)
+                return _Task(photo, hint, notes, progress, alpha=photo.alpha, colours=photo.pixels)
             hint = self._select(photo, hint)
         notes += hint.notes
         if frame.is_empty or (settings.refine and hint.is_empty):
@@ -140,32 +157,24 @@ class Pipeline:
             ):
                 yield waiting.popleft(), square
 
-    def _finish(self, task: _Task, square: Tensor | None = None) -> Cutout:
-        """Make a task's cut-out, from the network's `square` alpha if it has one."""
-        colours, alpha = task.photo.pixels, task.alpha
-        workspace = Workspace(resolve_device(self.device or colours.device))
+    def _draft(self, task: _Task, square: Tensor | None = None) -> Draft:
+        """Find a task's edge, from the network's `square` alpha if it has one."""
+        pixels, alpha, colours = task.photo.pixels, task.alpha, task.colours
+        workspace = Workspace(resolve_device(self.device or pixels.device))
+        if square is not None and not self.settings.refine:
+            alpha, colours = resize_bilinear(square, *pixels.shape[:2]), pixels
         if alpha is None:
             with enough_memory("Make the image smaller, or the unknown region narrower."):
-                alpha, colours = self._alpha_and_colours(task, square, workspace)
-        task.progress(1)
-        notes = task.notes + workspace.notes + (() if alpha.any() else (EMPTY,))
-        return Cutout(alpha.to(colours.device), colours, notes, task.photo.icc_profile)
-
-    def _alpha_and_colours(
-        self, task: _Task, square: Tensor | None, workspace: Workspace
-    ) -> tuple[Tensor, Tensor]:
-        pixels, hint = task.photo.pixels, task.hint
-        if square is None:
-            assert hint.plane is not None
-            solver = SOLVE_TRIMAP if hint.mask is None else REFINE_MASK
-            solving = portion(task.progress, 0, ALPHA_DONE)
-            alpha = workspace.run(solver, pixels, hint.plane, progress=solving)
-        elif self.settings.refine:
-            lifting = portion(task.progress, NETWORK_DONE, ALPHA_DONE)
-            alpha = hint.keep_known(workspace.run(LIFT_ALPHA, square, pixels, progress=lifting))
-        else:
-            return resize_bilinear(square, *pixels.shape[:2]), pixels
-        if not self.settings.decontaminate:
-            return alpha, pixels
+                alpha = self._edge(task, square, workspace)
         finishing = portion(task.progress, ALPHA_DONE, 1)
-        return alpha, workspace.run(ESTIMATE_FOREGROUND, pixels, alpha, progress=finishing)
+        return Draft(task.photo, alpha.to(pixels.device), colours, task.notes, workspace, finishing)
+
+    def _edge(self, task: _Task, square: Tensor | None, workspace: Workspace) -> Tensor:
+        pixels, hint = task.photo.pixels, task.hint
+        if square is not None:
+            lifting = portion(task.progress, NETWORK_DONE, ALPHA_DONE)
+            return hint.keep_known(workspace.run(LIFT_ALPHA, square, pixels, progress=lifting))
+        assert hint.plane is not None
+        solver = SOLVE_TRIMAP if hint.mask is None else REFINE_MASK
+        solving = portion(task.progress, 0, ALPHA_DONE)
+        return workspace.run(solver, pixels, hint.plane, progress=solving)

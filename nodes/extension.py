@@ -18,6 +18,7 @@ from .compat.replacements import register_replacements
 from .compat.stand_ins import STAND_INS
 from .host.errors import explaining_errors
 from .host.folders import register_matting_folders
+from .matting.cleaning import CleanMatte
 from .matting.compositing import Composite, Trimap
 from .matting.loaders import LoadMattingModel, LoadSegmenter
 from .matting.matte import Matte
@@ -40,6 +41,7 @@ class WeightsmithExtension(ComfyExtension):
             Matte,
             PromptEditor,
             Trimap,
+            CleanMatte,
             Composite,
             OpenCheckpoint,
             AdaptKeys,

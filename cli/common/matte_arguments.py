@@ -51,11 +51,29 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--candidate", metavar="N", type=int, default=0, help="1 or 2 for its other guesses"
     )
 
+    add = parser.add_argument_group("the matte", "The controls apply in this order.").add_argument
+    add(
+        "--keep-alpha",
+        action="store_true",
+        help="take the image's own alpha, or --mask, as it is, and clean only the colours",
+    )
+    add("--steady", action="store_true", help="the photos are a clip: hold still edges still")
+    for flag, metavar, default, text in (
+        ("--black-point", "A", 0.0, "an alpha up to this becomes clear; from 0 to 1"),
+        ("--white-point", "A", 1.0, "an alpha from this on becomes solid"),
+        ("--fill-holes-up-to", "N", 0, "fill holes of up to N pixels"),
+        ("--drop-islands-up-to", "N", 0, "drop separate parts of up to N pixels"),
+        ("--choke", "N", 0.0, "move the edge in by N pixels, or out if N is negative"),
+        ("--feather", "N", 0.0, "blur the edge by N pixels"),
+    ):
+        add(flag, metavar=metavar, type=type(default), default=default, help=text)
+
     add = parser.add_argument_group("the picture").add_argument
     add("--background", metavar="COLOUR|FILE", help="put it over this; .jpg can then be written")
     add("--crop", action="store_true", help="crop to the subject")
     add("--canvas", metavar="WxH", type=_canvas, help="crop, scale to fit this size, and centre")
     add("--margin", metavar="N", type=int, help="crop, and leave N pixels around the subject")
+    add("--same-framing", action="store_true", help="crop all photos alike, as --steady does too")
     add(
         "--no-decontaminate",
         action="store_false",

@@ -1,4 +1,4 @@
-"""Growing and shrinking bool regions [H, W]."""
+"""Growing and shrinking bool regions and soft planes [H, W]."""
 
 from __future__ import annotations
 
@@ -53,3 +53,30 @@ def _overlap(shift: int) -> tuple[slice, slice]:
     """Return two equally long slices of an axis, the second `shift` further along."""
     first, second = slice(-abs(shift) or None), slice(abs(shift), None)
     return (first, second) if shift >= 0 else (second, first)
+
+
+def spread(plane: Tensor, radius: float) -> Tensor:
+    """Give each pixel of float [H, W] the greatest value within a disc, so slopes move unchanged.
+
+    Between whole radii, the two results are blended. Nothing comes in from beyond the frame.
+    """
+    whole = math.floor(radius)
+    grown = _disc_maximum(plane, whole)
+    return (
+        grown if whole == radius else grown.lerp_(_disc_maximum(plane, whole + 1), radius - whole)
+    )
+
+
+def _disc_maximum(plane: Tensor, radius: int) -> Tensor:
+    """Take the disc a pair of rows at a time, from its short outer rows to its long middle one."""
+    result, along, reach = plane.clone(), plane.clone(), 0
+    for down in range(radius, -1, -1):
+        while reach < math.isqrt(radius**2 - down**2):
+            reach += 1
+            left, right = _overlap(reach)
+            along[:, left].clamp_(min=plane[:, right])
+            along[:, right].clamp_(min=plane[:, left])
+        top, bottom = _overlap(down)
+        result[top].clamp_(min=along[bottom])
+        result[bottom].clamp_(min=along[top])
+    return result

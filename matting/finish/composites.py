@@ -1,8 +1,9 @@
-"""Batches of cut-outs over backgrounds, all of one size."""
+"""Batches of cut-outs over backgrounds, all of one size, and one framing for a clip."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,11 +12,42 @@ from torch import Tensor
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress
 from ...kernels.devices import enough_memory
-from ..cutout import Cutout
+from ..cutout import SMALLER, VISIBLE, Cutout
 from ..frames import pair
 from ..hints import fit_plane
 from ..pictures.images import load_photo
 from .backgrounds import Background
+from .framing import area_of, check_canvas, scaled_to_fit
+
+
+@dataclass(frozen=True)
+class Framing:
+    """One crop for all frames of a size, which holds the subject wherever it goes."""
+
+    areas: dict[torch.Size, tuple[slice, slice]]
+
+    @classmethod
+    def around(cls, cutouts: Iterable[Cutout]) -> Framing:
+        """Measure the cut-outs of a clip, holding one at a time."""
+        seen: dict[torch.Size, Tensor] = {}
+        for cutout in cutouts:
+            visible = cutout.alpha > VISIBLE
+            seen.setdefault(visible.shape, visible).logical_or_(visible)
+        return cls({size: area_of(visible) for size, visible in seen.items()})
+
+    @enough_memory(SMALLER)
+    def cropped(
+        self, cutout: Cutout, canvas: tuple[int, int] | None = None, margin: int = 0
+    ) -> Cutout:
+        """Do as `Cutout.cropped` does, but with the clip's crop. Other sizes get their own."""
+        area = self.areas.get(cutout.alpha.shape)
+        if area is None:
+            return cutout.cropped(canvas, margin)
+        check_canvas(canvas, margin)
+        colours, alpha = cutout.foreground[area], cutout.alpha[area]
+        width, height = canvas or (alpha.shape[1] + 2 * margin, alpha.shape[0] + 2 * margin)
+        colours, alpha = scaled_to_fit(colours, alpha, height - 2 * margin, width - 2 * margin)
+        return replace(cutout, alpha=alpha, foreground=colours).padded(width, height)
 
 
 @enough_memory("Use a smaller canvas, or fewer images at once.")
@@ -27,25 +59,32 @@ def composite_batch(
     crop: bool = False,
     canvas: tuple[int, int] | None = None,
     margin: int = 0,
+    same_framing: bool = False,
     invert: bool = False,
     progress: Progress = no_progress,
 ) -> tuple[Tensor, Tensor]:
     """Return pictures [B, H, W, 3] and their alphas [B, H, W].
 
     Crops with no canvas differ in size, so each is centred in a frame that holds the largest.
+    With `same_framing`, one crop holds the subject of every image.
     `invert` is for the `alphas`, and not for a foreground's own.
     """
     if alphas is None and foregrounds.shape[-1] != 4:
         raise MattingError("The foreground has no transparency.", "Connect its alpha too.")
     pairs = pair(foreground=foregrounds, alpha=alphas, background=backgrounds)
 
-    def cutout_of(given: dict[str, Any]) -> Cutout:
+    def whole(given: dict[str, Any]) -> Cutout:
         pixels = load_photo(given["foreground"]).pixels
         plane = given.get("alpha", given["foreground"][..., -1])
         rows, columns, _ = pixels.shape
         alpha, _ = fit_plane(plane, "alpha", rows, columns, invert and alphas is not None)
-        cutout = Cutout(alpha.to(pixels.device), pixels)
-        return cutout.cropped(canvas, margin) if crop or canvas or margin else cutout
+        return Cutout(alpha.to(pixels.device), pixels)
+
+    crops = crop or canvas or margin
+    framing = Framing.around(map(whole, pairs if crops and same_framing else ()))
+
+    def cutout_of(given: dict[str, Any]) -> Cutout:
+        return framing.cropped(whole(given), canvas, margin) if crops else whole(given)
 
     measured = pairs if (crop or margin) and not canvas else pairs[:1]
     height, width = map(max, zip(*(cutout_of(g).alpha.shape for g in measured), strict=True))

@@ -101,6 +101,11 @@ class Composite(io.ComfyNode):
                 ),
                 integer("margin", 0, 0, MAX_SIDE, "Pixels left free around the subject."),
                 invert_input(),
+                switch(
+                    "same_framing",
+                    False,
+                    "Crop and scale all images of a batch alike, as the frames of a video need.",
+                ),
             ],
             outputs=[
                 io.Image.Output("image", tooltip="Plain RGB."),
@@ -120,6 +125,7 @@ class Composite(io.ComfyNode):
         height: int = 0,
         margin: int = 0,
         invert_mask: bool = False,
+        same_framing: bool = False,
     ) -> io.NodeOutput:
         from ...matting.finish.backgrounds import read_colour
         from ...matting.finish.composites import composite_batch
@@ -132,6 +138,7 @@ class Composite(io.ComfyNode):
             crop=crop,
             canvas=(width or height, height or width) if width or height else None,
             margin=margin,
+            same_framing=same_framing,
             invert=invert_mask,
             progress=node_progress(),
         )

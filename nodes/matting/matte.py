@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import comfy.model_management as memory
@@ -16,7 +18,7 @@ from ..host.matting_model import ManagedModel
 from ..host.preview import matte_preview
 from ..host.schema import advanced, choice, integer, schema, switch, text
 from ..host.segmenter import ManagedSegmenter, RemovalSelector, SegmenterRun
-from .batches import image_batch
+from .batches import image_batch, mask_batch
 from .prompt_inputs import frames
 from .report import first_warned, matte_history
 
@@ -147,6 +149,16 @@ class Matte(io.ComfyNode):
                         "Where the solver runs. Each model's device is set on its loader.",
                     )
                 ),
+                switch(
+                    "keep_alpha",
+                    False,
+                    "Keep the mask exactly as the alpha, and clean only the edge's colours.",
+                ),
+                switch(
+                    "steady",
+                    False,
+                    "The images are the frames of a video: stop still edges from flickering.",
+                ),
             ],
             outputs=[
                 io.Mask.Output("alpha", tooltip="1 is the subject."),
@@ -177,6 +189,9 @@ class Matte(io.ComfyNode):
         settings = options.Settings(seed=points_seed, invert=invert_mask, **others)
         image = image_batch(image)
         count, batch = frames(image, mask, trimap, box, points, not_points)
+        if settings.keep_alpha and mask is not None and mask.numel():  # with no end rounded
+            exact = cycle(mask_batch(mask)[..., None])
+            batch = (replace(frame, mask=next(exact)) for frame in batch)
         solver_bytes = WORKING_BYTES_PER_PIXEL * image[0, ..., 0].numel()
         solver_device, on_devices = devices.with_room(
             devices.working_device(device), solver_bytes, "find the edge"

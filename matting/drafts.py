@@ -1,0 +1,59 @@
+"""A frame whose edge is found, and the finishing steps that make it a cut-out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..core.progress import Progress
+from ..kernels.devices import enough_memory
+from ..kernels.workspace import Workspace
+from .cutout import Cutout
+from .finish.cleaning import clean
+from .finish.fringe import with_background
+from .operations import ESTIMATE_FOREGROUND
+from .options import Settings
+from .pictures.images import Photo
+
+SMALLER = "Make the image smaller."
+EMPTY = "The alpha is empty: nothing was marked as the subject. White is the subject."
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    photo: Photo
+    alpha: Tensor
+    colours: Tensor | None
+    """The subject's own colours, if they need not be un-mixed from the photo's."""
+    notes: tuple[str, ...]
+    workspace: Workspace
+    progress: Progress
+    """For what is left to do."""
+
+    @property
+    def picture(self) -> tuple[Tensor, Tensor]:
+        return self.photo.pixels, self.alpha
+
+    @enough_memory(SMALLER)
+    def finish(self, settings: Settings, steady_alpha: Tensor | None = None) -> Cutout:
+        """Apply the matte controls to this frame's alpha, or its steady one, and find colours."""
+        found = self.alpha if steady_alpha is None else steady_alpha
+        alpha, mixing = clean(found, settings)
+        pixels, colours = self.photo.pixels, self.colours
+        if colours is None and settings.decontaminate:
+            whole = with_background(pixels, mixing) if settings.keep_alpha else pixels
+            colours = self._unmixed(whole, mixing)
+        elif colours is None:
+            colours = pixels
+        elif alpha is not found:  # what the controls uncover must not show the old background
+            colours = torch.where((mixing > found)[..., None], pixels, colours)
+            if settings.decontaminate and (uncovered := (alpha > 0) & (mixing == 0)).any():
+                colours = torch.where(uncovered[..., None], self._unmixed(colours, mixing), colours)
+        self.progress(1)
+        notes = self.notes + self.workspace.notes + (() if alpha.any() else (EMPTY,))
+        return Cutout(alpha, colours, notes, self.photo.icc_profile)
+
+    def _unmixed(self, pixels: Tensor, alpha: Tensor) -> Tensor:
+        return self.workspace.run(ESTIMATE_FOREGROUND, pixels, alpha, progress=self.progress)
