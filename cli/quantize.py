@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="LAYER",
         action="append",
         default=[],
-        help="an embedding, router or head to quantize after all (repeatable)",
+        help="a sensitive layer to quantize after all, or the word modulation (repeatable)",
     )
     add_conversion_arguments(parser, "a layer to keep in full precision")
 

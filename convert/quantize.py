@@ -11,10 +11,12 @@ from ..core.progress import Progress, no_progress
 from ..core.sizes import DEFAULT_MEMORY_BYTES
 from ..core.text import shown
 from ..formats.llama_cpp import with_transformers_names
+from ..formats.targets.comfy import HostCheck
 from ..formats.targets.formats import MAX_GROUP_SIZE, Format
 from ..formats.targets.gguf import ALL_FORMATS, GGUF_FORMATS, TO_SIZE, with_convolutions
 from ..formats.targets.gguf_reader import diffusion_model_in, refuse_text_model
 from ..formats.targets.layer_choice import choose_layers
+from ..formats.targets.readers import as_its_reader_names_it
 from ..kernels.devices import resolve_device
 from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
@@ -34,6 +36,7 @@ def quantize(
     max_memory: int = DEFAULT_MEMORY_BYTES,
     size: int | None = None,
     progress: Progress = no_progress,
+    host_check: HostCheck | None = None,
 ) -> tuple[Checkpoint, Quantizer]:
     """Return a view in which each weight is rounded to `format` when it is read.
 
@@ -43,16 +46,19 @@ def quantize(
 
     "gguf-fit" takes the most bytes that the file may have as `size`. It reads every weight at once,
     with `progress`, to choose their types.
+
+    A diffusion model also keeps its input, time, text, modulation and final layers. Inside ComfyUI,
+    `host_check` asks it which layers it would misload.
     """
     writer = _checked_format(format, group_size, size)
     if format in GGUF_FORMATS:
         refuse_text_model(checkpoint)
     ignore, include = list(ignore), list(include)
     plain, _ = dequantize(checkpoint, device=device, max_memory=max_memory)
-    plain = with_transformers_names(plain)
+    plain = as_its_reader_names_it(with_transformers_names(plain), writer)
     if format in GGUF_FORMATS:
         plain = diffusion_model_in(plain)
-    choice = choose_layers(plain, writer, group_size, ignore, include)
+    choice = choose_layers(plain, writer, group_size, ignore, include, host_check)
     workspace = Workspace.within(resolve_device(device), max_memory)
     if format in GGUF_FORMATS:
         choice = with_convolutions(plain, choice, ignore, include)

@@ -102,3 +102,8 @@ class Scheme:
             grouping = f"in groups of {columns}" if rows == 1 else f"in blocks of {rows}x{columns}"
         number = f"{kind}{self.bits}" if kind else f"fp{self.bits} {self.number}"
         return f"{number} {grouping}{', rotated' if self.rotation else ''}"
+
+
+INT8_ROWS = Scheme("signed", 8, group=(1, WHOLE))
+MXFP8 = Scheme("e4m3", 8, group=(1, 32), scale_type="e8m0", scale_layout="swizzled")
+NVFP4 = Scheme("e2m1", 4, "high_first", (1, 16), 0, "e4m3", "swizzled")

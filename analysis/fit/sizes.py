@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
-from ...core.errors import SchemeError
+from ...core.errors import SchemeError, WeightsMismatchError
 from ...core.tensor_info import TensorInfo
 from ...formats.dialects.detection import detect
 from ...formats.llama_cpp import with_transformers_names
@@ -16,6 +16,7 @@ from ...formats.targets.gguf import ALL_FORMATS, GGUF, with_convolutions
 from ...formats.targets.gguf_reader import as_loadable, diffusion_model_in
 from ...formats.targets.layer_choice import choose_layers
 from ...formats.targets.plain import output_dtype, plain_view
+from ...formats.targets.readers import as_its_reader_names_it
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived
 
@@ -28,11 +29,12 @@ def quantized_sizes(checkpoint: Checkpoint, formats: Iterable[str]) -> dict[str,
     plain, sizes = with_transformers_names(plain), {}
     for name in formats:
         format = ALL_FORMATS[name]
-        with suppress(SchemeError):  # it would find nothing to quantize
+        with suppress(SchemeError, WeightsMismatchError):  # quantize would refuse
+            model = as_its_reader_names_it(plain, format)
             if isinstance(format, GGUF):
-                sizes[name] = _in_gguf(plain, format)
+                sizes[name] = _in_gguf(model, format)
             else:
-                sizes[name] = _in_safetensors(plain, format)
+                sizes[name] = _in_safetensors(model, format)
     return sizes
 
 

@@ -153,7 +153,7 @@ def _nvfp4(layer: Layer, options: Options) -> Layout:
         what = "ModelOpt's NVFP4 under ComfyUI's marker, in an order that the file does not state"
         raise unsupported(layer.checkpoint, what, layer.name)
     shape = widened(layer.take_codes("weight", ("uint8",)), 2)
-    layer.take("scales", "weight_scale", E4M3_BYTES, [_swizzled(shape, 16)])
+    layer.take("scales", "weight_scale", E4M3_BYTES, [swizzled(shape, 16)])
     layer.take_factor("factor", "weight_scale_2", shape)
     return shape, Scheme("e2m1", 4, "high_first", (1, 16), 0, "e4m3", "swizzled")
 
@@ -161,7 +161,7 @@ def _nvfp4(layer: Layer, options: Options) -> Layout:
 def _mxfp8(layer: Layer, options: Options) -> Layout:
     """E4M3 [N, K]; swizzled E8M0 scales per 32."""
     shape = layer.take_codes("weight", ("float8_e4m3fn",))
-    layer.take("scales", "weight_scale", E8M0_BYTES, [_swizzled(shape, 32)])
+    layer.take("scales", "weight_scale", E8M0_BYTES, [swizzled(shape, 32)])
     return shape, Scheme("e4m3", 8, group=(1, 32), scale_type="e8m0", scale_layout="swizzled")
 
 
@@ -234,7 +234,7 @@ def _take_tensor_or_row_scales(layer: Layer, suffix: str, shape: Shape) -> tuple
     return group
 
 
-def _swizzled(shape: Shape, group_size: int) -> Shape:
+def swizzled(shape: Shape, group_size: int) -> Shape:
     *stack, rows, columns = shape
     return (*stack, ceil_div(rows, 128) * 128, ceil_div(ceil_div(columns, group_size), 4) * 4)
 

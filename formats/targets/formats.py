@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.dtypes import DTYPES
-from ...core.scheme import WHOLE, Scheme
+from ...core.dtypes import DTYPES, DType
+from ...core.scheme import INT8_ROWS, MXFP8, NVFP4, WHOLE, Scheme
 from ...core.tensor_info import TensorInfo
-from ..dialects.comfy import MARKER
+from ..dialects.comfy import MARKER, swizzled
 from ..dialects.layer import ceil_div, grid_shapes
 
 MAX_GROUP_SIZE = 4_096  # short blocks are padded to it while they are rounded
@@ -49,17 +49,34 @@ class Format(ABC):
         return None
 
 
-class ComfyFP8(Format):
-    """ComfyUI's scaled FP8: one float32 scale per weight, and a marker."""
+@dataclass
+class Comfy(Format):
+    """One of ComfyUI's own formats, with a marker for each layer. Its dialect has the layouts."""
+
+    name: str
+    """What the marker calls it."""
+    layout: Scheme
+    codes: DType
+    scales: DType
+
+    @property
+    def changes_shapes(self) -> bool:
+        return self.layout.bits < 8
 
     def scheme(self, group_size: int) -> Scheme:
-        return Scheme("e4m3", 8)
+        return self.layout
 
     def outputs(self, name: str, info: TensorInfo, scheme: Scheme) -> list[Output]:
-        marker = json.dumps({"format": E4M3.name}).encode()
+        (rows, columns), marker = info.shape, json.dumps({"format": self.name}).encode()
+        if scheme.scale_layout == "swizzled":
+            grid = swizzled(info.shape, scheme.group[1])
+        else:
+            grid = (rows, 1) if scheme.group[0] else ()
+        factor = Output(f"{name}_scale_2", TensorInfo(FLOAT32, ()), "factor")
         return [
-            Output(name, TensorInfo(E4M3, info.shape), "codes"),
-            Output(f"{name}_scale", TensorInfo(FLOAT32, ()), "scales"),
+            Output(name, TensorInfo(self.codes, (rows, columns * scheme.bits // 8)), "codes"),
+            Output(f"{name}_scale", TensorInfo(self.scales, grid), "scales"),
+            *([factor] if scheme == NVFP4 else []),
             Output(name.removesuffix("weight") + MARKER, TensorInfo(UINT8, (len(marker),)), marker),
         ]
 
@@ -133,8 +150,11 @@ class PackedIntegers(Format):
 
 
 FORMATS: dict[str, Format] = {
-    "comfy-fp8": ComfyFP8(),
+    "comfy-fp8": Comfy(E4M3.name, Scheme("e4m3", 8), E4M3, FLOAT32),
     "block-fp8": BlockFP8(),
     "ct-int8": PackedIntegers(8, (WHOLE,)),
     "ct-int4": PackedIntegers(4, (128, 64, 32, 16)),
+    "comfy-int8": Comfy("int8_tensorwise", INT8_ROWS, DTYPES["int8"], FLOAT32),
+    "comfy-mxfp8": Comfy("mxfp8", MXFP8, E4M3, UINT8),
+    "comfy-nvfp4": Comfy("nvfp4", NVFP4, UINT8, E4M3),
 }

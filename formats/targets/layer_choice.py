@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...core.errors import Option, SchemeError
 from ...core.scheme import Scheme
 from ...core.tensor_info import Shape, TensorInfo
-from ...core.text import examples, quoted
+from ...core.text import examples, format_bytes, quoted
 from ...loaders.checkpoint import Checkpoint
 from ..dialects.gpt_oss import FUSED_EXPERTS
-from ..dialects.gptq import CONV1D_MODELS
 from ..dialects.settings import module_of, select
-from .formats import Format
-from .readers import NUMBERED_EXPERT, TOWER, ignore_patterns, loading_warnings
+from ..kinds import kind_of
+from .comfy import HostCheck, misloaded
+from .formats import Comfy, Format
+from .readers import (
+    DIFFUSION_KINDS,
+    NUMBERED_EXPERT,
+    check_kind,
+    ignore_patterns,
+    loading_warnings,
+)
+from .sensitive import MODULATION, in_diffusion_model, in_other_model
 
 PLAIN_FLOATS = ("float32", "bfloat16", "float16")
 NEGLIGIBLE_SHARE = 0.02  # of the weights, which is not worth smaller groups for all the rest
 DIFFUSION_MODEL = "model.diffusion_model."
 
-# Layers that few bytes are saved on and much is lost on, or that readers expect to be plain.
-_SENSITIVE = {
-    "embedding": re.compile(
-        r"embed|embd|(^|[._])emb([._]|$)|(^|\.)(wte|wpe|shared|relative_attention_bias)$"
-    ),
-    "output head": re.compile(r"(^|\.)lm_head(\.|$)|^output$"),
-    "router": re.compile(r"(^|\.)(gate|shared_expert_gate|gate\.wg|ffn_gate_inp)$|router"),
-    "norm": re.compile(r"norm[^.]*$", re.IGNORECASE),
-}
 _NOT_LINEAR = ("embedding", "router", "norm", "fused experts")
 
 
@@ -38,7 +36,7 @@ class Choice:
     scheme: Scheme
     quantized: tuple[str, ...]
     kept: Mapping[str, str]
-    """Why each other matrix stays in full precision."""
+    """Why each other matrix stays in full precision: `MODULATION`, `OUTER` or another phrase."""
     notes: tuple[str, ...]
 
     @property
@@ -52,21 +50,20 @@ def choose_layers(
     group_size: int | None,
     ignore: Iterable[str],
     include: Iterable[str],
+    host_check: HostCheck | None = None,
 ) -> Choice:
-    """Decide for every matrix of a plain checkpoint. `ignore` beats `include`."""
+    """Decide for every matrix of a plain checkpoint, or refuse one that does not suit the format.
+
+    `ignore` beats `include`, and so does a reader that would misload the layer.
+    """
+    kind = kind_of(checkpoint.shapes)
+    warnings = check_kind(checkpoint, kind, format)
     matrices = {
         name: info for name in checkpoint if _is_matrix(name, info := checkpoint.info(name))
     }
-    ignored, unused = select(checkpoint, ignore)
-    included, more = select(checkpoint, include)
-    if unused + more:
-        raise SchemeError(
-            checkpoint.path,
-            f"no layer is named by {examples(unused + more, 8)}.",
-            "Give a name such as "
-            f"{quoted(module_of(next(reversed(matrices), 'lm_head.weight')))}, or re:PATTERN.",
-        )
-    sensitive = _sensitive(checkpoint, matrices)
+    is_diffusion = kind in DIFFUSION_KINDS and not format.method
+    sensitive = (in_diffusion_model if is_diffusion else in_other_model)(checkpoint, matrices)
+    ignored, included = _named(checkpoint, matrices, sensitive, ignore, include)
     kept = {name: why for name, why in sensitive.items() if name not in included}
     kept |= {name: "ignored" for name in matrices if name in ignored}
     if not format.takes_fused_experts:
@@ -76,12 +73,19 @@ def choose_layers(
     scheme = format.scheme(group_size or _best_group_size(format, chosen))
     ragged = [name for name, info in chosen.items() if not _divides(scheme, info.shape)]
     notes = []
-    if format.needs_whole_groups:
+    if scheme.scale_layout == "swizzled":  # it would be padded, and its true shape lost
+        kept |= dict.fromkeys(ragged, f"sides not multiples of {scheme.group[1]}")
+    elif format.needs_whole_groups:
         kept |= dict.fromkeys(ragged, f"columns not a multiple of {scheme.group[1]}")
-    elif ragged:
+    elif ragged and format.method:
         notes.append(
             f"Blocks at the edges are short, which transformers misreads: {examples(ragged)}."
         )
+    if is_diffusion and isinstance(format, Comfy):
+        wanted = [name for name in chosen if name not in kept]
+        unloadable, remarks = _unloadable(checkpoint, format, wanted, sensitive, host_check)
+        kept |= unloadable
+        notes += [*remarks, *_cost_of_modulation(checkpoint, kept)]
     quantized = tuple(name for name in matrices if name not in kept)
     if not quantized:
         reasons = examples(dict.fromkeys(kept.values()), limit=8) or "no linear layers"
@@ -95,27 +99,65 @@ def choose_layers(
     if risky and format.method:
         notes.append(f"transformers may load only linear layers quantized, not {examples(risky)}.")
     notes += loading_warnings(checkpoint.config, format.method, quantized, kept)
-    return Choice(scheme, quantized, kept, tuple(notes))
+    return Choice(scheme, quantized, kept, (*notes, *warnings))
 
 
-def _sensitive(checkpoint: Checkpoint, matrices: Collection[str]) -> dict[str, str]:
-    """Say, for each matrix that stays in full precision by default, what it is."""
-    is_all_in_one = any(name.startswith(DIFFUSION_MODEL) for name in checkpoint)
-    is_gpt2 = checkpoint.config.get("model_type") in CONV1D_MODELS
-    has_towers = not all(map(TOWER.search, matrices))  # and is not itself one
-    reasons = {}
-    for name in matrices:
-        if kinds := [k for k, pattern in _SENSITIVE.items() if pattern.search(module_of(name))]:
-            reasons[name] = kinds[0]
-        elif name.endswith(FUSED_EXPERTS):  # whose axes lie one way or the other, by model
-            reasons[name] = "fused experts"
-        elif has_towers and TOWER.search(name):
-            reasons[name] = "vision or audio tower"
-        elif is_all_in_one and not name.startswith(DIFFUSION_MODEL):
-            reasons[name] = "outside the diffusion model"
-        elif is_gpt2:
-            reasons[name] = "Conv1D, which readers do not take quantized"
-    return reasons
+def _named(
+    checkpoint: Checkpoint,
+    matrices: Mapping[str, TensorInfo],
+    sensitive: Mapping[str, str],
+    ignore: Iterable[str],
+    include: Iterable[str],
+) -> tuple[Collection[str], Collection[str]]:
+    """Return the tensors that `ignore` and `include` name. "modulation" includes all of it."""
+    entries = list(include)
+    modulation = [name for name, why in sensitive.items() if why == MODULATION]
+    ignored, unused = select(checkpoint, ignore)
+    included, more = select(checkpoint, [entry for entry in entries if entry != MODULATION])
+    if unused + more:
+        example = module_of(["lm_head.weight", *matrices][-1])
+        raise SchemeError(
+            checkpoint.path,
+            f"no layer is named by {examples(unused + more, 8)}.",
+            f"Give a name such as {quoted(example)}, or re:PATTERN.",
+        )
+    return ignored, {*included, *(modulation if MODULATION in entries else ())}
+
+
+def _unloadable(
+    checkpoint: Checkpoint,
+    format: Comfy,
+    wanted: Collection[str],
+    sensitive: Mapping[str, str],
+    host_check: HostCheck | None,
+) -> tuple[dict[str, str], list[str]]:
+    """Return the wanted layers that ComfyUI would misload, and notes on what was checked."""
+    reasons = misloaded(format, wanted, sensitive)
+    rest = [name for name in wanted if name not in reasons]
+    found = host_check(checkpoint, format, rest) if host_check else None
+    reasons |= found or {}
+    notes = []
+    if overruled := [name for name in reasons if name in sensitive]:
+        notes.append(f"Left plain, since ComfyUI would misload them: {examples(overruled)}.")
+    unsure = [name for name in rest if sensitive.get(name, MODULATION) != MODULATION]
+    if host_check and found is None:
+        notes.append("This ComfyUI does not know the model, so the result could not be checked.")
+    elif unsure and found is None:
+        notes.append(
+            f"ComfyUI misloads any of these that is not a linear layer: {examples(unsure)}. "
+            "The Quantize node checks this."
+        )
+    return reasons, notes
+
+
+def _cost_of_modulation(checkpoint: Checkpoint, kept: Mapping[str, str]) -> Iterator[str]:
+    nbytes = sum(checkpoint.info(name).nbytes for name, why in kept.items() if why == MODULATION)
+    if nbytes > NEGLIGIBLE_SHARE * checkpoint.nbytes:
+        yield (
+            f"Modulation stays precise, and takes {format_bytes(nbytes)} "
+            f"({nbytes / checkpoint.nbytes:.0%} of the original). "
+            f'For a smaller file, include "{MODULATION}".'
+        )
 
 
 def _best_group_size(format: Format, weights: Mapping[str, TensorInfo]) -> int:
@@ -133,9 +175,8 @@ def _best_group_size(format: Format, weights: Mapping[str, TensorInfo]) -> int:
 
 
 def _divides(scheme: Scheme, shape: Shape) -> bool:
-    return not any(
-        size and side % size for side, size in zip(shape[-2:], scheme.group, strict=True)
-    )
+    group = (scheme.group[1],) * 2 if scheme.scale_layout == "swizzled" else scheme.group
+    return not any(size and side % size for side, size in zip(shape[-2:], group, strict=True))
 
 
 def _is_matrix(name: str, info: TensorInfo) -> bool:

@@ -1,4 +1,4 @@
-"""What transformers needs of a quantized folder, and what it is known not to load."""
+"""Which models a format's reader takes and under which names, and what transformers needs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,17 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from ...core.errors import SchemeError
 from ...core.text import examples
+from ...loaders.checkpoint import Checkpoint
+from ..kinds import Kind, diffusion_prefix, kind_of
+from ..names.diffusers import with_original_names
+from ..names.fused import with_fused_names
+from . import comfy
+from .formats import Comfy, Format
+from .sensitive import TOWER
+
+DIFFUSION_KINDS = (Kind.DIFFUSION_MODEL, Kind.ALL_IN_ONE)
 
 # A head that is tied to the embedding has no tensor, but readers must leave it alone too.
 TIED_HEADS = (
@@ -16,12 +26,52 @@ TIED_HEADS = (
     "vocab_projector",
     "proj_out",
 )
-TOWER = re.compile(
-    r"(?:^|\.)(visual|vision_(?:tower|model|encoder)|audio_(?:tower|encoder)"
-    r"|multi_modal_projector)\."
-)
 NUMBERED_EXPERT = re.compile(r"(.*\.experts)\.\d+\.")
 _FROM_STACK_ON = re.compile(r"[^.]+\.\d+\..*")  # layers.0.mlp.up_proj
+
+
+def as_its_reader_names_it(checkpoint: Checkpoint, format: Format) -> Checkpoint:
+    """Give a plain diffusion model the names and the fused layers that ComfyUI keeps it in."""
+    if format.method or kind_of(checkpoint.shapes) not in DIFFUSION_KINDS:
+        return checkpoint
+    if checkpoint.format == "diffusers pipeline":
+        model = checkpoint.under("unet.") or checkpoint.under("transformer.") or checkpoint
+        if len(model) < len(checkpoint):
+            checkpoint = model.noting("Took only the diffusion model from the pipeline.")
+    return with_fused_names(with_original_names(checkpoint), diffusion_prefix(checkpoint.shapes))
+
+
+def check_kind(checkpoint: Checkpoint, kind: Kind, format: Format) -> list[str]:
+    """Refuse a kind of model that the format's reader would misload. Return any warnings."""
+    is_for_transformers = "model_type" in checkpoint.config
+    if kind is Kind.LORA:
+        raise SchemeError(
+            checkpoint.path,
+            "this is a LoRA, and nothing that loads LoRAs applies scales.",
+            "Merge it into its model, and quantize the result.",
+        )
+    if format.method and is_for_transformers:
+        return []
+    if kind in (Kind.VAE, Kind.CONTROLNET):
+        problem = f"this is a {kind.value}, which ComfyUI cannot load quantized."
+        raise SchemeError(checkpoint.path, problem, comfy.KEEP_IT_PLAIN)
+    if format.method and kind in DIFFUSION_KINDS:
+        raise SchemeError(
+            checkpoint.path,
+            "this is a diffusion model, and the format is for transformers. "
+            "ComfyUI would load it without its scales.",
+            "Choose a comfy- or gguf- format.",
+        )
+    if format.method:
+        return ["transformers needs the model's config.json, and ComfyUI misloads this format."]
+    if isinstance(format, Comfy):
+        comfy.require_scaling(checkpoint, kind)
+        if not comfy.is_known_to_scale(checkpoint, kind):
+            return [
+                "This is no diffusion model or text encoder that is known to load quantized. "
+                "ComfyUI ignores the scales of other models."
+            ]
+    return []
 
 
 def ignore_patterns(kept: Collection[str], quantized: Collection[str]) -> list[str]:

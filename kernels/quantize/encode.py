@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...core.ggml import GGUF_TYPES
-from ...core.scheme import WHOLE, Scheme
+from ...core.scheme import MXFP8, NVFP4, WHOLE, Scheme
 from ...core.tensor_info import Shape
 from ..registry import Call, Need, Operation
 from ..workspace import Workspace
@@ -19,9 +19,6 @@ from .microscaling import encode_mxfp8, encode_nvfp4, nvfp4_factor
 from .rounding import Piece, round_groups
 from .search import TRIALS
 
-INT8_ROWS = Scheme("signed", 8, group=(1, WHOLE))
-MXFP8 = Scheme("e4m3", 8, group=(1, 32), scale_type="e8m0", scale_layout="swizzled")
-NVFP4 = Scheme("e2m1", 4, "high_first", (1, 16), 0, "e4m3", "swizzled")
 GGUF_ENCODED = tuple(TRIALS)
 """The names for `Scheme.of_blocks` that can be written."""
 CACHED_VALUES = 1 << 17  # for each thread: a search passes over them a hundred times

@@ -96,7 +96,7 @@ class Quantize(io.ComfyNode):
                 _layers_input("ignore", "Layers to keep in full precision"),
                 advanced(
                     _layers_input(
-                        "include", "Layers to quantize that are normally kept in full precision"
+                        "include", "Layers to quantize that are normally kept, such as modulation"
                     )
                 ),
                 *_device_inputs(),
@@ -117,6 +117,7 @@ class Quantize(io.ComfyNode):
         **shared: Any,
     ) -> io.NodeOutput:
         from ...convert.quantize import quantize
+        from ..host.scale_check import misloaded_weights
 
         group_size = shared.pop("group_size", 0) or None
         work, notes = _work("quantize", **shared)
@@ -127,6 +128,7 @@ class Quantize(io.ComfyNode):
             include=include.split(),
             size=parse_size(size) if size.strip() else None,
             progress=node_progress(),
+            host_check=misloaded_weights,
             **work,
         )
         report = quantizer.report(node_progress())

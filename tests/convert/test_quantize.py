@@ -13,6 +13,7 @@ from weightsmith.tests.tensors import assert_same
 
 # Half a step, as a share of the largest magnitude that shares the scale.
 HALF_STEP = {"comfy-fp8": 16 / 448, "block-fp8": 16 / 448, "ct-int8": 1 / 255, "ct-int4": 1 / 15}
+HALF_STEP |= {"comfy-int8": 1 / 254, "comfy-mxfp8": 1 / 16, "comfy-nvfp4": 1 / 4}
 KEPT = ("embed_tokens", "lm_head", "mlp.gate", "mlp.router.layer", "q_norm")
 
 

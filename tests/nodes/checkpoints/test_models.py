@@ -295,7 +295,7 @@ class TestToModel:
         }
         saved = server.saved(server.run(graph)["save"]["files"][0])
         path = saved.rename(graphs.path("diffusion_models", ".safetensors"))
-        assert path.stat().st_size < flux_file.stat().st_size / 2
+        assert path.stat().st_size < flux_file.stat().st_size * 0.7
         assert 0 < (sample(core_model(path)) - expected).norm() < expected.norm() / 10
 
     @pytest.mark.parametrize("form", ["plain", "fp8"])
