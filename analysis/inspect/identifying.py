@@ -14,6 +14,7 @@ from ...formats.kinds import Kind, Shapes, diffusion_prefix, kind_of
 from ...formats.lora.description import describe
 from ...formats.lora.families import family_of
 from ...formats.lora.reading import read_lora
+from ...formats.names.diffusers import wan_prefix
 from ...loaders.checkpoint import Checkpoint
 from ..model.inventory import Entry
 from .identity import Identity
@@ -44,7 +45,7 @@ def identify(
     """Also return notes. Of a LoRA's tensors the alphas are read, and of any other kind none."""
     shapes = {entry.name: entry.shape or entry.info.shape for entry in entries}
     kind = kind_of(shapes)
-    if kind is Kind.UNKNOWN and has_kv_cache:
+    if has_kv_cache and kind is not Kind.LORA:  # its config outranks its names
         kind = Kind.LANGUAGE_MODEL
     shown = islice(checkpoint.metadata.items(), MAX_METADATA)
     identity = Identity(
@@ -67,6 +68,7 @@ def _place(kind: Kind, checkpoint: Checkpoint, shapes: Shapes) -> tuple[str | No
         or checkpoint.path not in checkpoint.files  # a folder
         or "shard" in checkpoint.format
         or SECTION in checkpoint.config
+        or wan_prefix(shapes) is not None  # under diffusers' names
         or any(name.endswith(_FOREIGN_PART) for name in shapes)
     )
     return folder, ours if ours and needs_ours else loader

@@ -7,37 +7,27 @@ from contextlib import suppress
 
 from ...core.errors import SchemeError
 from ...core.tensor_info import TensorInfo
-from ...formats.targets.formats import FORMATS, Format
+from ...formats.targets.formats import FORMATS
 from ...formats.targets.gguf import GGUF_FORMATS, TO_SIZE, with_convolutions
 from ...formats.targets.gguf_reader import as_loadable, diffusion_model_in
 from ...formats.targets.layer_choice import choose_layers
 from ...loaders.checkpoint import Checkpoint
+from ..fit.sizes import quantized_sizes
 
 LEAST_SAVING = 0.02  # less is the format that it has already, or one as good as that
 
 
 def smaller_formats(plain: Checkpoint, held_bytes: int, *, as_gguf: bool) -> dict[str, int]:
     """Return the bytes of tensors in each format that saves some. GGUF is for diffusion models."""
-    sizes = {}
-    for name, format in FORMATS.items():
-        if not format.method:  # the others are for transformers
-            with suppress(SchemeError):  # there is nothing to quantize
-                sizes[name] = _size_in(format, plain)
+    sizes = quantized_sizes(plain, [name for name, each in FORMATS.items() if not each.method])
     if as_gguf:
-        with suppress(SchemeError):
+        with suppress(SchemeError):  # there is nothing to quantize
             sizes |= _gguf_sizes(diffusion_model_in(plain))
     return {name: size for name, size in sizes.items() if size < held_bytes * (1 - LEAST_SAVING)}
 
 
-def _size_in(format: Format, plain: Checkpoint) -> int:
-    choice = choose_layers(plain, format, None, (), ())
-    outputs = (format.outputs(name, plain.info(name), choice.scheme) for name in choice.quantized)
-    quantized_bytes = sum(output.info.nbytes for group in outputs for output in group)
-    return plain.without(set(choice.quantized)).nbytes + quantized_bytes
-
-
 def _gguf_sizes(plain: Checkpoint) -> Iterator[tuple[str, int]]:
-    """Every GGUF format quantizes the same layers."""
+    """All of them quantize the same layers, so those are chosen only once."""
     any_gguf = GGUF_FORMATS[TO_SIZE]
     choice = with_convolutions(plain, choose_layers(plain, any_gguf, None, (), ()), (), ())
     infos = {name: plain.info(name) for name in choice.quantized}

@@ -162,6 +162,8 @@ def _mismatches(model: DiffusionModel, vae: comfy.sd.VAE | None, picture: Pictur
             f"{model.family} makes {latent.latent_channels} latent channels, but this VAE decodes "
             f"{vae.latent_channels}. Check that it is this model's."
         )
+    elif vae is not None and vae.latent_dim != latent.latent_dimensions:
+        yield f"Only one of {model.family} and this VAE has a time axis. Check that they match."
     if picture.frames > 1 and latent.latent_dimensions == 2:
         yield f"{model.family} has no time axis, so the frames count as a batch."
 

@@ -48,6 +48,7 @@ def test_a_broken_lora_is_still_reported(tmp_path):
             | {f"first_stage_model.{name}": shape for name, shape in VAE.items()},
             ["all-in-one", "SDXL, going by", "checkpoints, for Load Checkpoint"],
         ),
+        ({"condition_embedder.time_proj.weight": (8, 8)}, ["for Open Checkpoint and To Model"]),
         (VAE, ["models/vae, for Load VAE"]),
         ({"text_model.encoder.layers.0.mlp.fc1.weight": (8, 8)}, ["text_encoders, for Load CLIP"]),
         (UNET | {"zero_convs.0.0.weight": (8, 8)}, ["controlnet, for Load ControlNet Model"]),

@@ -145,6 +145,8 @@ def test_files_in_the_wrong_place_are_named(gpu, tmp_path):
         with pytest.raises(WeightsmithError, match=words):
             fit(model, **inputs)
     assert "makes 16 latent channels, but this VAE decodes 4" in fit(model, vae=vae)["notes"][0]
+    wan_vae = released.write(tmp_path / "wan_vae.safetensors", released.wan_vae())
+    assert "has a time axis" in fit(model, vae=wan_vae)["notes"][0]
 
 
 @on_pretend_gpu
