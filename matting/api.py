@@ -51,6 +51,9 @@ def matte(given: _Arguments) -> Cutout:
     or a plain backdrop, or the whole frame for SDMatte. `fill_holes` keeps all that the subject
     found in these ways encloses.
 
+    A `key`, "auto" or a colour, removes a green or blue screen and its spill; a prompt then only
+    says what to keep. `keep_shadow` keeps a shadow on a plain backdrop as translucent black.
+
     The edge comes from the solver, or from an SDMatte `model`. For that, a mask is turned into the
     kind that `prompt` names, and `seed` places the points; `refine=False` gives the network's own
     alpha over the photo's own colours. `decontaminate` takes the background's colour out of soft

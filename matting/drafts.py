@@ -13,6 +13,7 @@ from ..kernels.workspace import Workspace
 from .cutout import Cutout
 from .finish.cleaning import clean
 from .finish.fringe import with_background
+from .finish.shadow import with_shadow
 from .operations import ESTIMATE_FOREGROUND
 from .options import Settings
 from .pictures.images import Photo
@@ -47,12 +48,16 @@ class Draft:
             colours = self._unmixed(whole, mixing)
         elif colours is None:
             colours = pixels
-        elif alpha is not found:  # what the controls uncover must not show the old background
+        elif alpha is not found and not settings.key:  # a key's colours are clean everywhere
+            # What the controls uncover must not show the old background.
             colours = torch.where((mixing > found)[..., None], pixels, colours)
             if settings.decontaminate and (uncovered := (alpha > 0) & (mixing == 0)).any():
                 colours = torch.where(uncovered[..., None], self._unmixed(colours, mixing), colours)
-        self.progress(1)
         notes = self.notes + self.workspace.notes + (() if alpha.any() else (EMPTY,))
+        if settings.keep_shadow:
+            alpha, colours, on_shadow = with_shadow(pixels, alpha, colours)
+            notes += on_shadow
+        self.progress(1)
         return Cutout(alpha, colours, notes, self.photo.icc_profile)
 
     def _unmixed(self, pixels: Tensor, alpha: Tensor) -> Tensor:

@@ -110,6 +110,8 @@ class Settings(Controls):
     steady: bool = False
     candidate: int = 0
     fill_holes: bool = False
+    key: str | tuple[int, int, int] | None = None
+    keep_shadow: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,6 +122,8 @@ class Settings(Controls):
                 f"Give a multiple of {SIZE_STEP} from {MIN_SIZE} to {MAX_SIZE}; the released "
                 f"models work best at {DEFAULT_SIZE}.",
             )
+        if self.keep_alpha and (self.key or self.keep_shadow):
+            raise MattingError("A key or a shadow would change the kept alpha.", "Give only one.")
         if self.candidate < 0:
             raise MattingError(f"There is no candidate {self.candidate}.", "Give 0, 1 or 2.")
         if not 0 <= self.seed <= MAX_SEED:

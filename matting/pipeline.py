@@ -21,6 +21,7 @@ from .drafts import SMALLER, Draft
 from .finish.steady import steadied
 from .frames import Frame
 from .hints import Hint, check_hint
+from .keying import NO_MODEL, garbage_matte, key_colour, key_out
 from .operations import LIFT_ALPHA, REFINE_MASK, SOLVE_TRIMAP
 from .options import Settings
 from .pictures.images import Photo, load_photo
@@ -67,6 +68,8 @@ class Pipeline:
     selector: Selector | None = None
 
     def __post_init__(self) -> None:
+        if self.settings.key:
+            key_colour(self.settings.key)
         if isinstance(self.model, (str, os.PathLike)):
             raise MattingError("The model is a path.", "Give what load_sdmatte returns for it.")
         if isinstance(self.selector, (str, os.PathLike)):
@@ -114,6 +117,11 @@ class Pipeline:
         prompts = frame.mask, frame.trimap, frame.box, frame.points, frame.not_points
         hint = check_hint(height, width, *prompts, invert=settings.invert, in_batch=in_batch)
         notes = photo.notes + frame.notes
+        if settings.key and not (frame.is_empty or hint.is_empty):
+            hint = garbage_matte(photo, hint, self.selector, settings)
+            alpha, colours, on_key = key_out(photo.pixels, hint, settings, progress)
+            notes += hint.notes + on_key + ((NO_MODEL,) if self.model else ())
+            return _Task(photo, hint, notes, progress, alpha=alpha, colours=colours)
         if not frame.is_empty and (self.model is None or self.selector is not None):
             if not hint.is_given and is_cut_out(photo):
                 notes += (KEPT,)

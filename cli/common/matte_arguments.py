@@ -42,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         text = f"a pixel {where} the subject; may be repeated"
         add(flag, metavar="X,Y", type=_numbers(2), action="append", dest=dest, help=text)
     add("--fill-holes", action="store_true", help="keep all that the found subject encloses")
+    add("--key", metavar="auto|COLOUR", help="remove a green or blue screen, and its spill")
 
     group = parser.add_argument_group("the segmenter", "Get one with: download sam2.1-tiny")
     add = group.add_mutually_exclusive_group().add_argument
@@ -70,6 +71,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("the picture").add_argument
     add("--background", metavar="COLOUR|FILE", help="put it over this; .jpg can then be written")
+    add("--keep-shadow", action="store_true", help="keep a real shadow as translucent black")
     add("--crop", action="store_true", help="crop to the subject")
     add("--canvas", metavar="WxH", type=_canvas, help="crop, scale to fit this size, and centre")
     add("--margin", metavar="N", type=int, help="crop, and leave N pixels around the subject")

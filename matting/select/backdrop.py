@@ -2,7 +2,7 @@
 
 The backdrop is all that can be reached from the frame without leaving its hue or crossing an edge,
 which takes in soft shadows. That is right where the outline that results and the photo's edges
-agree. If they do not, the photo is refused.
+agree. If they do not, the photo is refused. Lengths are pixels of the working copy.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ...core.errors import MattingError
 from ...core.text import counted
-from ..pictures.resize import resize_nearest, shrink_area
+from ..pictures.resize import resize_nearest
 from ..solver.pyramid import UNKNOWN
+from .planes import working_copy
 from .regions import Array, grown, holes_in, one_per_part, parts_with, rim, shrunk
 
-WORKING_SIDE = 1024  # a trimap needs no more. Lengths here are pixels at this size
 PLAIN_SHARE = 0.65  # of the frame's rim must be backdrop; a bust or a hand covers the rest
 TOLERANCE, MAX_TOLERANCE = 0.03, 0.075  # above JPEG's ringing; and where grain ends and a scene is
 DISTINCT = 0.25  # a difference in colour that is neither grain nor a faint outline
@@ -37,9 +37,7 @@ SHADOWED = "The cut-out has a pale outline. If that is a shadow, use the segment
 def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tuple[str, ...]]:
     """Return a trimap [H, W] for pixels [H, W, 3], and notes. Refuse what would be a guess."""
     height, width, _ = pixels.shape
-    scale = min(1, WORKING_SIDE / max(height, width))
-    small = shrink_area(pixels, max(1, round(height * scale)), max(1, round(width * scale)))
-    photo = _Comparison(small.cpu().numpy())
+    photo = _Comparison(working_copy(pixels).numpy())
 
     outside = photo.outside()
     holes = photo.holes(outside) & (not fill_holes)
@@ -71,7 +69,10 @@ class _Comparison:
     """A photo compared with its backdrop. Regions are bool [H, W]."""
 
     def __init__(self, pixels: Array) -> None:
-        self.backdrop, self.tolerance = _fit_backdrop(pixels)
+        border = rim(pixels.shape[:2], max(1, min(pixels.shape[:2]) // 50))
+        self.backdrop, self.tolerance = fit_backdrop(pixels, border)
+        if self.tolerance > MAX_TOLERANCE:
+            raise MattingError(NOT_PLAIN, f"{ADVICE} For a green or blue screen, use the key.")
         self.speck = SPECK * pixels[..., 0].size
         self.change = (pixels - self.backdrop).mean(axis=2)
         self.distance = np.abs(pixels - self.backdrop).max(axis=2)
@@ -147,20 +148,18 @@ class _Comparison:
         return parts_with(edges, edges, max(self.speck, BLUR**2))
 
 
-def _fit_backdrop(pixels: Array) -> tuple[Array, float]:
-    """Fit a quadratic surface (a gradient, a vignette) to the rim, ignoring what crosses it."""
+def fit_backdrop(pixels: Array, region: Array) -> tuple[Array, float]:
+    """Fit a quadratic surface (a gradient, a vignette) to a region, ignoring what crosses it.
+
+    Return it with the difference that counts as none. Above `MAX_TOLERANCE`, it is not plain.
+    """
     height, width, _ = pixels.shape
     y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
     terms = np.stack([np.ones_like(x), x, y, x * y, x * x, y * y], axis=2).astype(np.float32)
-    border = rim((height, width), max(1, min(height, width) // 50))
-
-    samples, at = pixels[border], terms[border]
+    samples, at = pixels[region], terms[region]
     errors = np.abs(samples - np.median(samples, axis=0)).max(axis=1)
     for _ in range(6):
         best = errors <= np.quantile(errors, PLAIN_SHARE)
         weights = np.linalg.lstsq(at[best], samples[best], rcond=1e-2)[0]
         errors = np.abs(samples - at @ weights).max(axis=1)
-    tolerance = max(TOLERANCE, 3 * float(np.quantile(errors, PLAIN_SHARE)))
-    if tolerance > MAX_TOLERANCE:
-        raise MattingError(NOT_PLAIN, ADVICE)
-    return terms @ weights, tolerance
+    return terms @ weights, max(TOLERANCE, 3 * float(np.quantile(errors, PLAIN_SHARE)))

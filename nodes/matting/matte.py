@@ -159,6 +159,10 @@ class Matte(io.ComfyNode):
                     False,
                     "The images are the frames of a video: stop still edges from flickering.",
                 ),
+                text("key", "", "Remove a green or blue screen: type auto, or its colour."),
+                advanced(
+                    switch("keep_shadow", False, "Keep a shadow on a plain backdrop, as black.")
+                ),
             ],
             outputs=[
                 io.Mask.Output("alpha", tooltip="1 is the subject."),

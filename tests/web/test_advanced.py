@@ -2,10 +2,11 @@
 
 from weightsmith.tests.nodes.server import node
 
-COMMON = ["transparent", "invert_mask", "candidate", "fill_holes"]
+COMMON = ["transparent", "invert_mask", "candidate", "fill_holes", "keep_alpha", "steady", "key"]
 DEFAULTS = {"prompt": "mask", "size": 1024, "transparent": False, "caption": "", "refine": True}
 DEFAULTS |= {"points_seed": 0, "invert_mask": False, "decontaminate": True}
 DEFAULTS |= {"candidate": 0, "fill_holes": False, "device": "cpu"}
+DEFAULTS |= {"keep_alpha": False, "steady": False, "key": "", "keep_shadow": False}
 ROW = 24
 
 

@@ -57,6 +57,7 @@ def test_it_opens_with_its_values_and_no_node_covered_and_runs(comfy):
         "fill_holes": False,
         "device": "cpu",
     }
+    added |= {"keep_alpha": False, "steady": False, "key": "", "keep_shadow": False}
     assert posted == {"image": ["1", 0], "mask": ["2", 0]} | MATTE_VALUES | added
     assert not comfy.overlaps()
     assert comfy.on_node(2, "return [...node.pos]") == [40, 440]
@@ -76,6 +77,7 @@ def test_what_0_2_0_saved_keeps_every_value_and_link(comfy):
     links = {"image": ["1", 0], "model": ["5", 0], "box": ["2", 0], "points": ["2", 1]}
     values = {"size": ["6", 0], "invert_mask": True, "decontaminate": False}
     added = {"candidate": 0, "fill_holes": False, "device": "cpu"}
+    added |= {"keep_alpha": False, "steady": False, "key": "", "keep_shadow": False}
     assert posted["3"]["inputs"] == links | MATTE_VALUES | values | added
     assert [*posted["5"]["inputs"].values()] == ["mine.pth", "float32", "SDMatte_plus", "cpu"]
     assert not comfy.overlaps()

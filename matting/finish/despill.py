@@ -1,0 +1,67 @@
+"""The subject's own colours, without the screen that shows through it or shines on it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..select.key import Key
+from ..select.planes import LUMA, blurred, halved, ramp, spread, strips
+from ..select.screen import HUE_TOLERANCE, Screen, excess, hue_distance, hue_of
+
+LUMA_DOUBT, HUE_DOUBT = 0.1, 1.0  # squared alphas at which a pixel tells half of its own colour
+SPILL = 0.15  # the share of the screen's excess that its light adds to a solid area, at most
+VIVID = 0.15  # a colour this far across the screen's hue is yellow or teal in its own right
+LEEWAY = 0.01  # how much nearer to the screen's hue than the inside an edge may be
+
+
+def despill(pixels: Tensor, small: Tensor, screen: Screen, key: Key) -> Tensor:
+    """Return the straight colours [H, W, 3] under a key. `small` is the working copy [3, h, w]."""
+    known = next((region for region in (key.solid, ~screen.bare) if region.any()), screen.bare)
+    front = spread(small, known, 1)
+    own = spread(_without_tint(small, screen), key.inside + 1e-3 * known, 2)
+    edge = 1 - blurred(halved(key.inside[None].float(), 2), 4)
+
+    colours = torch.empty_like(pixels)
+    fields = screen.plate, front, torch.cat([own, edge])
+    for rows, (behind, near, deep) in strips(*key.alpha.shape, *fields):
+        alpha, seen = key.alpha[rows], pixels[rows].permute(2, 0, 1)
+        unmixed = _unmix(seen, alpha, near, behind)
+        clean = _without_tint(unmixed, screen)
+        clean = clean.lerp_(_no_greener(unmixed, deep[:3], screen), deep[3])
+        colours[rows] = clean.clamp_(0, 1).permute(1, 2, 0)
+    return colours
+
+
+def _unmix(seen: Tensor, alpha: Tensor, near: Tensor, behind: Tensor) -> Tensor:
+    """Solve the mix for the subject. The fainter a pixel, the more it takes the colour nearby."""
+    missing = seen - torch.lerp(behind, near, alpha)
+    luma = torch.tensordot(LUMA, missing, 1)
+    luma_gain, hue_gain = (
+        alpha / (alpha**2 + each * (1 - alpha)) for each in (LUMA_DOUBT, HUE_DOUBT)
+    )
+    unmixed: Tensor = (near + luma * luma_gain).addcmul_(missing.sub_(luma), hue_gain)
+    return unmixed.clamp_(0, 1).where(alpha < 1, seen)
+
+
+def _without_tint(colours: Tensor, screen: Screen) -> Tensor:
+    """Take out a faint cast in the screen's hue. A strong or another hue is the subject's own."""
+    cast = excess(colours, screen.pure_axes).clamp_(min=0)
+    faint = ramp(cast / excess(screen.colour, screen.pure_axes), 2 * SPILL, SPILL)
+    off_hue = hue_distance(hue_of(colours), float(hue_of(screen.colour)))
+    return _less(colours, cast * faint * ramp(off_hue, 2 * HUE_TOLERANCE, HUE_TOLERANCE), screen)
+
+
+def _no_greener(colours: Tensor, own: Tensor, screen: Screen) -> Tensor:
+    """Let an edge lean to the screen's hue no more than the inside of the subject does."""
+    towards, across = torch.tensordot(screen.pure_axes, colours, 1)
+    own_towards, own_across = torch.tensordot(screen.pure_axes, own, 1)
+    lean = (own_towards + LEEWAY) / (own_across.abs() + LEEWAY)
+    lean = torch.maximum(lean.clamp_(max=1), ramp(across.abs(), VIVID, 2 * VIVID))
+    limit = lean * across.abs() + excess(own, screen.pure_axes).clamp_(min=0)
+    return _less(colours, (towards - limit).clamp_(min=0), screen)
+
+
+def _less(colours: Tensor, amount: Tensor, screen: Screen) -> Tensor:
+    """Lower the screen's own channels, which lowers the excess by as much."""
+    return colours - (screen.pure_axes[0] > 0)[:, None, None] * amount
