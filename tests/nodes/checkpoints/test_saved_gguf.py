@@ -11,94 +11,52 @@ from types import ModuleType
 import pytest
 import torch
 from safetensors.torch import save_file
-from torch.utils._python_dispatch import _disable_current_modes
 
 from weightsmith import open_checkpoint, quantize, save_checkpoint
 from weightsmith.tests.convert.test_gguf import read
 from weightsmith.tests.nodes import synthetic
+from weightsmith.tests.nodes.families import FAMILIES, in_comfyui
 from weightsmith.tests.nodes.server import example
-from weightsmith.tests.pretend_gpu import on_pretend_gpu
 
-UNET = {"model_channels": 320, "context_dim": 768, "in_channels": 4, "out_channels": 4}
-UNET |= {"num_res_blocks": [1], "channel_mult": [1], "transformer_depth": [1], "image_size": 32}
-UNET |= {"transformer_depth_output": [0, 0], "transformer_depth_middle": -2, "legacy": False}
-UNET |= {"use_spatial_transformer": True, "use_linear_in_transformer": False}
-WAN = {"dim": 128, "ffn_dim": 288, "num_heads": 1, "num_layers": 1, "model_type": "t2v"}
-# ComfyUI's class, its settings, the latent, the text's width, and the name in the header.
-FAMILIES = {
-    "SD15": (UNET, (1, 4, 8, 8), 768, "sd1"),
-    "WAN21_T2V": (WAN, (1, 16, 2, 4, 4), 4096, "wan"),
-    "Flux": (None, (1, 16, 8, 8), 768, "flux"),
-}
+READER = os.environ.get("COMFYUI_GGUF")  # only it can fail on Wan Animate, which is slow to run
+# The name in the header, where it is not the family's own.
+ARCHITECTURES = {"chroma": "flux", "sd15": "sd1", "auraflow": "aura", "wan_animate": "wan"}
+ARCHITECTURES |= {"hunyuan_video": "hyvid", "z_image": "lumina2"}
+LARGE = ("sd15", "wan_animate")  # which get the format that is quickest to make
 
 
-def weights_of(family):
-    import comfy.supported_models
-
-    if (settings := FAMILIES[family][0]) is None:
-        return synthetic.flux()
-    config = getattr(comfy.supported_models, family)(settings)
-    config.set_inference_dtype(torch.float32, None)
-    network = config.get_model({}, device=torch.device("meta")).diffusion_model
-    torch.manual_seed(0)
-    return {
-        name: torch.randn(t.shape) * (t[0].numel() ** -0.5 if t.ndim > 1 else 0.5)
-        for name, t in network.state_dict().items()
-    }
-
-
-def denoised(patcher, family):
-    import comfy.model_management
-
-    _, shape, width, _ = FAMILIES[family]
-    torch.manual_seed(1)
-    latent, text = torch.randn(shape), torch.randn(1, 5, width)
-    extra = {"y": torch.randn(1, 768)} if family == "Flux" else {}
-    comfy.model_management.load_models_gpu([patcher])
-    with torch.no_grad():
-        result = patcher.model.apply_model(latent, torch.tensor([0.5]), c_crossattn=text, **extra)
-    return torch.Tensor(result)
-
-
-def loaded_by_comfyui_gguf(path, folder):
+def loaded_by_comfyui_gguf(path):
     import comfy.sd
 
     package = sys.modules.setdefault("comfyui_gguf", ModuleType("comfyui_gguf"))
-    package.__path__ = [folder]
+    package.__path__ = [READER]
     operations = importlib.import_module("comfyui_gguf.ops").GGMLOps()
     operations.Linear.dequant_dtype = operations.Conv2d.dequant_dtype = torch.float32
     state = importlib.import_module("comfyui_gguf.loader").gguf_sd_loader(path)
     return comfy.sd.load_diffusion_model_state_dict(state, {"custom_operations": operations})
 
 
-@pytest.mark.parametrize(
-    ("family", "format"),
-    [("SD15", "gguf-q8_0"), ("WAN21_T2V", "gguf-q3_k_m"), ("Flux", "gguf-q4_k_m")],
-)
-@on_pretend_gpu
-def test_loaders_compute_what_the_file_stands_for(gpu, tmp_path, family, format):
-    gpu.start_comfyui("--cpu", "--fp32-unet").args.fast = set()
-    with _disable_current_modes():  # ComfyUI-GGUF cannot make its tensors under one
-        check_loaders(tmp_path, family, format)
-
-
-def check_loaders(tmp_path, family, format):
+@pytest.mark.parametrize("name", [name for name in FAMILIES if READER or name != "wan_animate"])
+@in_comfyui
+def test_loaders_compute_what_the_file_stands_for(tmp_path, name):
     import comfy.sd
 
     from weightsmith.nodes.host.building import build_model
 
-    weights = {name: tensor.bfloat16() for name, tensor in weights_of(family).items()}
-    save_file(weights | {"__flag__": torch.empty(0)}, tmp_path / "in.safetensors")
-    view, _ = quantize(open_checkpoint(tmp_path / "in.safetensors"), format, device="cpu")
+    family, format = FAMILIES[name], "gguf-q8_0" if name in LARGE else "gguf-q4_k_m"
+    save_file(family.weights() | {"__flag__": torch.empty(0)}, tmp_path / "in.safetensors")
+    view, _ = quantize(open_checkpoint(tmp_path / "in.safetensors"), format)
     save_checkpoint(view, path := tmp_path / "out.gguf")
     reader, _, values = read(path)
-    assert reader.get_field("general.architecture").contents() == FAMILIES[family][3]
-    expected = denoised(comfy.sd.load_diffusion_model_state_dict(values), family)
-    loaded = [build_model(each, {})[0] for each in (view, open_checkpoint(path))]
-    if folder := os.environ.get("COMFYUI_GGUF"):
-        loaded.append(loaded_by_comfyui_gguf(path, folder))
+    assert reader.get_field("general.architecture").contents() == ARCHITECTURES.get(name, name)
+    with family.shrunk():
+        expected = family.run(comfy.sd.load_diffusion_model_state_dict(values))
+        loaded = [build_model(each, {})[0] for each in (view, open_checkpoint(path))]
+        if READER:
+            loaded.append(loaded_by_comfyui_gguf(path))
     for patcher in loaded:
-        torch.testing.assert_close(denoised(patcher, family), expected, atol=1e-4, rtol=1e-4)
+        result = torch.Tensor(family.run(patcher))
+        torch.testing.assert_close(result, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_the_example_saves_a_gguf_of_a_format_or_a_size(server):
