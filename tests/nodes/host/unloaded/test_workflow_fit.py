@@ -101,11 +101,14 @@ def test_a_format_has_the_size_that_quantize_writes_and_to_model_holds(gpu, tmp_
     from weightsmith.nodes.host.building import build_model
 
     path = tmp_path / "flux.safetensors"
-    save_file(flux(), path)
+    save_file({name: weight.half() for name, weight in flux().items()}, path)
     sizes = {each["format"]: each["bytes"] for each in fit(path)["stages"][0]["formats"]}
-    assert {"comfy-fp8", "gguf-q8_0", "gguf-q4_k_m"} <= sizes.keys()
+    assert {"comfy-fp8", "comfy-nvfp4", "gguf-q8_0", "gguf-q4_k_m"} <= sizes.keys()
     for format, nbytes in sizes.items():
         assert quantize(open_checkpoint(path), format, device="cpu")[0].nbytes == nbytes, format
+    save_file(flux(), wide := tmp_path / "float32.safetensors")  # a card holds the rest in 16 bits
+    held_sizes = {each["format"]: each["bytes"] for each in fit(wide)["stages"][0]["formats"]}
+    assert held_sizes == pytest.approx(sizes, rel=0.02)
     for format, name in {"gguf-q4_0": "q.gguf", "comfy-fp8": "q.safetensors"}.items():
         save_checkpoint(quantize(open_checkpoint(path), format, device="cpu")[0], tmp_path / name)
         held = build_model(open_checkpoint(tmp_path / name), {})[0].model_size()
