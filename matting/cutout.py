@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ..core.errors import OutputError
@@ -19,19 +16,17 @@ from ..core.staging import staged_file
 from ..kernels.devices import enough_memory
 from .finish.backgrounds import Background, covering, load_background
 from .finish.framing import area_of, centred, check_canvas, scaled_to_fit
+from .pictures.metadata import Metadata
+from .pictures.writing import DEEP_FORMATS, write_picture
 
 # The formats that hold transparency without loss, by suffix.
 CUTOUT_FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP"}
 ALPHA_FORMATS = {".png": "PNG"}
 OPAQUE_FORMATS = CUTOUT_FORMATS | {".jpg": "JPEG", ".jpeg": "JPEG"}
-OPTIONS: dict[str, dict[str, Any]] = {
-    "WEBP": {"lossless": True},
-    "JPEG": {"quality": 95, "subsampling": 0},
-}
 MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
 VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
-STRIP_PIXELS = 1 << 20  # rounded at a time, so that saving holds no second copy in floats
 
+SHALLOW = "This format holds 8 bits of the photo's 16. To keep all, write a PNG or TIFF."
 SMALLER = "Make the image or the canvas smaller."
 
 
@@ -44,6 +39,8 @@ class Cutout:
     notes: tuple[str, ...] = ()
     """Warnings about the prompt or the result."""
     icc_profile: bytes | None = None
+    metadata: Metadata = field(default_factory=Metadata)
+    """The photo's depth, resolution, artist and copyright, which `save` writes."""
 
     @property
     def rgba(self) -> Tensor:
@@ -84,8 +81,11 @@ class Cutout:
         alpha: str | os.PathLike[str] | None = None,
         background: Background | None = None,
         overwrite: bool = False,
-    ) -> None:
-        """Write 8-bit RGBA, or RGB over a `background`, and any `alpha` as a 16-bit PNG."""
+    ) -> tuple[str, ...]:
+        """Write RGBA, or RGB over a `background`, and any `alpha` as a 16-bit PNG.
+
+        A PNG or TIFF is as deep as `metadata` says. Return a warning if the format is less so.
+        """
         path, alpha_path = Path(path), None if alpha is None else Path(alpha)
         check_cutout_paths(path, alpha_path, overwrite=overwrite, opaque=background is not None)
         format = OPAQUE_FORMATS[path.suffix.lower()]
@@ -94,15 +94,12 @@ class Cutout:
             raise OutputError(path, problem, "Write a PNG.")
         planes = (self.foreground, self.alpha) if background is None else (self.over(background),)
         with ExitStack() as files:  # if either fails, neither appears
-            _to_image(planes, np.uint8).save(
-                files.enter_context(staged_file(path, overwrite=overwrite)),
-                format,
-                icc_profile=self.icc_profile,
-                **OPTIONS.get(format, {}),
-            )
+            file = files.enter_context(staged_file(path, overwrite=overwrite))
+            write_picture(file, path, format, planes, self.metadata, self.icc_profile)
             if alpha_path is not None:
                 file = files.enter_context(staged_file(alpha_path, overwrite=overwrite))
-                _to_image((self.alpha,), np.uint16).save(file, "PNG")
+                write_picture(file, path, "PNG", (self.alpha,), replace(self.metadata, bits=16))
+        return () if self.metadata.bits == 8 or format in DEEP_FORMATS else (SHALLOW,)
 
 
 def check_cutout_paths(
@@ -128,12 +125,3 @@ def check_cutout_paths(
             raise OutputError(
                 output, f"this format {cause}.", f"End the name in {', '.join(formats)}."
             )
-
-
-def _to_image(planes: tuple[Tensor, ...], dtype: type[np.uint8 | np.uint16]) -> Image.Image:
-    """Join planes [H, W] or [H, W, C] in 0..1 into one image."""
-    rows = max(1, STRIP_PIXELS // planes[0].shape[1])
-    strips = zip(*(plane.split(rows) for plane in planes), strict=True)
-    rounded = (torch.dstack(strip).mul_(np.iinfo(dtype).max).round_().cpu() for strip in strips)
-    levels = np.concatenate([strip.numpy().astype(dtype) for strip in rounded])
-    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

@@ -4,36 +4,36 @@ from __future__ import annotations
 
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
-from ...core.errors import ImageError, MattingError
-from .profiles import describes, grey_to_srgb, srgb_profile, to_rgb
+from ...core.errors import MattingError
+from .files import read_file
+from .metadata import SIDEWAYS, Metadata
+from .pillow import from_pillow
+from .profiles import (
+    describes,
+    grey_as_rgb_profile,
+    grey_to_srgb,
+    linear_to_srgb,
+    srgb_profile,
+    to_rgb,
+)
+from .stored import MAX_PIXELS as MAX_PIXELS
+from .stored import Samples, Stored
 
-ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Tensor
+ImageLike = str | os.PathLike[str] | Samples
 
-MAX_PIXELS = 120_000_000  # above the largest phone and medium-format sensors' usual output
 OVERSHOOT = 0.5  # resampling rings a little past 0..1; anything further is another scale
 PAINTED_SHARE = 0.5  # of a painted mask's opaque pixels are pure black or white
-# Pillow reads more, but hands some of those (EPS) to other programs.
-FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM", "TGA", "QOI")
-FIRST_FRAME = "Only the file's first frame was used. For all, save them into a folder one by one."
-TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+LINEAR = "The file's linear light was converted to sRGB."
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,27 +42,38 @@ class Photo:
     icc_profile: bytes | None = None
     alpha: Tensor | None = None  # [H, W], if the image has any transparency of its own
     notes: tuple[str, ...] = ()
+    metadata: Metadata = field(default_factory=Metadata)
 
 
 def load_photo(source: ImageLike) -> Photo:
-    """Return an upright RGB photo. CMYK and grey with a profile become sRGB."""
-    has_more = False
-    if isinstance(source, (str, os.PathLike)):
-        source, has_more = _read_file(Path(source))
-    channels, profile = _load(source, "image")
+    """Return an upright RGB photo. CMYK, linear light and 8-bit grey with a profile become sRGB."""
+    stored = _open(source)
+    samples, profile, notes = stored.samples, stored.icc_profile, stored.notes
+    if isinstance(samples, Image.Image) and samples.mode == "CMYK" and describes(profile, "CMYK"):
+        samples, profile = to_rgb(samples, profile), srgb_profile()
+    samples = _upright(samples, stored.orientation)
+    channels = _to_channels(samples, "image")
+    is_deep = str(samples.dtype).endswith("uint16") or (
+        isinstance(source, (str, os.PathLike)) and samples.itemsize > 1
+    )
     has_alpha = channels.shape[2] in (2, 4) and bool(channels[..., -1].min() < 1)
     alpha = channels[..., -1].contiguous() if has_alpha else None
     colours = channels[..., :3] if channels.shape[2] >= 3 else channels[..., :1]
-    if profile and describes(profile, "L"):
+    if stored.is_linear:
+        colours, profile, notes = linear_to_srgb(colours), srgb_profile(), (LINEAR, *notes)
+    elif profile and describes(profile, "L") and is_deep:
+        profile = grey_as_rgb_profile(profile)
+    elif profile and describes(profile, "L"):
         colours, profile = grey_to_srgb(colours[..., :1], profile), srgb_profile()
     pixels = colours.expand(-1, -1, 3).contiguous()
-    notes = (FIRST_FRAME,) if has_more else ()
-    return Photo(pixels, profile if describes(profile, "RGB") else None, alpha, notes)
+    metadata = replace(stored.metadata, bits=16 if is_deep else 8)
+    return Photo(pixels, profile if describes(profile, "RGB") else None, alpha, notes, metadata)
 
 
 def load_mask(source: ImageLike, what: str = "mask") -> Tensor:
     """Return [H, W], the subject at 1: the brightness, or the transparency if there is any."""
-    channels, _ = _load(source, what)
+    stored = _open(source)
+    channels = _to_channels(_upright(stored.samples, stored.orientation), what)
     has_alpha = channels.shape[2] in (2, 4)
     colours = channels[..., :-1] if has_alpha else channels
     brightness = colours.mean(dim=2)
@@ -82,56 +93,25 @@ def _is_painted(opaque: Tensor, what: str) -> bool:
     )
 
 
-def _load(source: ImageLike, what: str) -> tuple[Tensor, bytes | None]:
-    """Return float32 [H, W, C] and the colour profile."""
+def _open(source: ImageLike) -> Stored:
     if isinstance(source, (str, os.PathLike)):
-        source, _ = _read_file(Path(source))
+        return read_file(Path(source))
     if not isinstance(source, Image.Image):
-        return _to_channels(source, what), None
-    image, profile = _upright(source), source.info.get("icc_profile")
-    if what == "image" and image.mode == "CMYK" and describes(profile, "CMYK"):
-        image, profile = to_rgb(image, profile), srgb_profile()
-    return _to_channels(_to_array(image), what), profile
+        return Stored(source)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about damaged tags
+        source.load()  # which turns a TIFF
+        return from_pillow(source)
 
 
-def _read_file(path: Path) -> tuple[Image.Image, bool]:
-    """Return a file's first frame, and whether there are more."""
-    Image.init()
-    formats = [name for name in FORMATS if name in Image.OPEN]
-    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels.", "Make it smaller."
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about metadata, and about Pillow's own size limit
-            with Image.open(path, formats=formats) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise ImageError(path, *too_large)
-                # A phone's JPEG is an MPO, whose further frames are previews and depth maps.
-                has_more = image.format != "MPO" and getattr(image, "is_animated", False)
-                image.load()
-                return image, has_more
-    except Image.DecompressionBombError as error:
-        raise ImageError(path, *too_large) from error
-    except FileNotFoundError as error:
-        raise ImageError(path, "there is no such file.", "Check the path.") from error
-    except UnidentifiedImageError as error:
-        raise ImageError(
-            path, "this is not an image that can be read.", "Save it as PNG."
-        ) from error
-    except (ImageError, MemoryError):
-        raise
-    except Exception as error:  # Pillow's decoders raise all kinds
-        raise ImageError(path, f"cannot read this image ({error}).", "Save it again.") from error
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    """Turn an image as its EXIF says. Pillow's own helper fails on other tags that are damaged."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # viewers show such a file as it is stored, too
-        return image
-    return image if turn is None else image.transpose(turn)
+def _upright(samples: Samples, orientation: object) -> NDArray[Any] | Tensor:
+    if isinstance(samples, Image.Image):
+        samples = _to_array(samples)
+    if orientation not in range(2, 9) or not isinstance(samples, np.ndarray):
+        return samples
+    samples = samples.swapaxes(0, 1) if orientation in SIDEWAYS else samples
+    samples = samples[::-1] if orientation in (3, 4, 7, 8) else samples
+    return samples[:, ::-1] if orientation in (2, 3, 6, 7) else samples
 
 
 def _to_array(image: Image.Image) -> NDArray[Any]:

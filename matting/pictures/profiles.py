@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import struct
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +12,8 @@ from PIL import Image, ImageCms
 from torch import Tensor
 
 SPACE_FIELD = slice(16, 20)  # of a profile's header
+TAG_TABLE, TAG = 132, struct.Struct(">4sII")  # where it starts; each name, offset and size
+FROM_GREY_TAG = {b"rTRC": b"kTRC", b"gTRC": b"kTRC", b"bTRC": b"kTRC", b"desc": b"desc"}
 SPACE_OF_MODE = {"CMYK": b"CMYK", "L": b"GRAY", "RGB": b"RGB "}
 
 
@@ -31,8 +34,31 @@ def to_rgb(image: Image.Image, source: bytes | None, target: bytes | None = None
     return image.convert("RGB")
 
 
+def linear_to_srgb(light: Tensor) -> Tensor:
+    return torch.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+
+
+def grey_as_rgb_profile(grey: bytes) -> bytes | None:
+    """Return sRGB with a grey profile's curve and name, in which its levels look as they did."""
+    rgb, taken = bytearray(srgb_profile()), _tag_places(grey)
+    if b"kTRC" not in taken:
+        return None
+    for name, place in _tag_places(bytes(rgb)).items():
+        if (source := FROM_GREY_TAG.get(name, b"")) in taken:
+            _, start, size = TAG.unpack_from(grey, taken[source])
+            TAG.pack_into(rgb, place, name, len(rgb), size)
+            rgb += grey[start : start + size] + bytes(-size % 4)
+    return len(rgb).to_bytes(4, "big") + rgb[4:]
+
+
+def _tag_places(profile: bytes) -> dict[bytes, int]:
+    count = int.from_bytes(profile[TAG_TABLE - 4 : TAG_TABLE], "big")
+    places = range(TAG_TABLE, len(profile) - TAG.size, TAG.size)[:count]
+    return {profile[place : place + 4]: place for place in places}
+
+
 def grey_to_srgb(grey: Tensor, profile: bytes) -> Tensor:
-    """Apply a grey profile's curve to values in 0..1, keeping more than eight bits."""
+    """Apply a grey profile's curve to values in 0..1."""
     levels = np.arange(256, dtype=np.uint8)
     curve = np.array(to_rgb(Image.fromarray(levels[None]), profile))[0, :, 1]
     return torch.from_numpy(np.interp(grey.numpy(), levels / 255, curve / 255)).float()

@@ -4,7 +4,7 @@ import torch
 from PIL import Image, ImageOps
 
 from weightsmith import ImageError, MattingError
-from weightsmith.matting.pictures import images
+from weightsmith.matting.pictures import stored
 from weightsmith.matting.pictures.images import load_mask, load_photo
 
 MASK = np.array([[0, 255, 255], [0, 0, 255]], np.uint8)
@@ -92,6 +92,6 @@ def test_refuses_bad_files(tmp_path, monkeypatch):
         with pytest.raises(ImageError, match=cause):
             load_photo(path)
     path.write_bytes(whole)
-    monkeypatch.setattr(images, "MAX_PIXELS", 4_000)
+    monkeypatch.setattr(stored, "MAX_PIXELS", 4_000)
     with pytest.raises(ImageError, match="limit of 4,000 pixels"):
         load_photo(path)

@@ -1,10 +1,11 @@
+import io
 import struct
 from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 
 from weightsmith import Cutout
 from weightsmith.matting.pictures.images import load_photo
@@ -37,14 +38,20 @@ def srgb(linear):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-def test_a_grey_profile_is_applied(tmp_path, dtype):
+def test_grey_looks_as_its_profile_says(tmp_path, dtype):
     light = np.array([[0, 0.2, 0.4, 0.8, 1]])
     linear = profile(b"mntr", b"GRAY", b"XYZ ", {b"kTRC": LINEAR})
     image = Image.fromarray((light * np.iinfo(dtype).max).round().astype(dtype))
     image.save(tmp_path / "grey.png", icc_profile=linear)
     photo = load_photo(tmp_path / "grey.png")
-    np.testing.assert_allclose(photo.pixels, srgb(light)[..., None].repeat(3, 2), atol=0.005)
-    assert describes(photo.icc_profile, "RGB")
+    shown = ImageCms.profileToProfile(
+        Image.fromarray((photo.pixels * 255).round().byte().numpy()),
+        io.BytesIO(photo.icc_profile),
+        ImageCms.createProfile("sRGB"),
+    )
+    np.testing.assert_allclose(shown, 255 * srgb(light)[..., None].repeat(3, 2), atol=1.3)
+    if dtype == np.uint16:
+        np.testing.assert_array_equal((photo.pixels[..., 1] * 65535).round(), image)
 
 
 @pytest.mark.parametrize("is_tagged", [True, False])
