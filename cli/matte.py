@@ -39,6 +39,8 @@ def run(arguments: Namespace) -> MatteReport:
 
     if arguments.model is None and (arguments.config or arguments.tokenizer):
         raise MattingError("--config and --tokenizer are for SDMatte.", "Give --model too.")
+    if arguments.format in ("jpg", "jpeg") and arguments.background is None:
+        raise MattingError("JPEG cannot hold the alpha.", "Give --background too, such as white.")
     if arguments.invert and not (arguments.mask or arguments.trimap):
         raise MattingError("--invert needs --mask or --trimap.", "Give one too.")
     if (arguments.mask or arguments.trimap) and (
@@ -64,6 +66,7 @@ def run(arguments: Namespace) -> MatteReport:
         opaque=background is not None,
         overwrite=arguments.force,
         skip_done=arguments.skip_done,
+        format=arguments.format,
     )
     has_work = not all(job.is_done for job in jobs)
     segmenter = _load_segmenter(arguments) if has_work else None
@@ -105,8 +108,10 @@ def _write(
     cutout = clip.cutout(job, progress)
     if framing is not None:
         cutout = framing.cropped(cutout, arguments.canvas, arguments.margin or 0)
-    cutout.save(job.output, alpha=job.alpha, background=background, overwrite=arguments.force)
-    return cutout.notes
+    notes = cutout.save(
+        job.output, alpha=job.alpha, background=background, overwrite=arguments.force
+    )
+    return cutout.notes + notes
 
 
 def _load_segmenter(arguments: Namespace) -> Segmenter | None:

@@ -58,7 +58,7 @@ class Draft:
             alpha, colours, on_shadow = with_shadow(pixels, alpha, colours)
             notes += on_shadow
         self.progress(1)
-        return Cutout(alpha, colours, notes, self.photo.icc_profile)
+        return Cutout(alpha, colours, notes, self.photo.icc_profile, self.photo.metadata)
 
     def _unmixed(self, pixels: Tensor, alpha: Tensor) -> Tensor:
         return self.workspace.run(ESTIMATE_FOREGROUND, pixels, alpha, progress=self.progress)

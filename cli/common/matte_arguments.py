@@ -20,6 +20,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         required=True,
         help="the RGBA file to write (.png, .webp, .tif); a folder for several photos",
     )
+    add(
+        "--format",
+        type=lambda text: text.lower().lstrip("."),
+        choices=("png", "tif", "tiff", "webp", "jpg", "jpeg"),
+        help="of the files written into a folder; png by default",
+    )
     add("--alpha", metavar="FILE", help="also write the alpha as a 16-bit PNG (or into a folder)")
     add("--force", action="store_true", help="replace outputs that exist")
     add("--skip-done", action="store_true", help="leave out the photos whose outputs exist")

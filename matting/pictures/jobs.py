@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import FileError, ImageError, Option, OutputError, WeightsmithError
-from ..cutout import check_cutout_paths
+from ..cutout import OPAQUE_FORMATS, check_cutout_paths
 
-READABLE_SUFFIXES = frozenset(
+USUAL_SUFFIXES = frozenset(
     ".apng .avif .bmp .gif .j2k .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .qoi .tga "  # noqa: SIM905
     ".tif .tiff .webp".split()
 )
-# These are taken too, to be listed as failed and not missed, unless a readable copy is beside them.
-UNREADABLE_SUFFIXES = frozenset(
-    ".arw .cr2 .cr3 .dng .exr .heic .heif .jxl .nef .orf .psd .raf .rw2".split()  # noqa: SIM905
+# Originals, which give way to a copy beside them. Those that cannot be read are listed as failed.
+ORIGINAL_SUFFIXES = frozenset(
+    ".arw .cr2 .cr3 .dng .exr .heic .heif .hif .jxl .nef .orf .psd .raf .rw2".split()  # noqa: SIM905
 )
 WRITE_BOTH = Option("overwrite", "Write both with {}.")
 
@@ -47,17 +47,19 @@ def plan_jobs(
     opaque: bool = False,
     overwrite: bool = False,
     skip_done: bool = False,
+    format: str | None = None,
 ) -> list[Job]:
     """Name every output and check the names, before a model is loaded or anything is written.
 
     `sources` are photos or folders of them. `prompts` is one mask or trimap for all, or a folder
     with one for each photo, under the same stem. `opaque` allows formats with no transparency.
+    `format` is the suffix, with no dot, of cut-outs that go into a folder; by default png.
     """
     images = [image for source in sources for image in _images_at(source)]
     masks = [] if prompts is None else _images_at(prompts)
     several = len(images) > 1 or any(source.is_dir() for source in sources)
     if skip_done:
-        images = _without_results(images, output, several)
+        images = _without_results(images, output, several, format)
     inputs = {_identity(path): path for path in (*images, *masks, background) if path}
     masks_by_stem = defaultdict(list)
     for mask in masks:
@@ -65,7 +67,7 @@ def plan_jobs(
 
     jobs: dict[str, Job] = {}
     for image in images:
-        cutout = _place(output, image, several)
+        cutout = _place(output, image, several, format)
         alpha_file = None if alpha is None else _place(alpha, image, several)
         existing = [path for path in (cutout, alpha_file) if path and os.path.exists(path)]  # noqa: PTH110
         check_cutout_paths(
@@ -107,15 +109,19 @@ def _images_at(path: Path) -> list[Path]:
 def _images_in(folder: Path) -> list[Path]:
     # macOS leaves a ._photo.jpg beside each photo.
     files = [path for path in folder.iterdir() if path.name[0] != "." and not path.is_dir()]
-    readable = [path for path in files if path.suffix.lower() in READABLE_SUFFIXES]
-    others = [path for path in files if path.suffix.lower() in UNREADABLE_SUFFIXES]
-    names = set(map(_key, readable))
-    return sorted(readable + [path for path in others if _key(path) not in names])
+    usual = [path for path in files if path.suffix.lower() in USUAL_SUFFIXES]
+    others = [path for path in files if path.suffix.lower() in ORIGINAL_SUFFIXES]
+    names = set(map(_key, usual))
+    return sorted(usual + [path for path in others if _key(path) not in names])
 
 
-def _without_results(images: list[Path], output: str, several: bool) -> list[Path]:
+def _without_results(
+    images: list[Path], output: str, several: bool, format: str | None
+) -> list[Path]:
     """Leave out the cut-outs that an earlier run wrote beside their photos."""
-    pairs = ((_identity(image), _identity(_place(output, image, several))) for image in images)
+    pairs = (
+        (_identity(image), _identity(_place(output, image, several, format))) for image in images
+    )
     results = {result for image, result in pairs if result != image}
     return [image for image in images if _identity(image) not in results]
 
@@ -134,11 +140,16 @@ def _identity(path: Path) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
-def _place(destination: str, image: Path, several: bool) -> Path:
+def _place(destination: str, image: Path, several: bool, format: str | None = None) -> Path:
     is_folder = destination.endswith(("/", os.sep)) or os.path.isdir(destination)  # noqa: PTH112
     if several and not is_folder and Path(destination).suffix:
         raise OutputError(destination, "several photos need a folder.", "End its name with '/'.")
-    return Path(destination, f"{image.stem}.png") if several or is_folder else Path(destination)
+    if several or is_folder:
+        return Path(destination, f"{image.stem}.{format or 'png'}")
+    path = Path(destination)
+    if format and OPAQUE_FORMATS.get(path.suffix.lower()) != OPAQUE_FORMATS[f".{format}"]:
+        raise OutputError(path, f"this is not a {format} file.", "Name a folder, ending in '/'.")
+    return path
 
 
 def _only(found: list[Path], image: Path, folder: Path) -> tuple[Path | None, FileError | None]:

@@ -212,3 +212,24 @@ def test_skipping_does_not_replace_a_cutout_to_add_its_alpha(shoot, capsys):
     assert "--force" in capsys.readouterr().err
     assert Path("out.png").read_bytes() == b"retouched"
     assert matte(*command, "--force") == 0
+
+
+@pytest.mark.parametrize(
+    ("format", "written"), [("JPG", "JPEG"), ("webp", "WEBP"), ("tif", "TIFF")]
+)
+def test_a_folder_in_another_format(shoot, capsys, format, written):
+    arguments = ["photos", "--mask", "masks", "-o", "out", "--alpha", "alphas", "--format", format]
+    assert matte(*arguments, "--background", "white") == 0
+    for name in shoot:
+        with Image.open(Path("out", name).with_suffix(f".{format.lower()}")) as image:
+            assert image.format == written
+        assert Path("alphas", name).exists()
+    assert matte(*arguments, "--background", "white", "--skip-done") == 0
+    assert "Skipped 3 photos" in capsys.readouterr().out
+
+
+def test_a_format_that_cannot_be_had(capsys):
+    assert matte(PHOTO, "-o", "out/", "--format", "jpg") == 1
+    assert "--background" in capsys.readouterr().err
+    assert matte(PHOTO, "-o", "out.png", "--format", "webp") == 1
+    assert "not a webp file" in capsys.readouterr().err
