@@ -82,7 +82,7 @@ def test_credit_and_resolution_carry_over_and_nothing_else(tmp_path, source, tar
     exif.update({Tag.Artist: ARTIST.encode(), Tag.Copyright: RIGHTS.encode(), Tag.Model: "Phone"})
     exif.update({Tag.XResolution: 300, Tag.YResolution: 150, Tag.ResolutionUnit: 2})
     exif.update({Tag.Orientation: 6, IFD.GPSInfo: {1: "N", 2: (48.0, 51.0, 30.0)}})
-    Image.new("RGB", (8, 4)).save(given, exif=exif)
+    Image.new("RGB", (8, 4)).save(given, exif=exif, tiffinfo=dict(exif))
     cutout = cutout_of(given)
     cutout = replace(cutout, metadata=replace(cutout.metadata, bits=bits))
     cutout.cropped().save(out, background="white")
