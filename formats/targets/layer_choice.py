@@ -85,7 +85,8 @@ def choose_layers(
         wanted = [name for name in chosen if name not in kept]
         unloadable, remarks = _unloadable(checkpoint, format, wanted, sensitive, host_check)
         kept |= unloadable
-        notes += [*remarks, *_cost_of_modulation(checkpoint, kept)]
+        notes += remarks
+    notes += _cost_of_modulation(checkpoint, kept)
     quantized = tuple(name for name in matrices if name not in kept)
     if not quantized:
         reasons = examples(dict.fromkeys(kept.values()), limit=8) or "no linear layers"

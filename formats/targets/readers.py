@@ -56,12 +56,10 @@ def check_kind(checkpoint: Checkpoint, kind: Kind, format: Format) -> list[str]:
         problem = f"this is a {kind.value}, which ComfyUI cannot load quantized."
         raise SchemeError(checkpoint.path, problem, comfy.KEEP_IT_PLAIN)
     if format.method and kind in DIFFUSION_KINDS:
-        raise SchemeError(
-            checkpoint.path,
-            "this is a diffusion model, and the format is for transformers. "
-            "ComfyUI would load it without its scales.",
-            "Choose a comfy- or gguf- format.",
-        )
+        return [
+            "Warning: this format is for transformers. ComfyUI's own loaders drop its scales and "
+            "give noise, so load it only with To Model. Or choose a comfy- or gguf- format."
+        ]
     if format.method:
         return ["transformers needs the model's config.json, and ComfyUI misloads this format."]
     if isinstance(format, Comfy):

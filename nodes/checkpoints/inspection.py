@@ -112,7 +112,7 @@ class Fit(io.ComfyNode):
             ],
             outputs=[
                 *report_outputs(),
-                io.Boolean.Output("fits", tooltip="Whether the whole model fits."),
+                io.Boolean.Output("fits", tooltip="Whether all that could be counted fits."),
                 io.Int.Output("needed_bytes", tooltip="On each device, with the reserve."),
                 io.Int.Output("capacity_bytes", tooltip="Of each device."),
             ],

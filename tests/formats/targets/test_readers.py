@@ -37,8 +37,6 @@ def opened(tmp_path):
 @pytest.mark.parametrize(
     ("tensors", "format", "cause"),
     [
-        (FLUX, "block-fp8", "the format is for transformers"),
-        (FLUX, "ct-int4", "the format is for transformers"),
         (VAE, "comfy-fp8", "this is a VAE"),
         (VAE, "gguf-q8_0", "this is a VAE"),
         (FLUX | {"controlnet_blocks.0.weight": (64, 64)}, "comfy-int8", "this is a ControlNet"),
@@ -51,6 +49,12 @@ def opened(tmp_path):
 def test_refuses_what_the_reader_would_misload(opened, tensors, format, cause):
     with pytest.raises(WeightsmithError, match=cause):
         quantize(opened(tensors), format)
+
+
+@pytest.mark.parametrize("format", ["block-fp8", "ct-int4"])
+def test_warns_of_a_format_that_only_to_model_loads(opened, format):
+    notes = quantize(opened(FLUX), format)[1].report().notes
+    assert any("ComfyUI's own loaders drop its scales" in note for note in notes)
 
 
 @pytest.mark.parametrize(
