@@ -63,7 +63,7 @@ def test_no_card_gets_more_than_was_said(prefix, tmp_path, family, gpus):
     """Mesa's software driver for Vulkan stands in for each of the cards."""
     drivers = list(prefix.glob("share/vulkan/icd.d/lvp_icd*.json"))
     if not drivers:
-        pytest.skip("needs mesa-lavapipe beside llama.cpp")
+        unavailable("needs mesa-lavapipe beside llama.cpp")
     cards = {"VK_ICD_FILENAMES": str(drivers[0]), "GGML_VK_VISIBLE_DEVICES": ",".join("0" * gpus)}
     path = write_gguf(tmp_path / "m.gguf", family, layers=24, inner=2048)
     whole, _ = fit(path, vram="8G", gpus=gpus, context=8192)
