@@ -34,6 +34,9 @@ from .stored import (
 SIGNATURE = re.compile(rb"....ftyp(avi[fs]|hei[cmsx]|hev[cx]|m[is]f1)", re.DOTALL)
 HEADER_BYTES = 1 << 22
 SEVERAL_PARTS = re.compile(rb"grid|iovl|iden|auxC|tmap")
+EXIF = re.compile(rb"(?:Exif|\0\0)\0\0((?:II\*\0|MM\0\*).{1,65535})", re.DOTALL)
+XMP = re.compile(rb"(<x:xmpmeta.{1,65535}?</x:xmpmeta>)", re.DOTALL)
+SIDE_DATA = ("DISPLAYMATRIX", "ICC_PROFILE")
 SRGB_PRIMARIES, HDR_CURVES = (1, 2), (16, 18)  # ITU-T H.273: BT.709 or unstated; PQ and HLG
 OTHER_COLOURS = (
     "The file is HDR or wide-gamut with no ICC profile, and was taken as sRGB: colours look dull."
@@ -92,15 +95,16 @@ def _single_picture(path: Path, header: bytes) -> Stored | None:
             return None
         container.streams.video[0].codec_context.options = dict(ffmpeg.STRICT)
         frame = next(container.decode(video=0))
-        beside = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
+        turn, profile = (bytes(frame.side_data.get(name, b"")) for name in SIDE_DATA)
         samples = ffmpeg.rgb_samples_of(frame)
     for aperture in _fields(header, b"clap", ">8i"):
         samples = _cropped(samples, np.divide(aperture[::2], aperture[1::2]))
-    matrix = np.sign(np.frombuffer(beside.get("DISPLAYMATRIX", bytes(36)), np.int32))
-    exif = beside.get("EXIF") or beside.get("UNKNOWN_31")  # which PyAV 18 has no name for
-    metadata = read_metadata(exif_tags(exif), {})
+    matrix = np.sign(np.frombuffer(turn or bytes(36), np.int32))
+    data = path.read_bytes()  # PyAV hands over neither of these
+    exif, xmp = (found[1] if (found := item.search(data)) else None for item in (EXIF, XMP))
+    metadata = read_metadata(exif_tags(exif), {"xmp": xmp})
     orientation = ORIENTATIONS.get(tuple(matrix[[0, 1, 3, 4]]))
-    return Stored(samples, beside.get("ICC_PROFILE"), metadata, orientation)
+    return Stored(samples, profile or None, metadata, orientation)
 
 
 def _cropped(samples: NDArray[Any], aperture: NDArray[Any]) -> NDArray[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
@@ -46,12 +48,13 @@ Tags = Mapping[int, Any]
 
 def read_tiff(path: Path) -> Stored:
     tags = _read_tags(path)
-    if not _suits_pillow(tags):
-        return _read_deep(path, tags)
-    stored = read_by_pillow(path)
-    is_cut = _bits(tags) > 8 and tags.get(Tag.SamplesPerPixel, 1) > 1
-    notes = (*stored.notes, EIGHT_BITS) if is_cut else stored.notes
-    return replace(stored, metadata=read_metadata(tags, {}), notes=notes)
+    with suppress(UnidentifiedImageError):
+        if _suits_pillow(tags):
+            stored = read_by_pillow(path)
+            is_cut = _bits(tags) > 8 and tags.get(Tag.SamplesPerPixel, 1) > 1
+            notes = (*stored.notes, EIGHT_BITS) if is_cut else stored.notes
+            return replace(stored, metadata=read_metadata(tags, {}), notes=notes)
+    return _read_by_others(path, tags)
 
 
 def _read_tags(path: Path) -> ImageFileDirectory_v2:
@@ -77,20 +80,21 @@ def _bits(tags: Tags) -> int:
     return int(max(tags.get(Tag.BitsPerSample, (1,))))
 
 
-def _suits_pillow(tags: Tags) -> bool:
+def _suits_pillow(tags: ImageFileDirectory_v2) -> bool:
     """Tell whether Pillow reads this right: in full, or 16-bit CMYK to 8 bits."""
     samples, kind = tags.get(Tag.SamplesPerPixel, 1), tags.get(Tag.PhotometricInterpretation)
     is_planar = tags.get(Tag.PlanarConfiguration) == PLANAR
     if _bits(tags) <= 8:
         extras = tags.get(Tag.ExtraSamples, ())
         return not (is_planar and extras) or (kind, extras) == (RGB, (STRAIGHT,))
-    if kind in COLOUR_CHANNELS:
-        is_float = FLOAT in tags.get(Tag.SampleFormat, ())
-        return samples == 1 and kind == GREY and _bits(tags) == (32 if is_float else 16)
-    return not is_planar
+    if kind not in COLOUR_CHANNELS:
+        return not is_planar
+    (number, *_), is_little_endian = tags.get(Tag.SampleFormat, (UNSIGNED,)), tags.prefix == b"II"
+    is_plain = _bits(tags) == 16 if number == UNSIGNED else is_little_endian
+    return (samples, kind) == (1, GREY) and is_plain and not is_planar
 
 
-def _read_deep(path: Path, tags: ImageFileDirectory_v2) -> Stored:
+def _read_by_others(path: Path, tags: ImageFileDirectory_v2) -> Stored:
     kind = tags.get(Tag.PhotometricInterpretation)
     if (
         kind not in COLOUR_CHANNELS
@@ -102,7 +106,7 @@ def _read_deep(path: Path, tags: ImageFileDirectory_v2) -> Stored:
         samples = ffmpeg.decode(_without_other_tags(path), "tiff", path)
     else:
         samples = _by_tifffile(path, tags)
-    count, extras = COLOUR_CHANNELS[kind], tags.get(Tag.ExtraSamples, (STRAIGHT,))
+    count, extras = COLOUR_CHANNELS[kind], tags.get(Tag.ExtraSamples) or (STRAIGHT,)
     samples = samples[..., : count + (extras[0] in (PREMULTIPLIED, STRAIGHT))]
     samples = straight(samples) if extras[0] == PREMULTIPLIED else samples
     samples, notes = clipped(samples) if samples.dtype.kind == "f" else (samples, ())

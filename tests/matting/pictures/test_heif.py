@@ -77,6 +77,11 @@ def test_avif(tmp_path, mode):
     assert (photo.alpha is not None) == (mode == "RGBA")
 
 
+def test_credit_in_xmp(write):
+    xmp = '<x:xmpmeta xmlns:x="x" xmlns="y"><rights><Alt><li>© Ann</li></Alt></rights></x:xmpmeta>'
+    assert load_photo(write(xmp=xmp.encode())).metadata.copyright == "© Ann"
+
+
 def test_hdr_is_noted(write):
     assert "HDR" in load_photo(write(color_primaries=9, transfer_characteristics=16)).notes[0]
 

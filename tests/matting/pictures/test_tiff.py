@@ -92,6 +92,19 @@ def test_a_deep_mask(path):
     np.testing.assert_allclose(load_mask(path), LEVELS[..., 0] / 65535, atol=1e-6)
 
 
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_mask_of_floats(path, dtype, byteorder):
+    values = np.array([[0, 0.25, 1]], dtype)
+    tifffile.imwrite(path, values, byteorder=byteorder, compression="zlib")
+    assert load_mask(path).tolist() == values.tolist()
+
+
+def test_grey_that_calls_itself_planar(path):
+    Image.fromarray(LEVELS[..., 0]).save(path, tiffinfo={284: 2})
+    np.testing.assert_allclose(load_mask(path), LEVELS[..., 0] / 65535, atol=1e-6)
+
+
 def test_deep_cmyk_is_noted_or_refused(path):
     write(path, np.full((2, 2, 4), [65535, 0, 0, 0], np.uint16), photometric="separated")
     photo = load_photo(path)
