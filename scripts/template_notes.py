@@ -45,6 +45,11 @@ STEPS = {
         "In **Fit**, set *vram* and *ram* to your machine's.",
         f"{RUN} Only the headers are read, so it is quick.",
     ],
+    "load_lora": [
+        "Choose your model in **Load Checkpoint**, and a LoRA made for it in **Load LoRA**.",
+        "Write your prompt in **Concatenate Text**, which puts the trigger words before it.",
+        f"{RUN} **Load LoRA** shows how many of its layers took effect.",
+    ],
     "plan_and_reshard": [
         "In **Open Checkpoint**, choose a language model's folder from *models*.",
         "In **Plan Training**, set your *accelerator* and how many *devices* you have.",

@@ -102,16 +102,15 @@ def _merged(
     base: Checkpoint, adapter: Adapter, strength: float, partial: bool
 ) -> tuple[Checkpoint, MergeReport]:
     """What PEFT saved may be for a model of transformers, or else for a diffusion model."""
-    needs_config = (
-        peft.has_own_file_name(adapter.checkpoint)
-        and not any(update.alpha for update in adapter.updates)
-    ) or base.config.get("model_type") in TRANSPOSED_MODELS
+    model_type = base.config.get("model_type")
+    has_alpha = any(update.alpha is not None for update in adapter.updates)
+    expects_config = model_type or peft.has_own_file_name(adapter.checkpoint)
+    needs_config = (expects_config and not has_alpha) or model_type in TRANSPOSED_MODELS
     if adapter.dialects != (peft.DIALECT.name,) or not (adapter.config.values or needs_config):
         return _placed(base, adapter, strength, partial)
     try:
         return PeftMerge(base, peft.read_adapter(adapter.checkpoint), strength).run()
     except OtherNamesError:
-        model_type = base.config.get("model_type")
         if model_type in TRANSPOSED_MODELS or (model_type and not partial):
             raise
     return _placed(base, adapter, strength, partial)
@@ -142,9 +141,8 @@ def _placed(
             else:
                 merged.add(where.name)
     notes, skipped = tuple(placement.notes), tuple(placement.skipped)
-    return replace(base, tensors=tensors), MergeReport(
-        len(merged), tuple(replaced), (), notes, skipped
-    )
+    report = MergeReport(len(merged), tuple(replaced), (), notes, skipped)
+    return replace(base, tensors=tensors), report
 
 
 def _rounded(tensor: LazyTensor) -> LazyTensor:

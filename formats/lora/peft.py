@@ -99,7 +99,8 @@ class PeftAdapter:
         if not self.config.values:
             raise self.error(
                 f"there is no {CONFIG_FILE} beside it, so its strength is unknown.",
-                "Put that file in the same folder, or rename the LoRA to use it at a scale of 1.",
+                "Put that file in the same folder. A diffusion model's LoRA that needs none can "
+                "be merged under another file name.",
             )
         rank = self.checkpoint.info(self.layers[module].a).shape[0]
         alpha, divisor = self._scales.of(module, rank)

@@ -149,17 +149,23 @@ def _update(
         raise RefusedError(
             f"{quoted(whole[0])} is quantized or holds integers.", "Use the original LoRA."
         )
+    if empty := [parts[role] for role, info in infos.items() if not info.numel]:
+        raise RefusedError(
+            f"{quoted(empty[0])} is empty.",
+            "Under DeepSpeed ZeRO-3 or FSDP, gather the weights before saving them.",
+        )
     try:
         shape, rank = measure(kind, {role: info.shape for role, info in infos.items()})
     except KeyError as error:
-        raise RefusedError(
-            f"the {kind} of {quoted(layer)} lacks its {error.args[0]} matrix.", _AGAIN
-        ) from None
+        role = error.args[0]
+        alias = {"down": " (lora_A)", "up": " (lora_B)"}.get(role, "")
+        problem = f"the {kind} of {quoted(layer)} lacks its {role} matrix{alias}."
+        raise RefusedError(problem, _AGAIN) from None
     except PartsError:
         found = examples([f"{role} is {list(info.shape)}" for role, info in infos.items()], 6)
         raise RefusedError(
             f"the parts of {quoted(layer)} do not multiply: {found}.",
-            f"They are empty, transposed or of different ranks. {_AGAIN}",
+            "They are transposed or of different ranks, or for a grouped convolution.",
         ) from None
     alpha = common.get("alpha") if rank or kind not in COMPUTED else None
     is_embedding = ".lora_embedding_" in parts.get("down", "")

@@ -17,8 +17,6 @@ class PartsError(Exception):
 
 def measure(kind: str, parts: Shapes) -> tuple[Shape, int | None]:
     """Take the shapes of the parts by role. Raises KeyError for a role that is absent."""
-    if any(0 in shape for shape in parts.values()):
-        raise PartsError
     if kind == LORA:
         return _product(parts["up"], parts["down"], parts.get("mid"))
     if kind == LOHA:

@@ -16,6 +16,8 @@ from torch import Tensor
 from ...convert.merge.changes import Change
 from ...core.tensor_info import Shape
 from ...core.text import counted, escaped, quoted
+from ...formats.lora import peft
+from ...formats.lora.absent import refuse_absent_parts
 from ...formats.lora.adapter import (
     COMPUTED,
     DIFFERENCE,
@@ -75,6 +77,8 @@ def with_lora(
 ) -> tuple[Any, Any, LoadReport]:
     """Return patched copies of a MODEL and of a CLIP, which may be None."""
     refuse_unmergeable(adapter)
+    if adapter.config.values and adapter.dialects == (peft.DIALECT.name,):
+        refuse_absent_parts(peft.read_adapter(adapter.checkpoint))
     shapes = _shapes(model.model, "")
     aliases = comfy.lora.model_lora_keys_unet(model.model, {})
     if clip is not None:
@@ -83,7 +87,8 @@ def with_lora(
         aliases |= {alias: ENCODERS + key for alias, key in own.items() if isinstance(key, str)}
     shapes |= _widened(adapter, shapes)
     placement = place(adapter, shapes, lambda update: _by_alias(update, aliases, shapes))
-    placement.check("this model", partial=partial, may_skip=True)
+    if any(strengths):  # people switch a LoRA off with zeros
+        placement.check("this model", partial=partial, may_skip=True)
 
     # A table holds one patch for a key, so a second update of the same rows starts another.
     tables: dict[tuple[bool, int], dict[Any, Any]] = {}
@@ -104,7 +109,6 @@ def with_lora(
             tables.setdefault((is_clip, uses[is_clip, target]), {})[target] = patch
             uses[is_clip, target] += 1
 
-    notes = placement.notes
     copies = model.clone(), clip and clip.clone()
     for (is_clip, _), table in tables.items():
         copies[is_clip].add_patches(table, strengths[is_clip])
@@ -116,7 +120,7 @@ def with_lora(
         layers[True],
         placement.skipped,
         describe(adapter),
-        (*notes, *adapter.checkpoint.notes),
+        (*placement.notes, *adapter.checkpoint.notes),
     )
     return *copies, report
 

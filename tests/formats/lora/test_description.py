@@ -93,6 +93,7 @@ def test_every_kind_is_named(tmp_path, shapes, named):
         (PAIR | {"x.lora_up.weight": (4, 5)}, "transposed or of different ranks"),
         (PAIR | {"x.dora_scale": (6, 1)}, r"is \[6, 1\], and its layer \[5, 6\]"),
         (PAIR | {"x.alpha": torch.tensor(torch.nan)}, "not one finite number"),
+        (PAIR | {"x.lora_up.weight": (0,)}, "ZeRO-3"),
         (PAIR | {"x.lora_A.weight": (4, 6)}, "holds both"),
         (PAIR | {"x.lora_up.weight": torch.ones(5, 4, dtype=torch.int8)}, "quantized"),
     ],

@@ -131,6 +131,8 @@ def test_what_does_not_fit_is_named_or_refused(gpu, tmp_path):
     assert len(loaded(model, tmp_path, transposed, partial=True)[0].patches) == 1
     with pytest.raises(WeightsmithError, match=r"this model \(Flux\).* made for Wan 1.3B"):
         loaded(model, tmp_path, pair("lora_unet_blocks_0_self_attn_q", (1536, 1536)), partial=True)
+    with pytest.raises(WeightsmithError, match="holds NaN"):
+        loaded(model, tmp_path, {n: (t / 0 * 0).to(torch.float8_e4m3fn) for n, t in good.items()})
     assert not model.patches
 
 
