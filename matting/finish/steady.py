@@ -25,11 +25,13 @@ REACH = 5  # neighbours on each side
 NEAR, BLOTCH, WIDE = 3, 5, 11
 # Each pair is where a place stops being still, and where it is moving for certain.
 GRAINS = 2.5, 4.0  # its change, over the usual one on the subject
-SHIFTS = 0.1, 0.2  # the share of its change that a shift explains
+SHIFTS = 0.2, 0.35  # the share of its change that a shift explains
 BLOTCHES = 0.25, 0.4  # the share of its change that is left after a blur
 FLAT = 1e-5  # a squared slope too faint to show a shift
 LEAST_GRAIN, MOST_GRAIN = 0.75 / 255, 6 / 255  # in the difference of two frames at half size
-LEAST_STILL_SHARE = 0.2  # of the subject. With less, the other frame is another shot
+# Another frame is of another shot if less than this is still: of the subject, or of both the
+# subject and the picture.
+LEAST_OF_SUBJECT, LEAST_OF_EITHER = 0.2, 0.5
 
 Picture = tuple[Tensor, Tensor]
 """A frame's pixels [H, W, 3] and alpha [H, W], float32 in 0..1."""
@@ -69,13 +71,15 @@ def steady_alpha(frame: Picture, before: Iterable[Picture], after: Iterable[Pict
 
 
 def _same_shot(frame: Picture, others: Iterable[Picture]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each other frame's alpha and stillness, up to a cut or a change of size."""
     pixels, alpha = frame
     for other_pixels, other in others:
         if other.shape != alpha.shape:
             return
         subject = torch.maximum(alpha[::2, ::2], other[::2, ::2])
         stillness = _stillness(pixels, other_pixels, subject)
-        if (stillness * subject).sum() < LEAST_STILL_SHARE * subject.sum():
+        share = (stillness * subject).sum() / subject.sum()  # NaN, and so no cut, with no subject
+        if share < LEAST_OF_SUBJECT or share.maximum(stillness.mean()) < LEAST_OF_EITHER:
             return
         yield other, stillness
 
