@@ -20,7 +20,7 @@ import torch
 
 from weightsmith import matte_batch
 from weightsmith.matting.finish.foreground import estimate_foreground
-from weightsmith.matting.finish.steady import steadied
+from weightsmith.matting.finish.steady import Picture, steadied
 from weightsmith.tests.matting.clips import Clip, make_clip
 from weightsmith.tests.matting.photos import _background, halves, read_shot
 
@@ -66,7 +66,7 @@ def main() -> None:
         plain = torch.stack([each.alpha for each in matte_batch(clip.pixels, masks=clip.masks)])
         middle = time.process_time()
         frames = zip(clip.pixels, plain, strict=True)
-        steady = torch.stack([alpha for _, alpha in steadied(frames, lambda frame: frame)])
+        steady = torch.stack([alpha for _, alpha in steadied(frames, lambda f: Picture.of(*f))])
         matting, steadying = matting + middle - start, steadying + time.process_time() - middle
         rows.setdefault(name, []).append(clip.errors(plain) + clip.errors(steady))
     print("| Clip | dtSSD | Steady | SAD | Steady | Worst SAD ratio |\n|---|---|---|---|---|---|")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from .cutout import Cutout
 from .finish.cleaning import clean
 from .finish.fringe import with_background
 from .finish.shadow import with_shadow
+from .finish.steady import Picture
 from .operations import ESTIMATE_FOREGROUND
 from .options import Settings
 from .pictures.images import Photo
@@ -33,9 +35,9 @@ class Draft:
     progress: Progress
     """For what is left to do."""
 
-    @property
-    def picture(self) -> tuple[Tensor, Tensor]:
-        return self.photo.pixels, self.alpha
+    @cached_property
+    def picture(self) -> Picture:
+        return Picture.of(self.photo.pixels, self.alpha)
 
     @enough_memory(SMALLER)
     def finish(self, settings: Settings, steady_alpha: Tensor | None = None) -> Cutout:

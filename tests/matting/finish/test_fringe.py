@@ -37,7 +37,12 @@ def test_hair_from_a_green_screen_is_no_longer_green():
 
 
 @pytest.mark.parametrize(
-    ("prompt", "cause"), [({}, "no transparency"), ({"trimap": FUR.trimap()}, "only a mask")]
+    ("prompt", "cause"),
+    [
+        ({}, "no transparency"),
+        ({"trimap": FUR.trimap()}, "only a mask"),
+        ({"key": "auto"}, "Choose one"),
+    ],
 )
 def test_refuses_to_keep_what_is_no_alpha(prompt, cause):
     with pytest.raises(MattingError, match=cause):

@@ -62,7 +62,7 @@ def test_a_mask_that_drops_out_for_a_frame_is_restored():
 def test_a_moving_edge_is_not_smeared(speed, contrast):
     moving = clip(speed, FUR.foreground.mean((0, 1)).lerp(BEHIND, contrast), quality=90)
     wrong = (held(moving.pixels, moving.alpha) - moving.alpha).abs().sum()
-    assert wrong / moving.alpha.ceil().sub(moving.alpha).gt(0).sum() < 0.02
+    assert wrong < 0.02 * ((moving.alpha > 0) & (moving.alpha < 1)).sum()
 
 
 def test_a_cut_or_another_size_starts_afresh():
@@ -90,4 +90,4 @@ def test_a_long_clip_holds_only_a_window_of_frames(monkeypatch):
     cutouts = matte_batch(
         [FUR.pixels[:8]] * 40, masks=[FUR.alpha[:8]], keep_alpha=True, steady=True
     )
-    assert max(len(alive) for _ in cutouts) <= 2 * REACH + 2
+    assert max(len(alive) for _ in cutouts) <= REACH + 2
