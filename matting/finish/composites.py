@@ -29,11 +29,13 @@ class Framing:
     @classmethod
     def around(cls, cutouts: Iterable[Cutout]) -> Framing:
         """Measure the cut-outs of a clip, holding one at a time."""
-        seen: dict[torch.Size, Tensor] = {}
+        seen: dict[torch.Size, tuple[Tensor, Tensor]] = {}  # the rows and the columns in use
         for cutout in cutouts:
             visible = cutout.alpha > VISIBLE
-            seen.setdefault(visible.shape, visible).logical_or_(visible)
-        return cls({size: area_of(visible) for size, visible in seen.items()})
+            rows, columns = visible.any(1), visible.any(0)
+            all_rows, all_columns = seen.get(visible.shape, (rows, columns))
+            seen[visible.shape] = rows | all_rows, columns | all_columns
+        return cls({size: area_of(torch.outer(*lines)) for size, lines in seen.items()})
 
     @enough_memory(SMALLER)
     def cropped(
