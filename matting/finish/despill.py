@@ -7,10 +7,12 @@ from torch import Tensor
 
 from ..select.key import Key
 from ..select.planes import LUMA, blurred, halved, ramp, spread, strips
-from ..select.screen import HUE_TOLERANCE, Screen, excess, hue_distance, hue_of
+from ..select.screen import Screen, excess
 
 LUMA_DOUBT, HUE_DOUBT = 0.1, 1.0  # squared alphas at which a pixel tells half of its own colour
-SPILL = 0.15  # the share of the screen's excess that its light adds to a solid area, at most
+# The share of the screen's excess that counts as its light on a solid area. People avoid green
+# clothes before a green screen, but wear denim before a blue one.
+GREEN_SPILL, OTHER_SPILL = 0.3, 0.15
 VIVID = 0.15  # a colour this far across the screen's hue is yellow or teal in its own right
 LEEWAY = 0.01  # how much nearer to the screen's hue than the inside an edge may be
 
@@ -45,11 +47,12 @@ def _unmix(seen: Tensor, alpha: Tensor, near: Tensor, behind: Tensor) -> Tensor:
 
 
 def _without_tint(colours: Tensor, screen: Screen) -> Tensor:
-    """Take out a faint cast in the screen's hue. A strong or another hue is the subject's own."""
+    """Take out a faint cast. A strong one, or a vivid hue beside it, is the subject's own."""
     cast = excess(colours, screen.pure_axes).clamp_(min=0)
-    faint = ramp(cast / excess(screen.colour, screen.pure_axes), 2 * SPILL, SPILL)
-    off_hue = hue_distance(hue_of(colours), float(hue_of(screen.colour)))
-    return _less(colours, cast * faint * ramp(off_hue, 2 * HUE_TOLERANCE, HUE_TOLERANCE), screen)
+    spill = GREEN_SPILL if screen.pure_axes[0].argmax() == 1 else OTHER_SPILL
+    faint = ramp(cast / excess(screen.colour, screen.pure_axes), 2 * spill, spill)
+    across = torch.tensordot(screen.pure_axes[1], colours, 1).abs_()
+    return _less(colours, cast * faint * ramp(across, 4 / 3 * VIVID, VIVID), screen)
 
 
 def _no_greener(colours: Tensor, own: Tensor, screen: Screen) -> Tensor:

@@ -21,6 +21,9 @@ from .screen import LEAST_CHROMA, Screen, excess, saturation_of
 PURE, TINTED, GAP = 0.1, 0.5, 0.6
 PALE = 0.15  # the share of the screen's saturation that a mix lacks, and a shadow does not
 VEILED = 0.1  # if this much of a tinted area is plainly a mix, so is the rest
+LEAST_VEIL = 0.02  # of the frame. A smaller mix says nothing about the colours that touch it
+LEAST_TINTED = 0.002  # of the frame. A smaller or thinner tinted area is a tuft of hair
+HAIR = 48  # pixels of the working copy: how far in from the bare screen it may show through
 EDGE, BROAD = 3, 8  # pixels of the working copy: a sharp edge's width, and a soft one's
 LUMA_NOISE, HUE_NOISE = 0.02, 0.06  # hue is stored at a lower resolution, so it bleeds at an edge
 SUBJECT_SHADING, SCREEN_SHADING = 0.15, 0.1  # how much brighter or darker each may be than nearby
@@ -71,7 +74,8 @@ def pull_key(
     for rows, ((least, most),) in strips(*alpha.shape, limits):
         cleared = torch.minimum(alpha[rows] / WHITE, 2 * (alpha[rows] - haze))
         alpha[rows] = cleared.clamp_(least, most)
-    veils = parts_with(shrunk((cast > 0).numpy() & ~screen.bare.numpy(), EDGE), veils)
+    tinged = shrunk(((cast > 0) & ~screen.bare).numpy(), EDGE - 1)
+    veils = parts_with(tinged, veils, LEAST_VEIL * veils.size)  # now with their opaque folds
     inside = shrunk(solid.numpy() & ~veils, BROAD)
     return Key(alpha, solid, torch.from_numpy(inside) | held)
 
@@ -90,8 +94,9 @@ def _solid_and_veils(share: Tensor, paler: Tensor, bare: Tensor) -> tuple[Tensor
     veils = parts_with(shrunk(~pure & (paler > PALE).numpy(), EDGE), is_veiled - VEILED)
     solid = shrunk(pure, EDGE)
     broad = shrunk(tinted, BROAD) & ~grown(veils, EDGE) & ~solid
-    solid |= parts_with(broad, shrunk(broad, EDGE + 1))  # the roots of hair are a thinner strip
-    gaps = parts_with(~solid, veils | (bare | (share > GAP)).numpy())
+    solid |= parts_with(broad, shrunk(broad, EDGE + 1), LEAST_TINTED * broad.size)
+    between_hairs = grown(bare.numpy(), HAIR) & (share > PURE).numpy()
+    gaps = parts_with(~solid, veils | between_hairs | (bare | (share > GAP)).numpy())
     return torch.from_numpy(~gaps), veils
 
 

@@ -10,13 +10,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
 from ...core.errors import MattingError
 from .planes import blurred, resized, spread
-from .regions import grown, parts_with, shrunk
+from .regions import Array, grown, parts_with, rim, shrunk
 
 GREENS, BLUES = (70, 165), (200, 255)  # the hues that `auto` looks for, in degrees
 HUE_TOLERANCE = 20  # degrees that a screen strays from its own hue
@@ -29,6 +30,7 @@ DARK = 0.05  # added to the brightness, so that noise in black has no saturation
 PALER = 0.08  # the share of its saturation that bare screen may lack, beside its noise
 LIGHT_CELLS = (4, 4, 4, 16, 16)  # across the frame, in each round of fitting the saturation
 SPECK = 2e-4  # of the frame: less bare screen may be its reflection in the subject
+GENTLE = 0.003  # a change in tint per pixel that is light, and not an edge
 DETAIL = 0.025  # the least change in the screen, as a share of it, that may be a hair
 
 
@@ -75,6 +77,8 @@ def find_screen(pixels: Tensor, named: Tensor | None, held: Tensor) -> Screen:
     bare = torch.from_numpy(parts_with(bare.numpy(), bare.numpy(), SPECK * bare.numel()))
     if bare.float().mean() < (LEAST_SHARE if named is None else LEAST_NAMED_SHARE):
         raise _no_screen(named)
+    related = (hue_distance(hue, own_hue) < 2 * HUE_TOLERANCE) & (level > typical / 5) & ~held
+    bare |= _faded(smooth, related.numpy() & ~grown(is_rough, 1), bare.numpy())
     return Screen(colour, axes, pure_axes, bare, spread(pixels, bare))
 
 
@@ -97,6 +101,15 @@ def hue_of(colours: Tensor) -> Tensor:
 
 def hue_distance(hue: Tensor, other: float) -> Tensor:
     return ((hue - other + 180) % 360 - 180).abs()
+
+
+def _faded(pixels: Tensor, related: Array, bare: Array) -> Tensor:
+    """Mark where other light changes the screen's colour, from the frame in and with no edge."""
+    tints = blurred(pixels / (pixels.amax(0) + DARK), 8).numpy()
+    slope = ndimage.morphological_gradient(tints, (1, 3, 3)).max(0) / 2
+    even = shrunk(related & (slope < GENTLE + 2 * np.median(slope[bare])), 2) & ~bare
+    faded = parts_with(even, rim(even.shape)) & parts_with(even, grown(bare, 1))
+    return torch.from_numpy(faded)
 
 
 def _commonest_colour(pixels: Tensor, hue: Tensor, named: Tensor | None) -> Tensor:

@@ -81,6 +81,14 @@ def test_a_thin_yellow_part_is_not_turned_to_the_colour_of_the_body():
     assert cutout.rgba[104, 260].tolist() == pytest.approx([0.95, 0.9, 0.1, 1], abs=0.03)
 
 
+def test_the_screen_between_locks_of_hair_does_not_stay_green():
+    gap, alpha = np.s_[106:118, 131:143], only(BODY)
+    alpha[gap] = 0.55
+    cutout = matte(scene().lerp(torch.tensor(BROWN), alpha[..., None]), key="auto")
+    assert cutout.alpha[112, 137] == pytest.approx(0.55, abs=0.1)
+    assert leftover(cutout.foreground, cutout.alpha).max() < 4
+
+
 def test_a_veil_is_see_through_and_grey():
     alpha = only(BODY)
     alpha[60:180, 30:110] = torch.linspace(0.25, 0.8, 80)
@@ -92,6 +100,16 @@ def test_a_veil_is_see_through_and_grey():
 @pytest.mark.parametrize("key", ["green", "#00b140", "0,177,64", (0, 255, 0), " Auto "])
 def test_a_colour_only_has_to_be_near_the_screens(key):
     assert is_near(matte(scene((BODY, BROWN)), key=key).alpha, only(BODY))
+
+
+def test_a_corner_that_daylight_washes_out_is_still_screen():
+    y, x = torch.meshgrid(torch.arange(240), torch.arange(320), indexing="ij")
+    daylight = (1 - torch.hypot(240.0 - y, 320.0 - x) / 260).clamp(min=0)[..., None]
+    pixels = torch.tensor(GREEN).lerp(torch.tensor([0.6, 0.85, 0.75]), daylight)
+    pixels[BODY] = torch.tensor(BROWN)
+    cutout = matte(pixels, key="auto")
+    assert is_near(cutout.alpha, only(BODY))
+    assert not cutout.notes
 
 
 def test_a_named_colour_chooses_the_screen():

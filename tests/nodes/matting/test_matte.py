@@ -67,6 +67,17 @@ def test_the_sdmatte_example_saves_the_official_alpha(server, lemur, golden, inp
     assert outputs["3"]["report"][0]["model"]["tensors"] == 1316
 
 
+def test_a_key_needs_only_the_image(server):
+    case = shared("cases/matting/green_hair")
+    shutil.copyfile(case / "photo.jpg", server.folder / "input/green.jpg")
+    workflow = from_mask() | {"1": node("LoadImage", image="green.jpg")}
+    workflow["3"]["inputs"] = {"image": ["1", 0], "key": "auto"}
+    saved = read_png(server.saved(server.run(workflow)["4"]["images"][0]))
+    truth = read_png(case / "true_alpha.png")
+    assert np.abs(saved[..., 3] - truth).sum() < np.abs(truth.round() - truth).sum() / 2
+    assert (saved[..., 1] - saved[..., [0, 2]].max(axis=2))[truth < 1].max() < 0.02
+
+
 @pytest.mark.parametrize("inverted", [False, True])
 def test_a_greyscale_trimap_keeps_its_white(server, inverted):
     images = shared("images/fur_on_clutter")
