@@ -115,8 +115,6 @@ class Settings(Controls):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.keep_alpha and self.key:
-            raise MattingError("A key makes a new alpha, so it cannot keep one.", "Choose one.")
         check_choice("prompt", self.prompt, PROMPT_KINDS)
         if self.size % SIZE_STEP or not MIN_SIZE <= self.size <= MAX_SIZE:
             raise MattingError(
