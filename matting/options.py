@@ -123,7 +123,7 @@ class Settings(Controls):
                 f"models work best at {DEFAULT_SIZE}.",
             )
         if self.keep_alpha and (self.key or self.keep_shadow):
-            raise MattingError("A key or a shadow would change the kept alpha.", "Give only one.")
+            raise MattingError("A key or a shadow would change the kept alpha.", "Choose one.")
         if self.candidate < 0:
             raise MattingError(f"There is no candidate {self.candidate}.", "Give 0, 1 or 2.")
         if not 0 <= self.seed <= MAX_SEED:
