@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..names.diffusers import wan_name
+from ..names.fused import FAMILIES
 from . import unet
 from .paths import layer_path
 
@@ -20,6 +21,7 @@ Translation = Callable[[str], str]
 PIECES = "qkvm"
 """The order of a fused layer's rows: query, key, value and, in Flux's single blocks, the MLP."""
 _SWAPPED = "~"
+_MODULES = {family.name: family.modules for family in FAMILIES}
 _PIECE = re.compile(r"(.*?_)(?:to_|w)?(qkv|[qkv])(?:_proj)?|(.*_linear1_)m")
 
 
@@ -64,39 +66,27 @@ def _renaming(
     return translated
 
 
-def _streams(image: str, text: str, layers: tuple[str, ...]) -> dict[str, str]:
-    """Name the layers of diffusers' joint block, given the original's for one stream."""
-    modulation, widen, narrow, query_norm, key_norm = layers
-    names: dict[str, str] = {}
-    for own, context, added in ((image, "", False), (text, "_context", True)):
-        names |= {
-            **{f"attn_add_{p}_proj" if added else f"attn_to_{p}": f"{own}_attn_{p}" for p in "qkv"},
-            "attn_to_added_qkv" if added else "attn_to_qkv": f"{own}_attn_qkv",
-            "attn_to_add_out" if added else "attn_to_out": f"{own}_attn_proj",
-            f"attn_norm{'_added' * added}_q": f"{own}_attn_{query_norm}",
-            f"attn_norm{'_added' * added}_k": f"{own}_attn_{key_norm}",
-            f"norm1{context}_linear": f"{own}_{modulation}{_SWAPPED}",
-            **dict.fromkeys(
-                [f"ff{context}_net_0_proj", f"ff{context}_linear_in"], f"{own}_{widen}"
-            ),
-            **dict.fromkeys([f"ff{context}_net_2", f"ff{context}_linear_out"], f"{own}_{narrow}"),
-        }
+def _table(family: str, blocks: str = "") -> dict[str, str]:
+    """Take from `fused.py` the paths in a block of one list, or else those outside all blocks."""
+    names = {}
+    for old, new in _MODULES[family].items():
+        if not new or old.split()[0].rpartition(".#.")[0] != blocks:
+            continue
+        *parts, path = (layer_path(name.rpartition(".#.")[2]).path for name in (*old.split(), new))
+        if len(parts) == 1:
+            names[parts[0]] = path + _SWAPPED * bool(re.fullmatch("norm.*_linear", parts[0]))
+            continue
+        owner = path.removesuffix("_qkv")
+        names |= {part: f"{owner}_{piece}" for part, piece in zip(parts, PIECES, strict=False)}
+        names[parts[0].replace("add_q_proj", "to_added_q") + "kv"] = f"{owner}_qkv"
     return names
 
 
-def _embedders(names: Mapping[str, str], first: str, second: str) -> dict[str, str]:
-    return {
-        f"{holder}_{name}_embedder_linear_{number}": f"{new}_{layer}"
-        for holder in ("time_text_embed", "time_guidance_embed")
-        for name, new in names.items()
-        for number, layer in ((1, first), (2, second))
-    }
+def _with_flux_2(names: dict[str, str]) -> dict[str, str]:
+    later = {"net_0_proj": "linear_in", "net_2": "linear_out", "time_text": "time_guidance"}
+    return names | {old.replace(a, b): new for old, new in names.items() for a, b in later.items()}
 
 
-_LAST_LAYER = {
-    "proj_out": "final_layer_linear",
-    "norm_out_linear": f"final_layer_adaLN_modulation_1{_SWAPPED}",
-}
 # HunyuanVideo has Flux's blocks. Its own release and XLabs' scripts name them a little differently.
 _DOUBLE = {
     f"{stream}_{old}": f"{stream}_{new}"
@@ -107,15 +97,11 @@ _DOUBLE = {
     for number, stream in ((1, "img"), (2, "txt"))
     for layer in ("qkv", "proj")
 }
-_SINGLE = {
-    **{f"attn_to_{piece}": f"linear1_{piece}" for piece in ("q", "k", "v", "qkv")},
+_SINGLE = _table("Flux", "single_transformer_blocks") | {
     "qkv": "linear1_qkv",
-    "proj_mlp": "linear1_m",
     "attn_to_qkv_mlp_proj": "linear1",
-    **dict.fromkeys(("proj_out", "attn_to_out", "proj"), "linear2"),
-    **dict.fromkeys(("norm_linear", "modulation_linear"), "modulation_lin"),
-    "attn_norm_q": "norm_query_norm",
-    "attn_norm_k": "norm_key_norm",
+    **dict.fromkeys(("attn_to_out", "proj"), "linear2"),
+    "modulation_linear": "modulation_lin",
 }
 _REFINER = {
     **{f"attn_to_{piece}": f"self_attn_{piece}" for piece in "qkv"},
@@ -125,11 +111,9 @@ _REFINER = {
     "norm_out_linear": "adaLN_modulation_1",
 }
 _REFINERS = "txt_in_individual_token_refiner_blocks"
-_FLUX_STREAM = ("mod_lin", "mlp_0", "mlp_2", "norm_query_norm", "norm_key_norm")
-_FLUX_EMBEDDERS = {"timestep": "time_in", "text": "vector_in", "guidance": "guidance_in"}
 _flux = _renaming(
     {
-        "transformer_blocks": ("double_blocks", _streams("img", "txt", _FLUX_STREAM)),
+        "transformer_blocks": ("double_blocks", _with_flux_2(_table("Flux", "transformer_blocks"))),
         "double_blocks": ("double_blocks", _DOUBLE),
         "single_transformer_blocks": ("single_blocks", _SINGLE),
         "single_blocks": ("single_blocks", _SINGLE),
@@ -137,10 +121,7 @@ _flux = _renaming(
         _REFINERS: (_REFINERS, _REFINER),
     },
     {
-        "x_embedder": "img_in",
-        "context_embedder": "txt_in",
-        **_embedders(_FLUX_EMBEDDERS, "in_layer", "out_layer"),
-        **_LAST_LAYER,
+        **_with_flux_2(_table("Flux")),
         **{
             f"{name}_linear": f"{name}_lin"
             for stream in ("double_stream_modulation_img", "double_stream_modulation_txt")
@@ -149,38 +130,16 @@ _flux = _renaming(
     },
 )
 
-_SD3_STREAM = ("adaLN_modulation_1", "mlp_fc1", "mlp_fc2", "ln_q", "ln_k")
-_JOINT = _streams("x_block", "context_block", _SD3_STREAM)
-_JOINT |= {  # 3.5 Medium's second attention
-    old.replace("attn", "attn2"): new.replace("attn", "attn2")
-    for old, new in _JOINT.items()
-    if new.startswith("x_block_attn")
-}
 _sd3 = _renaming(
-    {"transformer_blocks": ("joint_blocks", _JOINT)},
-    {
-        "pos_embed_proj": "x_embedder_proj",
-        **_embedders({"timestep": "t_embedder", "text": "y_embedder"}, "mlp_0", "mlp_2"),
-        **_LAST_LAYER,
-    },
+    {"transformer_blocks": ("joint_blocks", _table("SD3", "transformer_blocks"))}, _table("SD3")
 )
 
-_QK_NORMS = {f"norm_{piece}": f"{piece}_norm" for piece in "qk"}
-_LUMINA = {f"attention_{old}": f"attention_{new}" for old, new in _QK_NORMS.items()}
-_LUMINA["attention_to_out"] = "attention_out"
+_LUMINA_LISTS = ("layers", "noise_refiner", "context_refiner")
 _lumina = _renaming(
-    {name: (name, _LUMINA) for name in ("layers", "noise_refiner", "context_refiner")},
-    {
-        f"all_{module}_2-1{layer}": module + layer
-        for module, layer in (
-            ("x_embedder", ""),
-            ("final_layer", "_linear"),
-            ("final_layer", "_adaLN_modulation_1"),
-        )
-    },
+    {name: (name, _table("Z-Image", name)) for name in _LUMINA_LISTS}, _table("Z-Image")
 )
 
-_LTX = {f"attn{n}_{old}": f"attn{n}_{new}" for n in "12" for old, new in _QK_NORMS.items()}
+_LTX = {f"attn{n}_norm_{piece}": f"attn{n}_{piece}_norm" for n in "12" for piece in "qk"}
 _ltx = _renaming(
     {"transformer_blocks": ("transformer_blocks", _LTX)},
     {
