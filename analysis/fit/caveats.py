@@ -55,6 +55,9 @@ def _in_llama_cpp(budget: LlamaCpp, kv_dtype: str) -> Iterator[str]:
 
 def _in_a_workflow(kind: Kind, budget: Budget) -> Iterator[str]:
     model, hardware = budget.model, budget.hardware
+    if kind is Kind.UNKNOWN:
+        yield "Its kind is unknown, and so is the working memory that it needs."
+        return
     if kind is Kind.LORA:
         yield "A LoRA does not run by itself. What must fit is the model that it is applied to."
     yield (

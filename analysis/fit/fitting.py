@@ -17,8 +17,8 @@ from .caveats import caveats
 from .hardware import describe_hardware
 from .ktransformers import source_flags
 from .report import FitReport
-from .sizes import quantized_sizes
-from .subject import Subject
+from .sizes import quantized_sizes, sizes_with_modulation
+from .subject import WRITTEN_AS_GGUF, Subject
 
 MIN_MEMORY_BYTES = 4_096  # less is a number of gigabytes without its G
 
@@ -68,7 +68,13 @@ def _options(subject: Subject, budget: Budget, notes: list[str]) -> Iterator[fit
             yield from fit_options.layers_in_ram(in_llama_cpp)
         yield from fit_options.smaller_cache(budget)
         yield from fit_options.shorter_context(budget)
-    yield from fit_options.smaller_formats(budget, _quantized_sizes(subject, notes))
+    sizes = _quantized_sizes(subject, notes)
+    yield from fit_options.smaller_formats(budget, sizes)
+    too_large = {format: size for format, size in sizes.items() if not budget.holds(size)}
+    if too_large and subject.kind in WRITTEN_AS_GGUF:
+        yield from fit_options.with_modulation(
+            budget, sizes_with_modulation(subject.checkpoint, too_large)
+        )
     yield from fit_options.more_gpus(budget)
 
 

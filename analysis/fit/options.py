@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ...core.text import counted, format_memory
 from ...formats.targets.gguf import GGUF_FORMATS
+from ...formats.targets.sensitive import MODULATION
 from . import ktransformers
 from .budget import Budget, largest
 from .llama_cpp import LlamaCpp
@@ -118,6 +119,15 @@ def smaller_formats(budget: Budget, sizes: Mapping[str, int]) -> Iterator[Option
                 f"weightsmith quantize SRC {destination} --format {format}",
                 {"format": format, "predicted_bytes": nbytes},
             )
+
+
+def with_modulation(budget: Budget, sizes: Mapping[str, int]) -> Iterator[Option]:
+    """Offer the formats that fit once the modulation is quantized too."""
+    for option in smaller_formats(budget, sizes):
+        if option.fits:
+            summary = f"{option.summary} with its modulation quantized too, which is less exact"
+            flags = f"{option.flags} --include {MODULATION}"
+            yield replace(option, kind="format_with_modulation", summary=summary, flags=flags)
 
 
 def _offloaded(kind: str, summary: str, budget: LlamaCpp, **figures: int) -> Option:

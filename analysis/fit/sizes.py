@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -16,13 +16,17 @@ from ...formats.targets.gguf_reader import as_loadable, diffusion_model_in
 from ...formats.targets.layer_choice import choose_layers
 from ...formats.targets.plain import output_dtype, plain_view
 from ...formats.targets.readers import as_its_reader_names_it
+from ...formats.targets.sensitive import MODULATION
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived
 
+LEAST_SAVING = 0.02  # less is the format that it has already, or one as good as that
 REFUSALS = SchemeError, WeightsMismatchError  # of `quantize`, for a format that does not suit
 
 
-def quantized_sizes(checkpoint: Checkpoint, formats: Iterable[str]) -> dict[str, int]:
+def quantized_sizes(
+    checkpoint: Checkpoint, formats: Iterable[str], include: Sequence[str] = ()
+) -> dict[str, int]:
     """Return the bytes of tensors that `quantize` would write, in each of `formats` that suits."""
     found = detect(checkpoint)
     dtype = output_dtype(checkpoint, found, "auto")
@@ -31,26 +35,34 @@ def quantized_sizes(checkpoint: Checkpoint, formats: Iterable[str]) -> dict[str,
     sizes: dict[str, int] = {}
     for name in filter(FORMATS.__contains__, names):
         with suppress(*REFUSALS):
-            sizes[name] = _in_safetensors(plain, FORMATS[name])
+            sizes[name] = _in_safetensors(plain, FORMATS[name], include)
     if ggufs := [name for name in names if name in GGUF_FORMATS]:
         with suppress(*REFUSALS):
-            sizes.update(_in_gguf(plain, ggufs))
+            sizes.update(_in_gguf(plain, ggufs, include))
     return sizes
 
 
-def _in_safetensors(plain: Checkpoint, format: Format) -> int:
+def sizes_with_modulation(checkpoint: Checkpoint, usual: Mapping[str, int]) -> dict[str, int]:
+    """Take the usual sizes. Return those with `include=modulation` that are clearly smaller."""
+    sizes = quantized_sizes(checkpoint, usual, [MODULATION])
+    return {name: size for name, size in sizes.items() if size < usual[name] * (1 - LEAST_SAVING)}
+
+
+def _in_safetensors(plain: Checkpoint, format: Format, include: Sequence[str]) -> int:
     plain = as_its_reader_names_it(plain, format)
-    choice = choose_layers(plain, format, None, (), ())
+    choice = choose_layers(plain, format, None, (), include)
     outputs = (format.outputs(n, plain.info(n), choice.scheme) for n in choice.quantized)
     quantized_bytes = sum(output.info.nbytes for group in outputs for output in group)
     return plain.without(set(choice.quantized)).nbytes + quantized_bytes
 
 
-def _in_gguf(plain: Checkpoint, formats: list[str]) -> Iterator[tuple[str, int]]:
+def _in_gguf(
+    plain: Checkpoint, formats: list[str], include: Sequence[str]
+) -> Iterator[tuple[str, int]]:
     """All of them quantize the same layers, so those are chosen only once."""
     first = GGUF_FORMATS[formats[0]]
     plain = diffusion_model_in(as_its_reader_names_it(plain, first))
-    choice = with_convolutions(plain, choose_layers(plain, first, None, (), ()), (), ())
+    choice = with_convolutions(plain, choose_layers(plain, first, None, (), include), (), ())
     infos = {name: plain.info(name) for name in choice.quantized}
     rest_bytes = as_loadable(plain, first.file_type).without(infos).nbytes
     for format in formats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...formats.kinds import Kind, kind_of
+from ...formats.kinds import Kind
 from ...formats.targets.formats import FORMATS
 from ...loaders.checkpoint import Checkpoint
 from ..inspect.report import ModelReport
@@ -41,11 +41,9 @@ class Subject:
     def anatomy(self) -> Anatomy:
         return dissect(self.entries, main_stack(self.entries), self.facts)
 
-    @cached_property
+    @property
     def kind(self) -> Kind:
-        """A config that describes a decoder outranks the names, except a LoRA's."""
-        kind = kind_of({entry.name: entry.info.shape for entry in self.entries})
-        return Kind.LANGUAGE_MODEL if self.model.kv and kind is not Kind.LORA else kind
+        return Kind(self.model.identity.kind)
 
     @property
     def is_for_transformers(self) -> bool:
@@ -66,8 +64,8 @@ class Subject:
         return [*names, *GGUF_STEPS] if self.kind in WRITTEN_AS_GGUF else names
 
     def budget(self, hardware: Hardware, context: int, kv_dtype: str) -> Budget:
-        is_unknown_to_us = self.kind is Kind.UNKNOWN and self.is_for_transformers
-        if self.kind is not Kind.LANGUAGE_MODEL and not is_unknown_to_us:
+        may_write_text = self.kind is Kind.UNKNOWN and self.facts.get("vocab_size")
+        if self.kind is not Kind.LANGUAGE_MODEL and not may_write_text:
             return WeightsAlone(replace(self.model, kv=None), hardware, context, kv_dtype)
         if self.facts.architecture is None and self.model.kv is None:
             model = replace(self.model, kv=assume_cache(self.anatomy))

@@ -36,6 +36,7 @@ PLACES = {
 _MODEL_PATCH = re.compile(
     r"controlnet_blocks\.0\.y_rms|control_all_x_embedder|controlnet_patch_emb"
 )
+_OWN_ENCODER = ("encoder.", "model.encoder.")  # before a decoder, as in Whisper
 _FOREIGN_PART = (".absmax", ".SCB", ".qweight", ".weight_packed")
 
 
@@ -47,6 +48,8 @@ def identify(
     kind = kind_of(shapes)
     if has_kv_cache and kind is not Kind.LORA:  # its config outranks its names
         kind = Kind.LANGUAGE_MODEL
+    elif kind is Kind.LANGUAGE_MODEL and any(name.startswith(_OWN_ENCODER) for name in shapes):
+        kind = Kind.UNKNOWN
     shown = islice(checkpoint.metadata.items(), MAX_METADATA)
     identity = Identity(
         kind.value,
@@ -82,7 +85,7 @@ def _family(kind: Kind, shapes: Shapes, stated: str | None) -> tuple[str | None,
             for name, shape in shapes.items()
             if name.startswith(prefix) and name.endswith(".weight")
         }
-        if family := family_of(layers):
+        if family := family_of(layers, is_whole=True):
             return family[1], "its layers"
     return (printable(stated), "its header or config") if stated else (None, None)
 
@@ -95,7 +98,7 @@ def _as_lora(identity: Identity, checkpoint: Checkpoint) -> tuple[Identity, list
         return identity, [f"This LoRA cannot be used: {error.explanation()}"]
     identity = replace(identity, lora=lora, family=None, family_source=None)
     if lora.looks_made_for:
-        identity = replace(identity, family=lora.looks_made_for, family_source="its layers")
+        identity = replace(identity, family=lora.likely_base, family_source="its layers")
     if adapter.config.get("task_type"):  # PEFT's, for one of transformers' models
         identity = replace(identity, loader="Merge LoRA")
     return identity, list(lora.notes)

@@ -8,19 +8,22 @@ from ...core.dtypes import DTYPES
 from ...core.tensor_info import TensorInfo
 from ...formats.targets.formats import FORMATS
 from ...formats.targets.gguf import GGUF_FORMATS, TO_SIZE
+from ...formats.targets.sensitive import MODULATION
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.tensors.lazy import Derived
-from ..fit.sizes import quantized_sizes
+from ..fit.sizes import LEAST_SAVING, quantized_sizes, sizes_with_modulation
+from .stages import Smaller
 
-LEAST_SAVING = 0.02  # less is the format that it has already, or one as good as that
 
-
-def smaller_formats(plain: Checkpoint, held_bytes: int, *, as_gguf: bool) -> dict[str, int]:
-    """Return the bytes of tensors in each format that saves some. GGUF is for diffusion models."""
+def smaller_formats(plain: Checkpoint, held_bytes: int, *, is_diffusion: bool) -> list[Smaller]:
+    """List the formats that save some bytes. Only a diffusion model has GGUF and modulation."""
     names = [name for name, each in FORMATS.items() if not each.method]
-    names += [name for name in GGUF_FORMATS if as_gguf and name != TO_SIZE]
-    sizes = quantized_sizes(_in_16_bits(plain), names)
-    return {name: size for name, size in sizes.items() if size < held_bytes * (1 - LEAST_SAVING)}
+    names += [name for name in GGUF_FORMATS if is_diffusion and name != TO_SIZE]
+    sizes = quantized_sizes(plain := _in_16_bits(plain), names)
+    leaner = sizes_with_modulation(plain, sizes) if is_diffusion else {}
+    found = [Smaller(*each) for each in sizes.items()]
+    found += [Smaller(*each, MODULATION) for each in leaner.items()]
+    return [each for each in found if each.nbytes < held_bytes * (1 - LEAST_SAVING)]
 
 
 def _in_16_bits(plain: Checkpoint) -> Checkpoint:

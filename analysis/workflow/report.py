@@ -31,7 +31,12 @@ class Alternative(NamedTuple):
 
     format: str
     nbytes: int
+    include: str
     stays: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.format} with include={self.include}" if self.include else self.format
 
 
 @dataclass(frozen=True)
@@ -80,13 +85,17 @@ class WorkflowReport:
 
 
 def alternatives(placement: Placement) -> list[Alternative]:
-    """List the smaller formats of a stage's largest file, the largest first."""
+    """List the smaller formats of a stage's largest file, the largest first.
+
+    A format that includes more layers is listed, last, where it would not stay without them.
+    """
     largest = _largest(placement)
     others = placement.stage.weight_bytes - largest.nbytes
-    return [
-        Alternative(format, nbytes, placement.stays(nbytes + others))
-        for format, nbytes in sorted(largest.formats.items(), key=lambda each: -each[1])
-    ]
+    found = [Alternative(*x, placement.stays(x.nbytes + others)) for x in largest.formats]
+    enough = {x.format for x in found if not x.include and x.stays}
+    is_needed = not placement.stays(placement.stage.weight_bytes)
+    needed = [x for x in found if not x.include or (is_needed and x.format not in enough)]
+    return sorted(needed, key=lambda x: (x.include, -x.nbytes))
 
 
 def _largest(placement: Placement) -> Weights:
@@ -127,10 +136,13 @@ def _lines(placement: Placement) -> Iterator[str]:
         file = _file(_largest(placement))
         if staying := [each for each in others if each.stays]:
             yield f"  In these formats, {file} would stay on the card:"
-            yield from (f"    {x.format:<14}{format_memory(x.nbytes):>11}" for x in staying)
+            yield from (f"    {x.name:<36}{format_memory(x.nbytes):>11}" for x in staying)
         else:
-            format, nbytes, _ = others[-1]
-            yield f"  No format would stay. The smallest is {format}, at {format_memory(nbytes)}."
+            least = min(others, key=lambda each: each.nbytes)
+            size = format_memory(least.nbytes)
+            yield f"  No format would stay. The smallest is {least.name}, at {size}."
+        if any(each.include for each in staying):
+            yield "  With include=modulation, Quantize takes those layers too. That is less exact."
 
 
 def _stage_json(placement: Placement) -> dict[str, Any]:
@@ -152,7 +164,7 @@ def _stage_json(placement: Placement) -> dict[str, Any]:
         "needed_ram_bytes": placement.ram_bytes,
         "ram_terms": placement.ram_terms,
         "formats": [
-            {"format": format, "bytes": nbytes, "stays_on_card": stays}
-            for format, nbytes, stays in alternatives(placement)
+            {"format": format, "include": include, "bytes": nbytes, "stays_on_card": stays}
+            for format, nbytes, include, stays in alternatives(placement)
         ],
     }

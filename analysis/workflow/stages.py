@@ -6,9 +6,10 @@ that. What room is left keeps the other stages' weights, and all the rest waits 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from ...core.text import format_memory
 
@@ -43,6 +44,14 @@ class Machine:
     has_efficient_attention: bool
 
 
+class Smaller(NamedTuple):
+    """A file as Quantize would write it."""
+
+    format: str
+    nbytes: int
+    include: str = ""
+
+
 @dataclass(frozen=True)
 class Weights:
     path: str
@@ -50,8 +59,7 @@ class Weights:
     held_as: str
     """The dtype or the quantization of most of them, once they are loaded."""
     nbytes: int
-    formats: Mapping[str, int] = field(default_factory=dict)
-    """Their size in each smaller format that Quantize writes."""
+    formats: Sequence[Smaller] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from .families import family_of
 from .paths import MODEL, layer_path
 
 TOP_TAGS = 20
+MAX_TRIGGER_CHARS = 2_000  # they go into a prompt, of which most encoders read less
 TRIGGER_KEYS = ("modelspec.trigger_phrase", "trigger_words", "trigger_word", "instance_prompt")
 
 
@@ -39,11 +40,16 @@ class LoraDescription:
     notes: tuple[str, ...]
 
     @property
+    def likely_base(self) -> str | None:
+        """Layers alone do not tell a model from those that are built like it."""
+        return self.looks_made_for and f"{self.looks_made_for} or a relative"
+
+    @property
     def made_for(self) -> str | None:
         """Trainers write a default into the metadata, so both are shown."""
         if self.looks_made_for in (None, self.base_model):
-            return self.base_model and printable(self.base_model)
-        return f"{self.looks_made_for} (its metadata says {printable(self.base_model or '')})"
+            return self.base_model
+        return f"{self.looks_made_for} (its metadata says {self.base_model})"
 
     def __str__(self) -> str:
         sizes = [
@@ -53,16 +59,17 @@ class LoraDescription:
         ]
         first = f"A {self.kinds[0] if self.kinds and self.kinds[0][0].isupper() else LORA}"
         first = first.replace("A OFT", "An OFT") + (f" of {' and '.join(sizes)}" if sizes else "")
-        lines = [f"{first} for {printable(self.base_model or 'a model that it does not name')}."]
+        base = self.likely_base if self.base_model == self.looks_made_for else self.base_model
+        lines = [f"{first} for {base or 'a model that it does not name'}."]
         if self.looks_made_for not in (None, self.base_model):
-            lines.append(f"Its layers are those of {self.looks_made_for}.")
+            lines.append(f"Its layers are like those of {self.looks_made_for}.")
         inside = self.text_encoder_layers and f", {self.text_encoder_layers:,} in text encoders"
         kinds = f" ({', '.join(self.kinds)})" if len(self.kinds) > 1 else ""
         lines.append(f"It changes {counted(self.layers, 'layer')}{kinds}{inside or ''}.")
         if self.trigger_words:
             lines.append(f"Trigger words: {examples(self.trigger_words, TOP_TAGS)}.")
         if self.tags:
-            tags = ", ".join(f"{printable(tag)} ({count:,})" for tag, count in self.tags)
+            tags = ", ".join(f"{tag} ({count:,})" for tag, count in self.tags)
             lines.append(f"Top tags: {tags}.")
         return "\n".join((*lines, *self.notes))
 
@@ -85,6 +92,9 @@ def describe(adapter: Adapter) -> LoraDescription:
     )
     looks_made_for = family[1] if family else None
     folders = _tag_counts(metadata.get("ss_tag_frequency", ""))
+    triggers, notes = _trigger_words(metadata, folders), adapter.notes
+    if (length := sum(map(len, triggers))) > MAX_TRIGGER_CHARS:
+        triggers, notes = (), (*notes, f"Its trigger words are left out: {length:,} characters.")
     return LoraDescription(
         kinds=tuple(kind for kind, _ in Counter(map(_kind, updates)).most_common()),
         dialects=adapter.dialects,
@@ -94,9 +104,9 @@ def describe(adapter: Adapter) -> LoraDescription:
         alphas=tuple(sorted(alpha for alpha in alphas if alpha is not None)),
         base_model=_stated_base(adapter) or looks_made_for,
         looks_made_for=looks_made_for,
-        trigger_words=_trigger_words(metadata, folders),
-        tags=tuple(sum(folders.values(), Counter()).most_common(TOP_TAGS)),
-        notes=(*adapter.notes, *by_reason("Cannot be used", adapter.unread)),
+        trigger_words=triggers,
+        tags=_top_tags(folders),
+        notes=(*notes, *by_reason("Cannot be used", adapter.unread)),
     )
 
 
@@ -125,9 +135,8 @@ def _stated_base(adapter: Adapter) -> str | None:
         metadata.get("modelspec.architecture", "").partition("/")[0],
         adapter.config.get("base_model_name_or_path"),
     )
-    return next(
-        (name for name in stated if isinstance(name, str) and name not in ("", "None")), None
-    )
+    names = (name for name in stated if isinstance(name, str) and name not in ("", "None"))
+    return next(map(printable, names), None)
 
 
 def _parsed(text: str) -> object:
@@ -146,6 +155,13 @@ def _tag_counts(text: str) -> dict[str, Counter[str]]:
             if tag.strip():
                 counts[folder][tag.strip()] += as_integer(count) or 0
     return counts
+
+
+def _top_tags(folders: Mapping[str, Counter[str]]) -> tuple[tuple[str, int], ...]:
+    total = Counter[str]()
+    for counts in folders.values():
+        total.update(counts)
+    return tuple((printable(tag), count) for tag, count in (+total).most_common(TOP_TAGS))
 
 
 def _trigger_words(

@@ -33,7 +33,9 @@ def header_configs(checkpoint: Checkpoint) -> dict[str, Config]:
     if not (text := checkpoint.metadata.get(METADATA_KEY)):
         return {}
     groups: dict[str, dict[str, object]] = {}
+    models = {"", *(name.partition(".")[0] for name in checkpoint)}
     for key, value in parse_object(text.encode(errors="replace"), METADATA_KEY).items():
         model, dot, setting = key.rpartition(".")
-        groups.setdefault(model + dot, {})[setting] = value
+        if model in models:
+            groups.setdefault(model + dot, {})[setting] = value
     return {start: Config(values, checkpoint.path) for start, values in groups.items()}

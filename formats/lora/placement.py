@@ -25,7 +25,8 @@ PARTIAL = Option("partial", "Or use only the layers that fit, with {}.")
 @dataclass
 class Placement:
     adapter: Adapter
-    base_family: tuple[str, str] | None
+    base_weights: Mapping[str, Shape]
+    """By path, without the text encoders."""
     placed: list[tuple[Update, tuple[Place, ...]]] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why, by layer."""
@@ -52,7 +53,8 @@ class Placement:
         own = [u for u in self.adapter.updates if layer_path(u.layer).part == MODEL]
         absent = [u.label for u in own if self.skipped.get(u.label) == ABSENT]
         family = family_of({layer_path(u.layer).path: u.shape for u in own[::-1]})
-        are_others = family and self.base_family and family[0] != self.base_family[0]
+        base_family = family_of(self.base_weights)
+        are_others = family and base_family and family[0] != base_family[0]
         if self.misfits:
             more = len(self.misfits) - 1
             problem = self.misfits[0] + f", and so for {counted(more, 'more layer')}" * (more > 0)
@@ -70,7 +72,7 @@ class Placement:
                 self.adapter.checkpoint.path,
             )
         made_for = describe(self.adapter).made_for
-        named = f" ({self.base_family[1]})" if self.base_family else ""
+        named = f" ({sure[1]})" if (sure := family_of(self.base_weights, is_whole=True)) else ""
         raise WeightsMismatchError(
             f"it does not fit {base}{named}: {problem}."
             + (f" It looks made for {made_for}." if made_for else ""),
@@ -92,8 +94,8 @@ def place(
         groups[layer_path(update.layer).part].append(update)
     trials = _assigned(groups, parts)
     is_an_encoder = any(group != MODEL and t.part == MODEL for group, t in trials.items())
-    family = family_of(parts[MODEL].weights) if MODEL in parts else None
-    placement = Placement(adapter, family, skipped=dict(adapter.unread))
+    weights = parts[MODEL].weights if MODEL in parts else {}
+    placement = Placement(adapter, weights, skipped=dict(adapter.unread))
     taken: set[tuple[str, Found]] = set()
     for group, updates in groups.items():
         is_given = group in trials or (group == MODEL and not is_an_encoder)

@@ -96,12 +96,21 @@ const byUrgency = (a, b) => b.streamed_bytes - a.streamed_bytes || b.weight_byte
 function formats(stage, report) {
   const file = stage.files.reduce((most, each) => (each.bytes > most.bytes ? each : most));
   const others = stage.weight_bytes - file.bytes;
-  const rows = stage.formats.map(({ format, bytes: size, stays_on_card: stays }) => [
+  const row = ({ format, bytes: size, stays_on_card: stays }) => [
     html("span.name", format),
     gauge(onCard(stage, report, size + others), bytes, report.vram_bytes, stage.needed_vram_bytes),
     html("b.figure", bytes(size)),
     stays ? html("span.good", "stays") : html("span.muted", "streams"),
-  ]);
+  ];
+  const ranking = (listed) => listed.length > 0 && html(".ranking", listed.map(row));
+  const usual = stage.formats.filter((each) => !each.include);
+  const leaner = stage.formats.filter((each) => each.include);
   const heading = caption(html("b", fileName(file.path)), `${bytes(file.bytes)} now`);
-  return html(".group", heading, html(".ranking", rows));
+  return html(
+    ".group",
+    heading,
+    ranking(usual),
+    leaner.length > 0 && caption(html("b", "With include = modulation"), "less exact"),
+    ranking(leaner),
+  );
 }

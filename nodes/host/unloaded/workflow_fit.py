@@ -88,7 +88,7 @@ def _encoder_weights(encoder: Outline, device: torch.device) -> Weights:
             dtype = management.pick_weight_dtype(stored, usual, device)
             amounts.append((_name(dtype), encoder.plain.info(name).numel * dtype.itemsize))
     held_as, nbytes = totals(amounts)
-    formats = smaller_formats(encoder.plain, nbytes, as_gguf=False)
+    formats = smaller_formats(encoder.plain, nbytes, is_diffusion=False)
     return Weights(str(encoder.plain.path), encoder_family(encoder), held_as, nbytes, formats)
 
 
@@ -113,7 +113,7 @@ def _sampling(
     amounts = [(each.form, each.nbytes) for each in packed.values()]
     amounts.append((_name(dtype), plain_count * dtype.itemsize))
     held_as, nbytes = totals(amounts)
-    formats = smaller_formats(network.plain, nbytes, as_gguf=True)
+    formats = smaller_formats(network.plain, nbytes, is_diffusion=True)
     weights = Weights(str(network.plain.path), model.family, held_as, nbytes, formats)
     estimate = int(built.memory_required(shape))
     on_card = uses_card(machine, device) or machine.card == RECENT_CARD

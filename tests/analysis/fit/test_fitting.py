@@ -249,3 +249,19 @@ def test_the_command_on_the_hub_reads_only_headers_and_imports_no_torch(models, 
         printed = subprocess.check_output([*command, "--json", "--no-cache"], cwd=tmp_path)
     assert hub.bytes_sent < 1 << 20
     assert json.loads(printed)["options"] == fit(path, vram="12G")[0]["options"]
+
+
+def test_modulation_is_offered_where_it_decides(tmp_path):
+    """Two blocks of two layers, of which FP8 halves one or both: 3 MiB or 2 MiB."""
+    layers = [f"blocks.{n}.{name}" for n in "01" for name in ("img_mod.1", "mlp.0")]
+    path = write_model(tmp_path, {f"{layer}.weight": (1024, 512) for layer in layers})
+    for vram, is_offered in (("2560K", True), ("3584K", False)):
+        flags = [option.flags for option in fit_model(path, vram=vram, cache=False).options]
+        assert any(text.endswith("comfy-fp8 --include modulation") for text in flags) == is_offered
+
+
+def test_a_vision_model_is_given_no_kv_cache(tmp_path):
+    shapes = {"vit.encoder.layer.0.attention.attention.query.weight": (8, 8)}
+    report = fit_model(write_model(tmp_path, shapes, {"model_type": "vit"}), vram="1G", cache=False)
+    assert (report.verdict, report.unknown) == ("weights_fit", "working memory")
+    assert "video" not in str(report).replace(str(tmp_path), "")

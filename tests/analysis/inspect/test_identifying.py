@@ -11,6 +11,7 @@ from weightsmith.tests.support import shared
 LANGUAGE_LINES = ("dense", "KV cache", "Experts")
 UNET = {"time_embed.0.weight": (8, 8), "input_blocks.1.1.attn2.to_k.weight": (8, 2048)}
 VAE = {"decoder.conv_in.weight": (8, 4, 3, 3)}
+WHISPER = {"model.encoder.conv1.weight": (2, 2, 3), "model.decoder.embed_tokens.weight": (8, 8)}
 
 
 def saved(path, shapes, metadata=None):
@@ -54,12 +55,30 @@ def test_a_broken_lora_is_still_reported(tmp_path):
         (UNET | {"zero_convs.0.0.weight": (8, 8)}, ["controlnet, for Load ControlNet Model"]),
         ({"controlnet_blocks.0.y_rms.weight": (8,)}, ["model_patches, for Load Model Patch"]),
         ({"body.0.conv1.weight": (8, 8, 3, 3)}, ["Kind        unknown"]),
+        (WHISPER, ["Kind        unknown"]),
     ],
 )
 def test_each_kind_has_its_place_and_no_line_on_language_models(tmp_path, shapes, lines):
     text = str(inspect_model(saved(tmp_path / "file.safetensors", shapes)))
     assert all(line in text for line in lines), text
     assert not any(words in text for words in LANGUAGE_LINES)
+
+
+@pytest.mark.parametrize(
+    ("layers", "family"),
+    [
+        ("double_blocks.0.img_attn.qkv vector_in.in_layer", "Flux"),
+        ("double_blocks.0.img_attn.qkv distilled_guidance_layer.in_proj", "Chroma"),
+        ("single_transformer_blocks.0.attn.to_q", None),  # LongCat, Ovis and Bria
+        ("transformer_blocks.0.attn1.to_q proj_in", "LTX-Video 2B"),
+        ("transformer_blocks.0.attn1.to_q patch_embed.proj", None),  # Cosmos
+        ("layers.0.mlp.up_proj", None),  # ERNIE-Image
+        ("input_blocks.1.1.time_stack.0.attn2.to_k", "Stable Video Diffusion"),
+    ],
+)
+def test_a_model_is_not_named_for_another_with_the_same_blocks(tmp_path, layers, family):
+    shapes = {f"{layer}.weight": (1, 2048) for layer in ("time_in", *layers.split())}
+    assert inspect_model(saved(tmp_path / "m.safetensors", shapes)).identity.family == family
 
 
 def test_released_models(tmp_path):

@@ -1,15 +1,18 @@
 """Sizes are in GiB here, so that each figure can be worked out by eye."""
 
+import re
+
 import pytest
 
 from weightsmith.analysis.workflow.report import Picture, WorkflowReport
-from weightsmith.analysis.workflow.stages import Job, Machine, Stage, Weights, place
+from weightsmith.analysis.workflow.stages import Job, Machine, Smaller, Stage, Weights, place
 
 GIB = 2**30
 
 
 def stage(job, weights, estimate, uses_card=True, **formats):
-    sizes = {name: size * GIB for name, size in formats.items()}
+    sizes = [Smaller(name, size * GIB) for name, size in formats.items()]
+    sizes += [Smaller(name, (size - 1) * GIB, "modulation") for name, size in formats.items()]
     files = (Weights("a\x1b.gguf", None, "float16", weights * GIB, sizes),)
     return Stage(job, files, estimate * GIB, uses_card)
 
@@ -54,9 +57,18 @@ def test_an_encoder_on_the_cpu_takes_ram_and_leaves_the_card_to_the_others():
     assert encoding["needed_ram_bytes"] == 10 * GIB
 
 
-@pytest.mark.parametrize(("vram", "listed"), [(16, ["q8", "q4"]), (15, ["q4"]), (10, [])])
+@pytest.mark.parametrize(
+    ("vram", "listed"),
+    [
+        (16, ["q8", "q4"]),
+        (15, ["q4", "q8 with include=modulation"]),
+        (10, ["q4 with include=modulation"]),
+        (9, []),
+    ],
+)
 def test_only_the_formats_that_stay_are_listed(vram, listed):
     text = str(report(vram, 64))
-    assert [name for name in ("q8", "q4") if f"    {name} " in text] == listed
-    assert ("The smallest is q4, at 6.00 GiB" in text) == (not listed)
+    assert re.findall(r"^    (q.*?)  ", text, re.MULTILINE) == listed
+    assert ("less exact" in text) == (vram in (10, 15))
+    assert ("The smallest is q4 with include=modulation, at 5.00 GiB" in text) == (not listed)
     assert "\x1b" not in text

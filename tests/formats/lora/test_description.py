@@ -108,3 +108,21 @@ def test_a_stray_config_is_not_applied_to_a_download(tmp_path):
     shapes = {"transformer.x.lora_A.weight": (4, 6), "transformer.x.lora_B.weight": (5, 4)}
     adapter = open_lora(saved(tmp_path, shapes))
     assert adapter.scale(adapter.updates[0]) == 1
+
+
+def test_huge_metadata_gives_a_short_description(tmp_path):
+    metadata = {
+        "ss_base_model_version": "x" * 100_000,
+        "trigger_words": "y" * 100_000,
+        "ss_tag_frequency": json.dumps({n: {f"{n}\x1b{'z' * 200}": 2} for n in range(20_000)}),
+        "lora_adapter_metadata": json.dumps({f"{n}.r": 1 for n in range(20_000)}),
+    }
+    found = describe(open_lora(saved(tmp_path, PAIR, **metadata)))
+    assert len(json.dumps(found.to_json())) < 10_000
+    assert "trigger words are left out: 100,000 characters" in str(found)
+    assert "\x1b" not in str(found)
+
+
+def test_a_base_that_only_the_layers_suggest_is_not_stated_as_sure(tmp_path):
+    shapes = {f"single_blocks.0.linear2{name[1:]}": shape for name, shape in PAIR.items()}
+    assert "for Flux or a relative." in str(describe(open_lora(saved(tmp_path, shapes))))

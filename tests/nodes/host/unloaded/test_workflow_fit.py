@@ -106,6 +106,10 @@ def test_a_format_has_the_size_that_quantize_writes_and_to_model_holds(gpu, tmp_
     assert {"comfy-fp8", "comfy-nvfp4", "gguf-q8_0", "gguf-q4_k_m"} <= sizes.keys()
     for format, nbytes in sizes.items():
         assert quantize(open_checkpoint(path), format, device="cpu")[0].nbytes == nbytes, format
+    leaner = [each for each in fit(path, vram="1G")["stages"][0]["formats"] if each["include"]]
+    for each in (leaner[0], leaner[-1]):
+        written = quantize(open_checkpoint(path), each["format"], include=[each["include"]])[0]
+        assert each["bytes"] == written.nbytes < sizes[each["format"]]
     save_file(flux(), wide := tmp_path / "float32.safetensors")  # a card holds the rest in 16 bits
     held_sizes = {each["format"]: each["bytes"] for each in fit(wide)["stages"][0]["formats"]}
     assert held_sizes == pytest.approx(sizes, rel=0.02)
