@@ -172,4 +172,6 @@ def _trigger_words(
     words: Iterable[object] = listed if isinstance(listed, list) else text.split(",")
     if not text:  # AI Toolkit writes its trigger as the one tag of a folder with the same name
         words = [name[2:] for name, tags in folders.items() if dict(tags) == {name[2:]: 1}]
-    return tuple(dict.fromkeys(w.strip() for w in words if isinstance(w, str) and w.strip()))
+    # JSON can spell half a character, which tokenizers refuse.
+    whole = (w.encode(errors="ignore").decode().strip() for w in words if isinstance(w, str))
+    return tuple(dict.fromkeys(filter(None, whole)))

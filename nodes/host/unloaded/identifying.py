@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import torch
+
 from ....analysis.inspect.report import ModelReport
 from ....analysis.workflow.outlines import outline_of
 from ....core.errors import WeightsmithError
@@ -13,7 +15,12 @@ from .recognition import diffusion_model_in, encoder_family, vae_family, vae_in
 
 
 def with_comfyuis_family(report: ModelReport, checkpoint: Checkpoint) -> ModelReport:
-    """ComfyUI takes any language model for one of the few that it knows, so it is not asked."""
+    """ComfyUI takes any T5 or language model for one of the few that it knows.
+
+    So it is not asked about a language model, or about an encoder whose config names it.
+    """
+    if report.identity.kind == Kind.TEXT_ENCODER.value and "model_type" in checkpoint.config:
+        return report
     try:
         family = _family(Kind(report.identity.kind), checkpoint)
     except WeightsmithError as error:
@@ -30,5 +37,7 @@ def _family(kind: Kind, checkpoint: Checkpoint) -> str | None:
     if kind is Kind.TEXT_ENCODER:
         return encoder_family(outline_of(checkpoint))
     if kind in (Kind.DIFFUSION_MODEL, Kind.ALL_IN_ONE):
-        return diffusion_model_in(checkpoint).family
+        model = diffusion_model_in(checkpoint)
+        model.built(torch.bfloat16)  # it takes diffusers' Chroma for a Flux, which is larger
+        return model.family
     return None

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import comfy.model_detection
 import comfy.sd
+import torch
 
 from ....analysis.workflow.outlines import Outline, outline_of
 from ....core.errors import WeightsMismatchError
@@ -16,13 +18,14 @@ from ....core.text import printable
 from ....formats.kinds import Kind, kind_of
 from ....formats.names.diffusers import with_original_names
 from ....loaders.checkpoint import Checkpoint
-from ..detection import detect_config, empty_vae, meta_state
-from ..load_check import BUILD_FAILURES, CHECK_FILES
+from ..detection import detect_config, empty_model, empty_vae, meta_state
+from ..load_check import BUILD_FAILURES, CHECK_FILES, shapes_wanted
 from ..shapes import with_network_shapes
 
 PIPELINE_MODELS = ("unet.", "transformer.")
 OTHER_ENCODERS = ("conditioner.", "text_encoder.", "text_encoder_")  # SDXL's, and a pipeline's
 PIPELINE_VAE = "vae."
+LEAST_SHARE = 0.9  # of a network's values; a file may lack a few layers that go unused
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,21 @@ class DiffusionModel:
     @property
     def family(self) -> str:
         return type(self.config).__name__
+
+    def built(self, dtype: torch.dtype, cast_to: torch.dtype | None = None) -> tuple[Any, int]:
+        """Return the model without values, and how many it wants. Raises if the file has fewer."""
+        plain = self.network.plain
+        with building(plain):
+            model = empty_model(self.config, dtype, cast_to)
+        wanted = sum(map(prod, shapes_wanted(model.diffusion_model).values()))
+        if (share := sum(map(prod, plain.shapes.values())) / wanted) < LEAST_SHARE:
+            raise WeightsMismatchError(
+                f"ComfyUI takes it for {self.family}, but it has only {share:.0%} of that model's "
+                "values.",
+                "Use a whole file that was made for ComfyUI.",
+                path=plain.path,
+            )
+        return model, wanted
 
     @property
     def text_encoders(self) -> Outline:

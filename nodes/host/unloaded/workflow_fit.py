@@ -16,9 +16,9 @@ from ....analysis.workflow.outlines import Outline, outline_of, totals
 from ....analysis.workflow.report import Picture, WorkflowReport
 from ....analysis.workflow.stages import Job, Machine, Stage, Verdict, Weights, place
 from ....core.errors import WeightsmithError
+from ....core.tensor_info import Shape
 from ....formats.kinds import Kind, kind_of
 from ....loaders.checkpoint import Checkpoint
-from ..detection import empty_model
 from ..load_check import shapes_wanted
 from .cards import RECENT_CARD, machine_with, uses_card
 from .recognition import (
@@ -31,7 +31,7 @@ from .recognition import (
     vae_in,
 )
 
-ENCODER_KINDS = (Kind.TEXT_ENCODER, Kind.LANGUAGE_MODEL, Kind.UNKNOWN)
+ENCODER_KINDS = (Kind.TEXT_ENCODER, Kind.LANGUAGE_MODEL)
 T5_DECODER = ("decoder.", "dec.")  # which no text encoder loads
 RGB = 3
 
@@ -53,7 +53,10 @@ def fit_workflow(
     encoders = [_encoder_in(each) for each in workflow.text_encoders] or [models[0].text_encoders]
     vae = models[-1].vae or models[0].vae if workflow.vae is None else vae_in(workflow.vae)
     with machine_with(vram_bytes, ram_bytes) as machine:
-        stages = [_sampling(model, picture, workflow.weight_dtype, machine) for model in models]
+        stages = [
+            _sampling(model, _latent_shape(model, vae, picture), workflow.weight_dtype, machine)
+            for model in models
+        ]
         if encoders[0].plain:
             stages.insert(0, _encoding(encoders, machine))
         if vae is not None:
@@ -67,9 +70,10 @@ def _encoder_in(checkpoint: Checkpoint) -> Outline:
     kind = kind_of(checkpoint.shapes)
     if kind is Kind.ALL_IN_ONE and (inside := diffusion_model_in(checkpoint).text_encoders).plain:
         return inside
-    if kind not in ENCODER_KINDS:
+    encoder = outline_of(checkpoint).only(lambda name: not name.startswith(T5_DECODER))
+    if kind not in ENCODER_KINDS and not (kind is Kind.UNKNOWN and encoder_family(encoder)):
         raise not_a(Kind.TEXT_ENCODER, checkpoint)
-    return outline_of(checkpoint).only(lambda name: not name.startswith(T5_DECODER))
+    return encoder
 
 
 def _encoding(encoders: Sequence[Outline], machine: Machine) -> Stage:
@@ -93,7 +97,7 @@ def _encoder_weights(encoder: Outline, device: torch.device) -> Weights:
 
 
 def _sampling(
-    model: DiffusionModel, picture: Picture, dtype: torch.dtype | None, machine: Machine
+    model: DiffusionModel, shape: Shape, dtype: torch.dtype | None, machine: Machine
 ) -> Stage:
     network, packed, device = model.network, model.network.packed, management.get_torch_device()
     counts = {name: prod(shape) for name, shape in network.plain.shapes.items()}
@@ -105,10 +109,7 @@ def _sampling(
         weight_dtype=None if packed else getattr(torch, stored),
     )
     cast_to = management.unet_manual_cast(None if packed else dtype, device, supported)
-    shape = _latent_shape(model, picture)
-    with building(network.plain):
-        built = empty_model(model.config, dtype, cast_to)
-    wanted_count = sum(map(prod, shapes_wanted(built.diffusion_model).values()))
+    built, wanted_count = model.built(dtype, cast_to)
     plain_count = max(0, wanted_count - sum(counts[name] for name in packed))
     amounts = [(each.form, each.nbytes) for each in packed.values()]
     amounts.append((_name(dtype), plain_count * dtype.itemsize))
@@ -127,16 +128,17 @@ def _decoding(
     dtype = management.vae_dtype(device, vae.working_dtypes)
     count = sum(map(prod, shapes_wanted(vae.first_stage_model).values()))
     weights = Weights(str(source.path), vae_family(vae), _name(dtype), count * dtype.itemsize)
-    _, channels, *frames, height, width = _latent_shape(model, picture)
+    _, channels, *frames, height, width = _latent_shape(model, vae, picture)
     frames = (frames or [1]) if vae.latent_dim == 3 else []
     with building(source):  # it decodes as many of a batch at once as fit, and one at the least
         estimate = int(vae.memory_used_decode((1, channels, *frames, height, width), dtype))
     pixels = picture.batch * picture.frames * picture.height * picture.width
-    result_bytes = pixels * RGB * management.intermediate_dtype().itemsize
+    pixel_dtype = getattr(management, "intermediate_dtype", lambda: torch.float32)()  # not in 0.16
+    result_bytes = pixels * RGB * pixel_dtype.itemsize
     return Stage(Job.DECODE, (weights,), estimate, uses_card(machine, device), result_bytes)
 
 
-def _latent_shape(model: DiffusionModel, picture: Picture) -> tuple[int, ...]:
+def _latent_shape(model: DiffusionModel, vae: comfy.sd.VAE | None, picture: Picture) -> Shape:
     latent: Any = model.config.latent_format
     if latent.latent_dimensions < 2 or "audio_model" in model.config.unet_config:
         raise WeightsmithError(
@@ -147,7 +149,13 @@ def _latent_shape(model: DiffusionModel, picture: Picture) -> tuple[int, ...]:
     sides = (max(1, n // latent.spacial_downscale_ratio) for n in (picture.height, picture.width))
     if latent.latent_dimensions == 2:
         return picture.batch * picture.frames, latent.latent_channels, *sides
-    frames = (picture.frames - 1) // latent.temporal_downscale_ratio + 1
+    ratio = getattr(latent, "temporal_downscale_ratio", vae and vae.temporal_compression_decode())
+    if ratio is None and picture.frames > 1:
+        raise WeightsmithError(
+            f"This ComfyUI does not say how many frames {model.family} packs into one.",
+            "Connect the model's VAE, or update ComfyUI.",
+        )
+    frames = (picture.frames - 1) // (ratio or 1) + 1
     return picture.batch, latent.latent_channels, frames, *sides
 
 

@@ -63,6 +63,7 @@ def test_an_alpha_of_any_type(tmp_path, dtype):
         ({"2_a": {"cat": 2, " dog": 3}, "3_b": {" cat": 2}}, (), (("cat", 4), ("dog", 3))),
         ({"a": [1], "b": {"cat": "many"}}, (), ()),
         ("text", (), ()),
+        ({"1_a\ud800": {"a\ud800": 1}}, ("a",), ((r"a\ud800", 1),)),
     ],
 )
 def test_tags(tmp_path, frequency, triggers, tags):

@@ -1,6 +1,7 @@
 """Fit Workflow on a pretend GPU, against what ComfyUI's loaders and memory manager then do."""
 
 import gc
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import pytest
@@ -33,6 +34,17 @@ def start(gpu, *flags):
     return management
 
 
+@contextmanager
+def as_version_0_16(management):
+    from comfy.latent_formats import LatentFormat, Wan21
+
+    with pytest.MonkeyPatch.context() as changes:
+        changes.delattr(management, "intermediate_dtype")
+        for owner in (Wan21, LatentFormat):
+            changes.delattr(owner, "temporal_downscale_ratio")
+        yield
+
+
 def as_nvidia(management):
     return patch.object(management, "is_nvidia", lambda: True)
 
@@ -61,6 +73,11 @@ def test_released_models_get_the_estimates_that_comfyui_makes(gpu, tmp_path):
         assert stages[0]["weight_bytes"] / 2e9 == pytest.approx(billions, rel=0.003)
         found = [stage["comfyui_estimate_bytes"] / GIB for stage in stages]
         assert found == pytest.approx(estimates, rel=0.02)
+        if family == "WAN21_T2V":
+            with as_nvidia(management), as_version_0_16(management):
+                assert fit(path, **inputs)["stages"] == stages
+                with pytest.raises(WeightsmithError, match="Connect the model's VAE"):
+                    fit(path, frames=81)
         if family == "ZImage":
             with patch.object(management, "ENABLE_PYTORCH_ATTENTION", False):
                 report = fit(path)
@@ -143,7 +160,12 @@ def test_files_in_the_wrong_place_are_named(gpu, tmp_path):
 
     save_file(flux(), model := tmp_path / "flux.safetensors")
     vae = released.write(tmp_path / "vae.safetensors", released.image_vae())
+    vit = released.write(tmp_path / "vit.safetensors", {"vit.layernorm.weight": [8]})
+    chroma = {name: list(w.shape) for name, w in flux().items() if "mod" not in name}
+    chroma = released.write(tmp_path / "chroma.safetensors", chroma)
     for inputs, words in [
+        ({"text_encoder": vit}, "knows no such text encoder"),
+        ({"diffusion_model": chroma}, r"takes it for Flux\w*, but it has only \d\d% of"),
         ({"diffusion_model": vae}, "vae.safetensors: this is no diffusion model: its kind is VAE"),
         ({"vae": model}, "this is no VAE: its kind is diffusion model"),
         ({"text_encoder": vae}, "this is no text encoder"),
