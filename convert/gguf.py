@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
-from torch import Tensor
-
 from ..core.dtypes import DType
-from ..core.errors import Option, SchemeError, WeightsmithError
+from ..core.errors import Option, SchemeError
 from ..core.progress import Progress, no_progress
 from ..core.scheme import Scheme
 from ..core.sizes import MIB
-from ..core.tensor_info import TensorInfo
 from ..core.text import format_bytes
+from ..formats.llama_cpp.blocks import Computed
 from ..formats.targets.gguf import FALLBACKS, GGUF_FORMATS, fitting
 from ..formats.targets.gguf_reader import as_loadable, reader_notes
 from ..formats.targets.layer_choice import Choice
 from ..kernels.quantize.encode import encode
 from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
-from ..loaders.tensors.lazy import LazyTensor, bytes_of
+from ..loaders.tensors.lazy import bytes_of
 from .block_budget import Candidate, measure, spend
 from .quantizer import Quantizer, QuantizeReport, encoding
 from .writers.gguf import gguf_bytes
@@ -98,7 +96,7 @@ class GGUFQuantizer(Quantizer):
     def _make_view(self) -> Checkpoint:
         source, tensors = self._source, dict(self._source.tensors)
         for name, (output,) in self._outputs.items():
-            tensors[name] = _Blocks(output.info, partial(self._encode, name))
+            tensors[name] = Computed(output.info, partial(self._encode, name))
         view = replace(source, tensors=tensors, recipe=(*source.recipe, self._format))
         return as_loadable(view, GGUF_FORMATS[self._format].file_type)
 
@@ -112,17 +110,3 @@ class GGUFQuantizer(Quantizer):
             encoded = encode(rows, self._schemes[name], self._workspace)
         self.errors[name] = math.sqrt(encoded.squared_error / (encoded.squared_norm or 1))
         return bytes_of(encoded.parts["codes"])
-
-
-@dataclass(frozen=True)
-class _Blocks(LazyTensor):
-    info: TensorInfo
-    compute: Callable[[], memoryview]
-
-    def read_bytes(self) -> memoryview:
-        return self.compute()
-
-    def read(self) -> Tensor:
-        raise WeightsmithError(
-            f"This tensor is quantized ({self.info.dtype}).", "Dequantize the model first."
-        )

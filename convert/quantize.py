@@ -16,7 +16,7 @@ from ..formats.targets.formats import MAX_GROUP_SIZE, Format
 from ..formats.targets.gguf import ALL_FORMATS, GGUF_FORMATS, TO_SIZE, with_convolutions
 from ..formats.targets.gguf_reader import diffusion_model_in, refuse_text_model
 from ..formats.targets.layer_choice import choose_layers
-from ..formats.targets.readers import as_its_reader_names_it
+from ..formats.targets.readers import as_its_reader_names_it, what_its_reader_takes
 from ..kernels.devices import resolve_device
 from ..kernels.workspace import Workspace
 from ..loaders.checkpoint import Checkpoint
@@ -51,6 +51,7 @@ def quantize(
     `host_check` asks it which layers it would misload.
     """
     writer = _checked_format(format, group_size, size)
+    checkpoint = what_its_reader_takes(checkpoint, writer)
     if format in GGUF_FORMATS:
         refuse_text_model(checkpoint)
     ignore, include = list(ignore), list(include)

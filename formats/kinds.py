@@ -44,7 +44,7 @@ _HINT = re.compile(
     r"|control_(model|layers|blocks|img_in)\.)"
 )
 _TIMESTEP = re.compile(
-    r"(^|[._])(time(step)?s?_?(in|emb|mlp|proj|text|caption)|t_?(embed|block|mlp)|adaln|modulation"
+    r"(^|[._])(time(_?step)?s?_?(in|emb|mlp|proj|text|caption)|t_?(embed|block|mlp)|adaln|modulation"
     r"|(img|txt)_mod\.|distilled_guidance|clip(_txt)?_mapper)",
     re.IGNORECASE,
 )

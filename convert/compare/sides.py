@@ -6,12 +6,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 
 from ...core.errors import SchemeError, WeightsMismatchError
 from ...core.scheme import Scheme
 from ...formats.dialects.detection import detect
+from ...formats.kinds import diffusion_prefix
 from ...formats.llama_cpp import with_transformers_names
 from ...formats.names.diffusers import with_original_names
+from ...formats.names.fused import parts_to_fuse, with_fused_names
 from ...formats.targets.plain import plain_view
 from ...kernels.devices import CPU
 from ...kernels.workspace import Workspace
@@ -42,6 +45,16 @@ class Side:
         info, (scheme, size) = self.tensors[name].info, self._packing(name)
         return Stored(name, info.shape, str(scheme or info.dtype), round(info.numel * size))
 
+    def fused(self, view: Checkpoint, parts: Mapping[str, Sequence[str]]) -> Side:
+        """A tensor that is joined from several has the coarsest of their schemes."""
+        packed = {}
+        for name, olds in parts.items():
+            if schemes := [self.packed[old] for old in olds if old in self.packed]:
+                nbytes = sum(self.stored(old).bytes for old in olds)
+                coarsest, _ = min(schemes, key=itemgetter(1))
+                packed[name] = coarsest, nbytes / (view.info(name).numel or 1)
+        return replace(self, tensors=view.tensors, packed=packed, notes=view.notes)
+
     def _packing(self, name: str) -> tuple[Scheme | None, float]:
         fused = _EXPERT.sub(lambda found: "down_proj" if found[1] else "gate_up_proj", name)
         plain = None, self.tensors[name].info.dtype.itemsize
@@ -56,6 +69,8 @@ def sides_of(checkpoints: Sequence[Checkpoint]) -> list[Side]:
     refusals = [side.refusal for side in sides if side.refusal]
     if 0 < len(refusals) < len(sides):  # codes cannot be held against values
         raise refusals[0]
+    if not refusals:
+        sides = _fused_alike(checkpoints, sides)
     separate = [with_separate_experts(side.tensors) for side in sides]
     if len({form for _, form in separate}) > 1:
         sides = [replace(side, tensors=t) for side, (t, _) in zip(sides, separate, strict=True)]
@@ -78,6 +93,23 @@ def _translated(
     results = [attempt(checkpoint) for checkpoint in checkpoints]
     is_alike = all(new is not old for new, old in zip(results, checkpoints, strict=True))
     return checkpoints if is_alike else results
+
+
+def _fused_alike(checkpoints: Sequence[Checkpoint], sides: Sequence[Side]) -> list[Side]:
+    """Join query, key and value where only one side has them apart. They must be decoded first."""
+    plain = [
+        replace(checkpoint, tensors=side.tensors, notes=side.notes)
+        for checkpoint, side in zip(checkpoints, sides, strict=True)
+    ]
+    fused = _translated(
+        plain, lambda each: with_fused_names(each, diffusion_prefix(each.shapes)), "diffusers"
+    )
+    return [
+        replace(side, notes=new.notes)
+        if new.tensors is old.tensors
+        else side.fused(new, parts_to_fuse(old, diffusion_prefix(old.shapes)))
+        for side, old, new in zip(sides, plain, fused, strict=True)
+    ]
 
 
 def _side(checkpoint: Checkpoint) -> Side:

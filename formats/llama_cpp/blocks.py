@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...core.dtypes import DType
 from ...core.errors import WeightsmithError
 from ...core.tensor_info import Shape, TensorInfo
 from ...loaders.containers.gguf.file import BlockTensor
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Rearranged(RawTensor):
+class Computed(RawTensor):
+    """A tensor whose bytes are made when it is read. They may be quantized blocks."""
+
     info: TensorInfo
     compute: Callable[[], memoryview]
 
@@ -40,7 +43,7 @@ def reshaped(tensor: LazyTensor, shape: Shape) -> LazyTensor:
     info = TensorInfo(tensor.info.dtype, shape)
     if isinstance(tensor, BlockTensor):
         return replace(tensor, info=info)
-    return _Rearranged(info, tensor.read_bytes)
+    return Computed(info, tensor.read_bytes)
 
 
 def in_halves(tensor: LazyTensor, heads: int) -> LazyTensor:
@@ -50,14 +53,14 @@ def in_halves(tensor: LazyTensor, heads: int) -> LazyTensor:
         pairs = _bytes(tensor).reshape(heads, tensor.info.shape[0] // heads // 2, 2, -1)
         return pairs.swapaxes(1, 2).flatten().data
 
-    return _Rearranged(tensor.info, compute)
+    return Computed(tensor.info, compute)
 
 
 def joined(tensors: Sequence[LazyTensor]) -> LazyTensor:
     """Put the rows of tensors of one dtype and width below each other."""
     first = tensors[0].info
     shape = (sum(tensor.info.shape[0] for tensor in tensors), *first.shape[1:])
-    return _Rearranged(
+    return Computed(
         TensorInfo(first.dtype, shape), lambda: np.concatenate([*map(_bytes, tensors)]).data
     )
 
@@ -66,12 +69,22 @@ def padded(tensor: LazyTensor, rows: int) -> LazyTensor:
     """Add zeros, up to `rows` rows. In every block type, a block of zero bytes has the scale 0."""
     shape = tensor.info.shape
     rest = TensorInfo(tensor.info.dtype, (rows - shape[0], *shape[1:]))
-    return joined([tensor, _Rearranged(rest, lambda: np.zeros(rest.nbytes, np.uint8).data)])
+    return joined([tensor, Computed(rest, lambda: np.zeros(rest.nbytes, np.uint8).data)])
 
 
 def less_one(norm: LazyTensor) -> LazyTensor:
     """Undo the 1 that the converter adds to Gemma's norms, which it never quantizes."""
     return Derived(norm.info, lambda: norm.read() - 1)
+
+
+def cast(tensor: LazyTensor, dtype: DType) -> LazyTensor:
+    def compute() -> Tensor:
+        import torch
+
+        return tensor.read().to(getattr(torch, dtype.name))
+
+    is_same = tensor.info.dtype == dtype
+    return tensor if is_same else Derived(TensorInfo(dtype, tensor.info.shape), compute)
 
 
 def _bytes(tensor: LazyTensor) -> np.typing.NDArray[np.uint8]:

@@ -37,11 +37,17 @@ _TRANSLATED_ON_LOADING = re.compile(
 )
 
 
+def has_diffusers_names(checkpoint: Checkpoint) -> bool:
+    """Tell a diffusion model that ComfyUI would have to translate as it loads."""
+    prefix = diffusion_prefix(checkpoint.shapes)
+    return any(_TRANSLATED_ON_LOADING.match(name.removeprefix(prefix)) for name in checkpoint)
+
+
 def require_scaling(checkpoint: Checkpoint, kind: Kind) -> None:
     """Refuse a model in which ComfyUI would apply no scale at all."""
-    prefix = diffusion_prefix(shapes := checkpoint.shapes)
+    shapes = checkpoint.shapes
     if kind in (Kind.DIFFUSION_MODEL, Kind.ALL_IN_ONE):
-        if any(_TRANSLATED_ON_LOADING.match(name.removeprefix(prefix)) for name in shapes):
+        if has_diffusers_names(checkpoint):
             raise SchemeError(
                 checkpoint.path,
                 "this model has diffusers' names, under which ComfyUI would drop its scales.",

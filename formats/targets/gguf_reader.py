@@ -10,21 +10,18 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ...core.dtypes import DTYPES
 from ...core.errors import SchemeError
-from ...core.tensor_info import TensorInfo
 from ...core.text import counted, examples, quoted
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.gguf.header import GGML_TYPES
-from ...loaders.tensors.lazy import Derived, LazyTensor
+from ...loaders.tensors.lazy import LazyTensor
 from ..kinds import Kind, diffusion_prefix, kind_of
+from ..llama_cpp.blocks import cast
+from .comfy import has_diffusers_names
 from .gguf import is_conv2d, stack_of
 from .layer_choice import DIFFUSION_MODEL
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 ARCHITECTURE_KEY, FILE_TYPE_KEY = "general.architecture", "general.file_type"
 MAX_GGML_NAME_BYTES = 63
@@ -94,6 +91,12 @@ def as_loadable(checkpoint: Checkpoint, file_type: int) -> Checkpoint:
 def reader_notes(checkpoint: Checkpoint) -> Iterator[str]:
     if kind_of(checkpoint.shapes) is Kind.UNKNOWN:
         yield "This does not look like a diffusion model, and the GGUF loaders take only those."
+    elif has_diffusers_names(checkpoint):
+        yield (
+            "Warning: this model keeps diffusers' names. ComfyUI reads those of Stable "
+            "Diffusion's UNets. For any other model, quantize the file that was released for "
+            "ComfyUI."
+        )
     elif not _family(checkpoint):
         yield (
             f"ComfyUI-GGUF has no name for this family, so the header says {ANY_FAMILY}. "
@@ -139,10 +142,4 @@ def _widened(checkpoint: Checkpoint, name: str, stacks: Container[str]) -> LazyT
             f"GGUF cannot hold tensor {quoted(name)} ({dtype}).",
             "Choose another format.",
         )
-    return Derived(TensorInfo(DTYPES[wider], shape), lambda: _cast(tensor, wider))
-
-
-def _cast(tensor: LazyTensor, dtype: str) -> Tensor:
-    import torch
-
-    return tensor.read().to(getattr(torch, dtype))
+    return cast(tensor, DTYPES[wider])

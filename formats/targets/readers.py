@@ -12,6 +12,7 @@ from ...loaders.checkpoint import Checkpoint
 from ..kinds import Kind, diffusion_prefix, kind_of
 from ..names.diffusers import with_original_names
 from ..names.fused import with_fused_names
+from ..pipelines import model_of_pipeline
 from . import comfy
 from .formats import Comfy, Format
 from .sensitive import TOWER
@@ -30,14 +31,18 @@ NUMBERED_EXPERT = re.compile(r"(.*\.experts)\.\d+\.")
 _FROM_STACK_ON = re.compile(r"[^.]+\.\d+\..*")  # layers.0.mlp.up_proj
 
 
+def what_its_reader_takes(checkpoint: Checkpoint, format: Format) -> Checkpoint:
+    """Of a pipeline, ComfyUI's loaders take only the diffusion model."""
+    model = checkpoint if format.method else model_of_pipeline(checkpoint)
+    if len(model) == len(checkpoint):
+        return model
+    return model.noting("Took only the diffusion model from the pipeline.")
+
+
 def as_its_reader_names_it(checkpoint: Checkpoint, format: Format) -> Checkpoint:
     """Give a plain diffusion model the names and the fused layers that ComfyUI keeps it in."""
     if format.method or kind_of(checkpoint.shapes) not in DIFFUSION_KINDS:
         return checkpoint
-    if checkpoint.format == "diffusers pipeline":
-        model = checkpoint.under("unet.") or checkpoint.under("transformer.") or checkpoint
-        if len(model) < len(checkpoint):
-            checkpoint = model.noting("Took only the diffusion model from the pipeline.")
     return with_fused_names(with_original_names(checkpoint), diffusion_prefix(checkpoint.shapes))
 
 

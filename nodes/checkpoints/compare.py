@@ -5,6 +5,7 @@ from __future__ import annotations
 from comfy_api.latest import io
 
 from ..host.feedback import node_progress, report_outputs, reported
+from ..host.shapes import with_network_shapes
 from .links import CheckpointLink, CheckpointType, inspection_schema
 
 
@@ -34,5 +35,6 @@ class Compare(io.ComfyNode):
     def execute(cls, a: CheckpointLink, b: CheckpointLink | None = None) -> io.NodeOutput:
         from ...convert.compare.job import compare
 
-        report = compare(a.value, b.value if b else None, progress=node_progress())
+        checkpoints = [with_network_shapes(link.value) for link in (a, b) if link]
+        report = compare(*checkpoints, progress=node_progress())
         return reported(report, after=[report.verdict])

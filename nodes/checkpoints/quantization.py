@@ -16,6 +16,7 @@ from ..host.devices import Notes, for_pieces
 from ..host.feedback import node_progress
 from ..host.folders import find_file, fingerprint, require_file
 from ..host.schema import advanced, choice, integer, text
+from ..host.shapes import with_network_shapes
 from .links import CheckpointLink, CheckpointType, changed, changed_outputs, quantization_schema
 
 DEFAULT_MIB = DEFAULT_MEMORY_BYTES // MIB
@@ -63,7 +64,8 @@ class Dequantize(io.ComfyNode):
 
         file = require_file(config.strip()) if config.strip() else None
         work, notes = _work("dequantize", **shared)
-        plain, report = dequantize(checkpoint.value, dtype=dtype, config=file, **work)
+        source = with_network_shapes(checkpoint.value)
+        plain, report = dequantize(source, dtype=dtype, config=file, **work)
         return changed(plain, replace(report, notes=report.notes + notes))
 
 
@@ -122,7 +124,7 @@ class Quantize(io.ComfyNode):
         group_size = shared.pop("group_size", 0) or None
         work, notes = _work("quantize", **shared)
         quantized, quantizer = quantize(
-            checkpoint.value,
+            with_network_shapes(checkpoint.value),
             format,
             group_size=group_size,
             include=include.split(),

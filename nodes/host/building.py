@@ -23,6 +23,7 @@ from ...core.text import counted, examples
 from ...formats.dialects.comfy import marked_layers, without_smoothing
 from ...formats.dialects.detection import detect
 from ...formats.names.diffusers import with_original_names
+from ...formats.pipelines import model_of_pipeline
 from ...loaders.checkpoint import Checkpoint
 from . import devices
 from .load_check import BuildReport, LoadCheck
@@ -146,15 +147,15 @@ def _finish(patcher: ModelPatcher, report: BuildReport, is_packed: bool) -> None
 def _loadable_model(checkpoint: Checkpoint) -> tuple[Checkpoint, int]:
     """Return the diffusion model as ComfyUI wants it, and how many other tensors there are."""
     is_gguf = checkpoint.format == "gguf"  # it is reshaped as blocks, so that it stays packed
-    whole = checkpoint if is_gguf else loadable(checkpoint)
+    model = model_of_pipeline(checkpoint)
+    whole = model if is_gguf else loadable(model)
     weights = with_network_shapes(with_original_names(_diffusion_model_in(whole)))
-    return loadable(weights) if is_gguf else weights, len(whole) - len(weights)
+    skipped_count = len(checkpoint) - len(model) + len(whole) - len(weights)
+    return loadable(weights) if is_gguf else weights, skipped_count
 
 
 def _diffusion_model_in(checkpoint: Checkpoint) -> Checkpoint:
-    """Leave out the VAE and the text encoders of a pipeline or an all-in-one checkpoint."""
-    if checkpoint.format == "diffusers pipeline":
-        return checkpoint.under("unet.") or checkpoint.under("transformer.") or checkpoint
+    """Leave out the VAE and the text encoders of an all-in-one checkpoint."""
     prefix = comfy.model_detection.unet_prefix_from_state_dict(checkpoint.tensors)
     inside = {name: name for name in checkpoint if name.startswith(prefix)}
     return checkpoint.renamed(inside) or checkpoint

@@ -11,7 +11,7 @@ from ...core.dtypes import DTYPES
 from ...core.errors import WeightsMismatchError
 from ...core.tensor_info import TensorInfo
 from ...core.text import printable
-from ...formats.llama_cpp.blocks import padded
+from ...formats.llama_cpp.blocks import cast, padded
 from ...formats.llama_cpp.mmproj import belongs_to, is_mmproj, mmproj_beside, vision_tower
 from ...formats.llama_cpp.model import ARCHITECTURE_KEY, OUTPUT
 from ...formats.llama_cpp.view import translated
@@ -57,7 +57,20 @@ def _converted(model: Checkpoint, towers: Sequence[Checkpoint]) -> Checkpoint:
         prefix = "" if QWEN3VL_32B_LAYER in encoder else "model."
         tower = tower or _signs_of_qwen3vl(encoder.config["hidden_size"])
         tower = {prefix + name: tensor for name, tensor in tower.items()}
-    return replace(encoder, tensors=tensors | tower)
+    return replace(encoder, tensors=_with_narrow_norms(tensors) | tower)
+
+
+def _with_narrow_norms(tensors: dict[str, LazyTensor]) -> dict[str, LazyTensor]:
+    """ComfyUI holds a plain encoder in its norms' dtype, and llama.cpp's are always float32."""
+    dtypes = {
+        tensor.info.dtype
+        for name, tensor in tensors.items()
+        if len(tensor.info.shape) == 2 and "relative_attention_bias" not in name
+    }
+    if dtypes not in ({DTYPES["float16"]}, {DTYPES["bfloat16"]}):
+        return tensors
+    (dtype,) = dtypes
+    return {name: cast(tensor, dtype) for name, tensor in tensors.items()}
 
 
 def _signs_of_qwen3vl(width: int) -> dict[str, LazyTensor]:

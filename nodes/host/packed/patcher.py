@@ -11,7 +11,7 @@ from typing import Any
 import comfy.utils
 from comfy.model_patcher import LowVramPatch, ModelPatcher
 
-from .layers import PackedLayer, packed_layers
+from .layers import PackedEmbedding, PackedLayer, packed_layers
 from .patches import low_rank_bytes
 from .tensor import PackedTensor
 
@@ -35,6 +35,14 @@ class PackedPatcher(ModelPatcher):
             layer.repatch(key, self.patches.get(key, ()))
         super().load(*arguments, **options)
         self._tidy()
+
+    def partially_load(
+        self, device_to: Any, extra_memory: float = 0, *arguments: Any, **options: Any
+    ) -> Any:
+        """Leave room for the buffer. To ComfyUI, 0 bytes means no limit and fewer an unloading."""
+        if extra_memory > 0:
+            extra_memory = max(extra_memory - self._buffer_bytes(), min(extra_memory, 1))
+        return super().partially_load(device_to, extra_memory, *arguments, **options)
 
     def partially_unload(self, *arguments: Any, **options: Any) -> Any:
         freed_bytes = super().partially_unload(*arguments, **options)
@@ -104,6 +112,16 @@ class PackedPatcher(ModelPatcher):
         layer = comfy.utils.get_attr(self.model, path) if path and leaf == "weight" else None
         is_packed = isinstance(layer, PackedLayer) and isinstance(layer.weight, PackedTensor)
         return layer if is_packed else None
+
+    def _buffer_bytes(self) -> int:
+        """Return the size of the largest decoded layer. Text encoders compute in float32."""
+        weights = [
+            layer.weight
+            for layer in packed_layers(self.model).values()
+            if not isinstance(layer, PackedEmbedding)  # it decodes only the rows that are asked for
+        ]
+        least = 4 if self.is_clip else 2
+        return max((w.numel() * max(w.element_size(), least) for w in weights), default=0)
 
     def _set_hook_patches(self, patches: dict[str, Any]) -> None:
         for key, layer in packed_layers(self.model).items():

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from weightsmith import SchemeError, compare, open_checkpoint, quantize, save_folder
 from weightsmith.convert.compare import decoded, runs
 from weightsmith.tests.gguf_files import gguf_writer
+from weightsmith.tests.nodes import synthetic
 from weightsmith.tests.support import shared
 
 NAN, INF = float("nan"), float("inf")
@@ -240,6 +241,17 @@ def test_wan_under_diffusers_names(saved):
     original = {"time_projection.1.weight": time, "blocks.0.ffn.2.weight": -ffn}
     (pair,) = compare(saved(theirs), saved(original)).changed
     assert (pair.a.name, pair.relative_error) == ("blocks.0.ffn.2.weight", 2)
+
+
+def test_separate_query_key_and_value_against_fused_ones(saved):
+    fused = synthetic.flux()
+    separate = saved(synthetic.with_diffusers_names(fused))
+    assert compare(separate, saved(fused)).verdict == "identical"
+    assert compare(separate, quantize(separate, "gguf-q4_0")[0]).verdict == "same"
+    report = compare(saved(fused), quantize(separate, "ct-int4")[0])
+    assert report.verdict == "same"
+    qkv = next(pair for pair in report.changed if pair.a.name.endswith("img_attn.qkv.weight"))
+    assert qkv.b.bytes < qkv.a.bytes / 7
 
 
 def test_llama_cpps_names_and_order_of_rows(saved, tmp_path):

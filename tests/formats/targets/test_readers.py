@@ -111,3 +111,8 @@ def test_only_the_diffusion_model_of_an_all_in_one_is_quantized(opened):
 def test_a_layer_that_would_be_padded_stays_plain(opened, format):
     source = opened({"a.weight": (64, 64), "b.weight": (72, 64), "c.weight": (64, 72)})
     assert list(quantize(source, format)[1].report().kept) == ["b.weight", "c.weight"]
+
+
+def test_a_gguf_that_keeps_diffusers_names_is_warned_of(opened):
+    notes = quantize(opened(UNET), "gguf-q8_0")[1].report().notes
+    assert any("keeps diffusers' names" in note for note in notes)

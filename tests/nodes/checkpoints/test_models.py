@@ -215,6 +215,8 @@ class TestToModel:
             save_file(weights, folder / name / "diffusion_pytorch_model.safetensors")
         (folder / "model_index.json").write_text(json.dumps({name: [] for name in parts}))
         assert torch.equal(sample(to_model(folder)), expected)
+        as_one_file = prefixed("transformer.", transformer) | prefixed("vae.", parts["vae"])
+        assert torch.equal(sample(to_model(graphs.model_file(as_one_file))), expected)
 
     def test_dequantized_fp8_gives_the_latent_of_its_plain_weights(self, graphs, sample, expected):
         quantized, plain = map(graphs.model_file, synthetic.scaled_fp8(synthetic.flux()))
@@ -286,6 +288,13 @@ class TestToModel:
         report = loaded(path)
         assert (report["networks"], report["tensors"]) == (["WanModel"], 69)
         assert "Restored the shape of 4 tensors" in report["notes"][0]
+
+        save = node("WeightsmithSaveCheckpoint", checkpoint=["change", 0], filename_prefix="wan")
+        for kind, inputs in {"Dequantize": {}, "Quantize": {"format": "comfy-int8"}}.items():
+            change = node(f"Weightsmith{kind}", checkpoint=["open", 0], **inputs)
+            outputs = server.run({"open": opening(path), "change": change, "save": save})
+            saved = load_file(server.saved(outputs["save"]["files"][0]))
+            assert saved["patch_embedding.weight"].shape == weights["patch_embedding.weight"].shape
 
     def test_core_loads_what_quantize_writes(self, server, graphs, sample, flux_file, expected):
         graph = {

@@ -150,3 +150,9 @@ def test_padding_decodes_to_zeros(tmp_path):
     )
     assert torch.equal(values[:288], dequantize(model, dtype="float32")[0]["token_embd.weight"])
     assert not values[288:].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_the_norm_from_which_comfyui_takes_the_dtype_has_that_of_the_weights(tmp_path, dtype):
+    plain = dequantize(text_model(tmp_path / "m.gguf", "qwen3vl"), dtype=dtype)[0]
+    assert from_llama_cpp([plain])[0]["model.norm.weight"].dtype == dtype

@@ -163,6 +163,27 @@ def test_diffusers_names_are_fused_before_quantizing(name, tmp_path):
     assert any(".qkv." in layer for layer in quantizer.errors)
 
 
+@in_comfyui
+def test_auraflow_and_pixart_get_the_names_and_rows_that_comfyui_gives_them(tmp_path):
+    import comfy.model_detection
+    import comfy.utils
+
+    from weightsmith.formats.targets.formats import FORMATS
+    from weightsmith.formats.targets.readers import as_its_reader_names_it
+
+    for names in (
+        comfy.utils.auraflow_to_diffusers({"n_double_layers": 2, "n_layers": 4}),
+        comfy.utils.pixart_to_diffusers({"depth": 2}),
+    ):
+        split = {name: torch.randn(1152, 2) for name in names}  # as ComfyUI takes PixArt's to be
+        if "norm_out.linear.weight" in split:
+            split["norm_out.linear.weight"] = torch.randn(4, 2)
+        source = saved(split, tmp_path / f"{len(names)}.safetensors")
+        ours = dict(as_its_reader_names_it(source, FORMATS["comfy-fp8"]))
+        cores = comfy.model_detection.convert_diffusers_mmdit(split)
+        torch.testing.assert_close(ours, cores, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("case", ["fp8_flux_diffusers_names", "fp8_wan_animate"])
 def test_files_that_once_loaded_wrongly(case, tmp_path):
     source = open_checkpoint(shared(f"cases/models/{case}/model.pth"))

@@ -148,16 +148,26 @@ def test_the_memory_manager_moves_and_counts_the_packed_size(gpu, flux):
     check(1, 1)
     ours.partially_unload(ours.offload_device, size / 3)
     check(0.1, 0.7)
-    ours.partially_load(gpu.device, size)
+    ours.partially_load(gpu.device, 2 * size)
     check(1, 1)
     memory.unload_all_models()
     assert gpu.used_bytes == idle_bytes
-    ours.partially_load(gpu.device, 0.9 * size)
+    ours.partially_load(gpu.device, 1.2 * size)  # a decoded layer takes a third of it
     check(0.1, 0.9)
     ours.detach()
     assert_same(step(ours.clone()), expected)
     rebuild, arguments = ours.cached_patcher_init
     assert_same(step(with_loras(rebuild(*arguments, disable_dynamic=True), *chosen)), expected)
+
+
+@on_pretend_gpu
+def test_the_decoded_layer_fits_in_the_memory_that_comfyui_allows(gpu, flux):
+    start(gpu, "--force-fp32")
+    ours = to_model(flux)
+    allowed, idle_bytes = 1.05 * ours.model_size(), gpu.used_bytes
+    ours.partially_load(gpu.device, allowed)
+    step(ours, load=False)
+    assert allowed / 2 < gpu.used_bytes - idle_bytes <= allowed
 
 
 @on_pretend_gpu
