@@ -1,7 +1,7 @@
 """HEIC and AVIF files, whose `meta` box describes one or more coded pictures.
 
 PyAV decodes a single one. It does not join a phone's tiles, or add an alpha, and would give a part
-as the whole. Those files go to pillow-heif, or for AVIF to Pillow.
+as the whole. Those files go to pillow-heif, or for AVIF to Pillow, which takes any 8-bit AVIF too.
 """
 
 from __future__ import annotations
@@ -57,7 +57,8 @@ def read_heif(path: Path) -> Stored:
     header = _header(path)
     for size in _fields(header, b"ispe", ">4x2I"):
         check_size(path, *size)
-    stored = None if SEVERAL_PARTS.search(header) else _single_picture(path, header)
+    suits_pillow = b"av1C" in header and not _is_deep_avif(header) and _pillow_has_avif()
+    stored = None if suits_pillow or SEVERAL_PARTS.search(header) else _single_picture(path, header)
     if stored is None:
         stored = _by_pillow(path, header) if b"av1C" in header else _by_pillow_heif(path)
     is_srgb = all(
@@ -114,12 +115,19 @@ def _cropped(samples: NDArray[Any], aperture: NDArray[Any]) -> NDArray[Any]:
     return samples[top : top + round(size[1]), left : left + round(size[0])]
 
 
+def _pillow_has_avif() -> bool:
+    return "avif" in features.get_supported_modules()
+
+
+def _is_deep_avif(header: bytes) -> bool:
+    return any(flags & 0x40 for (flags,) in _fields(header, b"av1C", "2xB"))
+
+
 def _by_pillow(path: Path, header: bytes) -> Stored:
-    if "avif" not in features.get_supported_modules():
+    if not _pillow_has_avif():
         raise not_installed("pillow", path)
     stored = read_by_pillow(path)
-    is_deep = any(flags & 0x40 for (flags,) in _fields(header, b"av1C", "2xB"))
-    return replace(stored, notes=(*stored.notes, EIGHT_BITS)) if is_deep else stored
+    return replace(stored, notes=(*stored.notes, EIGHT_BITS)) if _is_deep_avif(header) else stored
 
 
 def _by_pillow_heif(path: Path) -> Stored:

@@ -26,6 +26,10 @@ EIGHT_BITS = "Only 8 bits of the file's depth were read. To keep all, save it as
 TRUNCATED = "the file is truncated.", "Copy or save it again."
 
 
+class NotInstalledError(ImageError):
+    """A file needs an optional library."""
+
+
 @dataclass(frozen=True, eq=False)
 class Stored:
     samples: Samples
@@ -56,7 +60,7 @@ def library(module: str, packages: str, path: Path) -> ModuleType:
 
 
 def not_installed(packages: str, path: Path) -> ImageError:
-    return ImageError(
+    return NotInstalledError(
         path,
         "this kind of file needs a library that is not installed.",
         f"Run `pip install -U {packages}` in the Python that runs Weightsmith.",

@@ -24,6 +24,7 @@ from .stored import (
     EIGHT_BITS,
     FIRST_FRAME,
     TRUNCATED,
+    NotInstalledError,
     Stored,
     check_size,
     clipped,
@@ -42,6 +43,7 @@ FFMPEG_COMPRESSIONS = (1, 5, 8, 32773, 32946)  # none, LZW, Deflate, PackBits, t
 LAYOUT_TAGS = (256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 284, 317)  # ImageWidth..Predictor
 MAX_CHANNELS = 16
 PACKAGES = "tifffile imagecodecs"
+NO_LIBRARY = "Only 8 bits of the file's depth were read, because a library is not installed."
 
 Tags = Mapping[int, Any]
 
@@ -50,11 +52,21 @@ def read_tiff(path: Path) -> Stored:
     tags = _read_tags(path)
     with suppress(UnidentifiedImageError):
         if _suits_pillow(tags):
-            stored = read_by_pillow(path)
-            is_cut = _bits(tags) > 8 and tags.get(Tag.SamplesPerPixel, 1) > 1
-            notes = (*stored.notes, EIGHT_BITS) if is_cut else stored.notes
-            return replace(stored, metadata=read_metadata(tags, {}), notes=notes)
-    return _read_by_others(path, tags)
+            return _by_pillow(path, tags, EIGHT_BITS)
+    try:
+        return _read_by_others(path, tags)
+    except NotInstalledError as error:
+        with suppress(UnidentifiedImageError):
+            if tags[Tag.PhotometricInterpretation] == RGB and not _has_raw_planes(tags):
+                return _by_pillow(path, tags, f"{NO_LIBRARY} {error.advice}")
+        raise
+
+
+def _by_pillow(path: Path, tags: Tags, note_if_cut: str) -> Stored:
+    stored = read_by_pillow(path)
+    is_cut = _bits(tags) > 8 and tags.get(Tag.SamplesPerPixel, 1) > 1
+    notes = (*stored.notes, note_if_cut) if is_cut else stored.notes
+    return replace(stored, metadata=read_metadata(tags, {}), notes=notes)
 
 
 def _read_tags(path: Path) -> ImageFileDirectory_v2:
@@ -80,6 +92,16 @@ def _bits(tags: Tags) -> int:
     return int(max(tags.get(Tag.BitsPerSample, (1,))))
 
 
+def _is_raw(tags: Tags) -> bool:
+    """Pillow unpacks such a file itself, and has libtiff do any other."""
+    return bool(tags.get(Tag.Compression, 1) == 1)
+
+
+def _has_raw_planes(tags: Tags) -> bool:
+    """Pillow takes these for 8 bits, whatever they hold."""
+    return tags.get(Tag.PlanarConfiguration) == PLANAR and _is_raw(tags)
+
+
 def _suits_pillow(tags: ImageFileDirectory_v2) -> bool:
     """Tell whether Pillow reads this right: in full, or 16-bit CMYK to 8 bits."""
     samples, kind = tags.get(Tag.SamplesPerPixel, 1), tags.get(Tag.PhotometricInterpretation)
@@ -88,9 +110,9 @@ def _suits_pillow(tags: ImageFileDirectory_v2) -> bool:
         extras = tags.get(Tag.ExtraSamples, ())
         return not (is_planar and extras) or (kind, extras) == (RGB, (STRAIGHT,))
     if kind not in COLOUR_CHANNELS:
-        return not is_planar
+        return not _has_raw_planes(tags)
     (number, *_), is_little_endian = tags.get(Tag.SampleFormat, (UNSIGNED,)), tags.prefix == b"II"
-    is_plain = _bits(tags) == 16 if number == UNSIGNED else is_little_endian
+    is_plain = _bits(tags) == 16 if number == UNSIGNED else is_little_endian or _is_raw(tags)
     return (samples, kind) == (1, GREY) and is_plain and not is_planar
 
 

@@ -68,13 +68,21 @@ def test_tiles_and_alpha_are_joined_or_the_extra_is_named(write, monkeypatch):
 
 @pytest.mark.skipif("avif" not in features.get_supported_modules(), reason="Pillow has no AVIF")
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])
-def test_avif(tmp_path, mode):
+def test_avif(tmp_path, mode, monkeypatch):
     image = RGBA.convert(mode)
     image.getexif()[274] = 6
     image.save(tmp_path / "photo.avif", quality=100, exif=image.getexif(), speed=10)
     photo, upright = load_photo(tmp_path / "photo.avif"), np.rot90(RAMPS, -1)
     np.testing.assert_allclose(photo.pixels, upright[..., :3], atol=0.025)
     assert (photo.alpha is not None) == (mode == "RGBA")
+    with Image.open(tmp_path / "photo.avif") as file:
+        expected = ImageOps.exif_transpose(file).convert("RGB")
+    np.testing.assert_array_equal((photo.pixels * 255).round(), expected)
+    if mode == "RGB":
+        monkeypatch.setattr(features, "get_supported_modules", list)
+        np.testing.assert_allclose(
+            load_photo(tmp_path / "photo.avif").pixels, upright[..., :3], atol=0.025
+        )
 
 
 def test_credit_in_xmp(write):

@@ -110,6 +110,10 @@ def test_deep_cmyk_is_noted_or_refused(path):
     photo = load_photo(path)
     assert photo.pixels[0, 0].tolist() == [0, 1, 1]
     assert "Only 8 bits" in photo.notes[0]
+    write(path, LEVELS[..., :4], False, "separated")
+    interleaved = load_photo(path).pixels
+    write(path, LEVELS[..., :4], True, "separated", compression="zlib")
+    np.testing.assert_array_equal(load_photo(path).pixels, interleaved)
     write(path, LEVELS[..., :4], True, "separated")
     with pytest.raises(ImageError, match="Save it as 16-bit RGB"):
         load_photo(path)
@@ -118,11 +122,26 @@ def test_deep_cmyk_is_noted_or_refused(path):
 def test_only_rare_layouts_need_the_extra(path, monkeypatch):
     tiled = path.with_stem("tiled")
     write(path, LEVELS[..., :4], True, compression="zlib", extrasamples=["unassalpha"])
-    write(tiled, LEVELS[..., :3], tile=(16, 16))
+    write(tiled, LEVELS[..., :3], True, tile=(16, 16))
     monkeypatch.setitem(sys.modules, "tifffile", None)
     assert load_photo(path).metadata.bits == 16
     with pytest.raises(ImageError, match="pip install -U tifffile imagecodecs"):
         load_photo(tiled)
+
+
+@pytest.mark.parametrize(
+    ("is_planar", "storage"),
+    [(False, {"tile": (16, 16)}), (False, STORAGES["big"]), (True, STORAGES["tiles"])],
+)
+def test_without_the_extra_8_bits_are_read_with_a_note(path, monkeypatch, is_planar, storage):
+    write(path, LEVELS[..., :4], is_planar, extrasamples=["unassalpha"], **storage)
+    monkeypatch.setitem(sys.modules, "tifffile", None)
+    photo = load_photo(path)
+    np.testing.assert_array_equal((photo.pixels * 255).round(), LEVELS[..., :3] >> 8)
+    np.testing.assert_array_equal((photo.alpha * 255).round(), LEVELS[..., 3] >> 8)
+    assert photo.metadata.bits == 8
+    assert "Only 8 bits" in photo.notes[0]
+    assert "pip install -U tifffile imagecodecs" in photo.notes[0]
 
 
 def test_damage_is_refused(path):
