@@ -19,6 +19,7 @@ from .finish.steady import Picture
 from .operations import ESTIMATE_FOREGROUND
 from .options import Settings
 from .pictures.images import Photo
+from .select.own_alpha import is_erased
 
 SMALLER = "Make the image smaller."
 EMPTY = "The alpha is empty: nothing was marked as the subject. White is the subject."
@@ -45,19 +46,22 @@ class Draft:
         found = self.alpha if steady_alpha is None else steady_alpha
         alpha, mixing = clean(found, settings)
         pixels, colours = self.photo.pixels, self.colours
+        is_changed = alpha is not self.alpha
+        if is_changed and self.alpha is self.photo.alpha and is_erased(pixels, self.alpha):
+            mixing = self.alpha  # a filled hole has lost its colours, and takes those around it
         if colours is None and settings.decontaminate:
             whole = with_background(pixels, mixing) if settings.keep_alpha else pixels
             colours = self._unmixed(whole, mixing)
         elif colours is None:
             colours = pixels
-        elif alpha is not found and not settings.key:  # a key's colours are clean everywhere
+        elif is_changed and not settings.key:  # a key's colours are clean everywhere
             # What the controls uncover must not show the old background.
             colours = torch.where((mixing > found)[..., None], pixels, colours)
             if settings.decontaminate and (uncovered := (alpha > 0) & (mixing == 0)).any():
                 colours = torch.where(uncovered[..., None], self._unmixed(colours, mixing), colours)
         notes = self.notes + self.workspace.notes + (() if alpha.any() else (EMPTY,))
         if settings.keep_shadow:
-            alpha, colours, on_shadow = with_shadow(pixels, alpha, colours)
+            alpha, colours, on_shadow = with_shadow(pixels, alpha, colours, found)
             notes += on_shadow
         self.progress(1)
         return Cutout(alpha, colours, notes, self.photo.icc_profile, self.photo.metadata)

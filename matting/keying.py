@@ -15,10 +15,12 @@ from .options import Settings
 from .pictures.images import Photo
 from .select.garbage import allowed_by, held_by
 from .select.key import pull_key
+from .select.own_alpha import own_mask
 from .select.planes import working_copy
-from .select.screen import LEAST_CHROMA, find_screen
+from .select.screen import LEAST_CHROMA, excess, find_screen
 from .select.selection import Selector
 from .select.subject import find_subject
+from .solver.pyramid import UNKNOWN
 
 ADVICE = "Give auto, or the screen's colour, such as green, blue, #00b140 or 0,177,64."
 NO_MODEL = "A key finds the edge itself, so SDMatte was not used."
@@ -41,29 +43,33 @@ def key_colour(key: str | tuple[int, int, int]) -> Tensor | None:
     return colour
 
 
-def garbage_matte(photo: Photo, hint: Hint, selector: Selector | None, settings: Settings) -> Hint:
-    """Have any segmenter turn the prompt into a mask. A key also takes a bare box or points."""
-    return hint if selector is None else find_subject(photo, hint, selector, settings)
-
-
 def key_out(
-    pixels: Tensor, hint: Hint, settings: Settings, progress: Progress
+    source: Photo, hint: Hint, selector: Selector | None, settings: Settings, progress: Progress
 ) -> tuple[Tensor, Tensor, tuple[str, ...]]:
-    """Return the alpha [H, W] and straight colours [H, W, 3] of pixels [H, W, 3], and notes.
+    """Return a photo's alpha [H, W], its straight colours [H, W, 3], and notes.
 
-    The hint is a garbage matte. The work is done on the CPU.
+    The prompt is a garbage matte, and so is the photo's own alpha if there is no prompt.
     """
     assert settings.key
-    photo = pixels.cpu()
+    own = None if hint.is_given else own_mask(source)
+    if own is not None:
+        hint = Hint(trimap=(own > 0) * UNKNOWN)
+    elif selector is not None:
+        hint = find_subject(source, hint, selector, settings)
+    photo = source.pixels.cpu()
     small = working_copy(photo).permute(2, 0, 1).contiguous()  # [3, h, w]
     held = torch.from_numpy(held_by(hint, small.shape[1:]))
     screen = find_screen(small, key_colour(settings.key), held)
     progress(0.2)
     scale = max(small.shape[1:]) / max(photo.shape[:2])
-    allowed, notes = allowed_by(hint, screen.bare.numpy(), scale)
+    covered = excess(small, screen.axes) < excess(screen.plate, screen.axes) / 2
+    allowed, notes = allowed_by(hint, screen.bare.numpy(), covered.numpy(), scale)
+    if own is not None:  # or an erased area would pass for a part of the subject
+        allowed &= working_copy((own == 0).float()).numpy() == 0
     key = pull_key(photo, small, screen, torch.from_numpy(allowed), held, settings.fill_holes)
     if hint.trimap is not None:
         key.alpha.copy_(hint.keep_known(key.alpha))
     progress(0.5)
     colours = despill(photo, small, screen, key) if settings.decontaminate else photo
-    return key.alpha, colours.to(pixels.device), notes
+    alpha = key.alpha if own is None else key.alpha.minimum(own.cpu())
+    return alpha, colours.to(source.pixels.device), hint.notes + notes

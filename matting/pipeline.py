@@ -21,10 +21,10 @@ from .drafts import SMALLER, Draft
 from .finish.steady import steadied
 from .frames import Frame
 from .hints import Hint, check_hint
-from .keying import NO_MODEL, garbage_matte, key_colour, key_out
+from .keying import NO_MODEL, key_colour, key_out
 from .operations import LIFT_ALPHA, REFINE_MASK, SOLVE_TRIMAP
 from .options import Settings
-from .pictures.images import Photo, load_photo
+from .pictures.images import Photo, has_16_bits, load_photo
 from .pictures.resize import resize_bilinear
 from .select.own_alpha import alpha_to_keep, is_cut_out
 from .select.selection import Selector
@@ -38,7 +38,10 @@ if TYPE_CHECKING:
 # Where the network or the solver ends, and where the alpha does, as shares of an image's work.
 NETWORK_DONE, ALPHA_DONE = 0.8, 0.85
 UNUSED = "Caption, transparent and prompt are for SDMatte, and were not used."
-KEPT = "The image is a cut-out already, and was kept as it is."
+KEPT = (
+    "The image is a cut-out already, so its edge was kept and not found again. If it has a fringe, "
+    "turn on keep alpha."
+)
 ONLY_COLOURS = "The alpha was kept, so SDMatte was not used."
 
 
@@ -111,6 +114,8 @@ class Pipeline:
         settings, photo = self.settings, load_photo(frame.image)
         if settings.keep_alpha and not frame.is_empty:
             hint = alpha_to_keep(photo, frame, settings.invert)
+            if frame.mask is not None and has_16_bits(frame.mask):  # or saving would round it
+                photo = replace(photo, metadata=replace(photo.metadata, bits=16))
             notes = photo.notes + hint.notes + ((ONLY_COLOURS,) if self.model else ())
             return _Task(photo, hint, notes, progress, alpha=hint.mask)
         height, width, _ = photo.pixels.shape
@@ -118,9 +123,8 @@ class Pipeline:
         hint = check_hint(height, width, *prompts, invert=settings.invert, in_batch=in_batch)
         notes = photo.notes + frame.notes
         if settings.key and not (frame.is_empty or hint.is_empty):
-            hint = garbage_matte(photo, hint, self.selector, settings)
-            alpha, colours, on_key = key_out(photo.pixels, hint, settings, progress)
-            notes += hint.notes + on_key + ((NO_MODEL,) if self.model else ())
+            alpha, colours, on_key = key_out(photo, hint, self.selector, settings, progress)
+            notes += on_key + ((NO_MODEL,) if self.model else ())
             return _Task(photo, hint, notes, progress, alpha=alpha, colours=colours)
         if not frame.is_empty and (self.model is None or self.selector is not None):
             if not hint.is_given and is_cut_out(photo):

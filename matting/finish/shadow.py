@@ -22,11 +22,14 @@ NO_SHADOW = "No shadow was kept, because the backdrop is not plain, or is nearly
 
 
 def with_shadow(
-    pixels: Tensor, alpha: Tensor, colours: Tensor
+    pixels: Tensor, alpha: Tensor, colours: Tensor, found: Tensor
 ) -> tuple[Tensor, Tensor, tuple[str, ...]]:
-    """Return an alpha [H, W] and its straight colours [H, W, 3] over their shadow, and notes."""
+    """Return an alpha [H, W] and its straight colours [H, W, 3] over their shadow, and notes.
+
+    `found` is the alpha before the matte controls. What they took off the subject is no shadow.
+    """
     small = working_copy(pixels)
-    covered = grown(working_copy(alpha).numpy() > 0.02, FRINGE)
+    covered = grown(working_copy(alpha.maximum(found)).numpy() > 0.02, FRINGE)
     sampled = np.zeros_like(covered)
     sampled[::SAMPLE_STEP, ::SAMPLE_STEP] = ~covered[::SAMPLE_STEP, ::SAMPLE_STEP]
     if not (covered.any() and sampled.any()):

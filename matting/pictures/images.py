@@ -53,9 +53,7 @@ def load_photo(source: ImageLike) -> Photo:
         samples, profile = to_rgb(samples, profile), srgb_profile()
     samples = _upright(samples, stored.orientation)
     channels = _to_channels(samples, "image")
-    is_deep = str(samples.dtype).endswith("uint16") or (
-        isinstance(source, (str, os.PathLike)) and samples.itemsize > 1
-    )
+    is_deep = _is_deep(source, samples)
     has_alpha = channels.shape[2] in (2, 4) and bool(channels[..., -1].min() < 1)
     alpha = channels[..., -1].contiguous() if has_alpha else None
     colours = channels[..., :3] if channels.shape[2] >= 3 else channels[..., :1]
@@ -81,6 +79,16 @@ def load_mask(source: ImageLike, what: str = "mask") -> Tensor:
         return brightness
     alpha = channels[..., -1]
     return brightness * alpha if _is_painted(colours[alpha > 0.5], what) else alpha
+
+
+def has_16_bits(source: ImageLike) -> bool:
+    """Tell whether a file has more than 8 bits, or an array is of 16-bit integers."""
+    return _is_deep(source, _upright(_open(source).samples, 1))
+
+
+def _is_deep(source: ImageLike, samples: NDArray[Any] | Tensor) -> bool:
+    is_file = isinstance(source, (str, os.PathLike))
+    return str(samples.dtype).endswith("uint16") or (is_file and samples.itemsize > 1)
 
 
 def _is_painted(opaque: Tensor, what: str) -> bool:

@@ -18,6 +18,7 @@ from ..pictures.resize import resize_nearest
 from ..solver.pyramid import UNKNOWN
 from .planes import working_copy
 from .regions import Array, grown, holes_in, one_per_part, parts_with, rim, shrunk
+from .screen import LEAST_EXCESS
 
 PLAIN_SHARE = 0.65  # of the frame's rim must be backdrop; a bust or a hand covers the rest
 TOLERANCE, MAX_TOLERANCE = 0.03, 0.075  # above JPEG's ringing; and where grain ends and a scene is
@@ -32,6 +33,7 @@ ADVICE = "It needs a mask or a trimap, or the segmenter: download sam2.1-tiny an
 NOT_PLAIN = "The image has no transparency and no plain backdrop."
 NOT_DISTINCT = "The subject cannot be told from its backdrop or its shadow by colour."
 SHADOWED = "The cut-out has a pale outline. If that is a shadow, use the segmenter, sam2.1-tiny."
+SCREEN = "The backdrop's colour may be left in hair. For a green or blue screen, use the key."
 
 
 def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tuple[str, ...]]:
@@ -57,6 +59,8 @@ def trimap_from_backdrop(pixels: Tensor, fill_holes: bool) -> tuple[Tensor, tupl
     border = solid & ~shrunk(solid, 1)
     if (border & photo.is_plain & (photo.distance < photo.peak / 2)).sum() > DOUBT * border.sum():
         notes.append(SHADOWED)
+    if photo.is_screen and (seen & ~grown(solid, BLUR) & ~is_opaque).sum() > photo.speck:
+        notes.append(SCREEN)
     if count := ndimage.label(holes & holes_in(solid))[1]:  # those between hairs are no surprise
         notes.append(
             f"The backdrop's colour shows in {counted(count, 'area')} inside the subject, now "
@@ -87,6 +91,12 @@ class _Comparison:
         self.is_untinted = np.abs(smooth - light[..., None] * hue).max(axis=2) < self.tolerance
         self.is_plain = self.is_untinted & (light > SHADE) & (light < 1 / SHADE)
         self.is_open = self.is_plain & ~self.is_edge
+
+    @property
+    def is_screen(self) -> bool:
+        """Whether the backdrop is a vivid green or blue."""
+        red, green, blue = self.backdrop.mean(axis=(0, 1))
+        return bool(max(green - max(red, blue), blue - max(red, green)) > LEAST_EXCESS)
 
     def outside(self) -> Array:
         """Flood in from the frame, but not through a crack in an outline."""

@@ -14,7 +14,10 @@ from ..hints import Hint, Point
 from .planes import working_copy
 from .regions import Array, grown, parts_with, rim, shrunk
 
-MARGIN = 0.04  # of the longer side: how far hair may stray from a mask, and a screen's hem may sag
+MARGIN = 0.04  # of the longer side: how far a mask may be off, and a screen's hem may sag
+LONGEST_HAIR = 5  # margins
+WISP = 2  # pixels: half the width of a lock of hair
+NO_HAIR = 0.03  # a part is not hair if this much of it is broader than that, or farther out
 HEM = 4  # pixels that lie between a screen's edge and its bare part
 SURROUNDED = 0.5  # of the frame's rim is off the screen, which is more than a subject covers
 
@@ -31,14 +34,19 @@ def held_by(hint: Hint, shape: tuple[int, ...]) -> Array:
     return working_copy((hint.trimap == 1).float()).numpy() > 0.5
 
 
-def allowed_by(hint: Hint, bare: Array, scale: float) -> tuple[Array, tuple[str, ...]]:
-    """Mark where the subject may be, with notes. `scale` is the working size over the photo's."""
+def allowed_by(
+    hint: Hint, bare: Array, covered: Array, scale: float
+) -> tuple[Array, tuple[str, ...]]:
+    """Mark where the subject may be, with notes. `scale` is the working size over the photo's.
+
+    `covered` is where most of the screen is hidden.
+    """
     margin = max(1, round(MARGIN * max(bare.shape)))
     if hint.region is not None:
         marked = working_copy(hint.region).numpy() >= 0.5
         if hint.trimap is not None:
             return grown(marked, 2), ()
-        return marked | (grown(marked, margin) & _extent(bare)), ()
+        return marked | (_with_hair(marked, margin, bare, covered) & _extent(bare)), ()
     notes: tuple[str, ...] = ()
     if hint.box is None:
         allowed, notes = _before_screen(bare, margin)
@@ -61,6 +69,15 @@ def allowed_by(hint: Hint, bare: Array, scale: float) -> tuple[Array, tuple[str,
             )
         allowed &= ~unwanted
     return allowed, notes
+
+
+def _with_hair(marked: Array, margin: int, bare: Array, covered: Array) -> Array:
+    """Grow a mask by a margin, and by the wisps that leave it. A stand is broad, a wire long."""
+    near, reach = grown(marked, margin), grown(marked, LONGEST_HAIR * margin)
+    strays = parts_with(~bare, marked) & ~near
+    is_no_hair = shrunk(covered, WISP) | ~reach
+    hair: Array = parts_with(strays, NO_HAIR - is_no_hair) & reach
+    return near | grown(hair, 1)
 
 
 def _before_screen(bare: Array, margin: int) -> tuple[Array, tuple[str, ...]]:

@@ -223,3 +223,27 @@ def test_real_scenes_are_no_screens():
     for photo in sorted(shared("photos").glob("**/*.jpg"))[::2]:
         with pytest.raises(MattingError, match="no green or blue screen"):
             matte(photo, key="auto")
+
+
+def test_what_the_photo_hides_already_stays_clear():
+    rgba = torch.dstack([scene((BODY, BROWN)), torch.ones(240, 320)])
+    rgba[STAND], rgba[60:70, 110:210, 3] = 0, 0.5
+    cutout = matte(rgba, key="auto")
+    assert is_near(cutout.alpha, only(BODY) * rgba[..., 3])
+    assert not cutout.notes
+
+
+@pytest.mark.parametrize(("screen", "is_advised"), [(GREEN, True), ((0.9, 0.9, 0.9), False)])
+def test_hair_on_a_flat_screen_without_a_key_is_told_of_it(screen, is_advised):
+    hair = make_composite(150, 200, "strands").alpha[..., None]
+    notes = matte(torch.tensor(screen).lerp(torch.tensor(BROWN), hair)).notes
+    assert any("use the key" in note for note in notes) == is_advised
+
+
+def test_a_mask_keeps_long_hair_but_not_a_stand_or_a_wire_that_touches():
+    hair, stand, wire = np.s_[100:102, 70:110], np.s_[180:225, 150:170], np.s_[120:122, 210:]
+    pixels = scene((BODY, BROWN), (hair, BROWN), (stand, GREY), (wire, GREY))
+    alpha = matte(pixels, key="auto", mask=only(BODY)).alpha
+    assert alpha[hair].mean() > 0.9
+    assert not alpha[200:].any()
+    assert not alpha[:, 230:].any()

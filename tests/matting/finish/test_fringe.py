@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
+import tifffile
 import torch
+from PIL import Image
 
 from weightsmith import MattingError, matte
 from weightsmith.tests.matting.composites import make_composite
@@ -47,3 +50,22 @@ def test_hair_from_a_green_screen_is_no_longer_green():
 def test_refuses_to_keep_what_is_no_alpha(prompt, cause):
     with pytest.raises(MattingError, match=cause):
         matte(FUR.pixels, keep_alpha=True, **prompt)
+
+
+@pytest.mark.parametrize("keep_alpha", [False, True])
+def test_a_filled_hole_that_was_erased_takes_the_colour_around_it(keep_alpha):
+    rgba = torch.zeros(40, 40, 4)
+    rgba[5:35, 5:35] = solid = torch.tensor([0.8, 0.5, 0.2, 1])
+    rgba[18:22, 18:22] = 0
+    cutout = matte(rgba, keep_alpha=keep_alpha, fill_holes_up_to=20)
+    torch.testing.assert_close(cutout.rgba[5:35, 5:35], solid.expand(30, 30, 4), atol=0.02, rtol=0)
+    assert not any("as it is" in note for note in cutout.notes)
+
+
+def test_a_16_bit_mask_is_saved_exactly_with_an_8_bit_photo(tmp_path):
+    levels = (FUR.alpha * 65535).numpy().astype(np.uint16)
+    Image.fromarray(levels).save(tmp_path / "mask.png")
+    photo = (FUR.pixels * 255).byte()
+    matte(photo, mask=tmp_path / "mask.png", keep_alpha=True).save(tmp_path / "out.tif")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif")[..., 3], levels)
+    assert matte(photo, mask=FUR.alpha, keep_alpha=True).metadata.bits == 8

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from weightsmith import matte
@@ -28,3 +29,9 @@ def test_a_scene_or_a_black_backdrop_gives_no_shadow_and_a_note():
         plain, asked = (matte(staged(backdrop), mask=BALL, keep_shadow=on) for on in (False, True))
         assert torch.equal(plain.rgba, asked.rgba)
         assert NO_SHADOW in asked.notes
+
+
+def test_what_a_choke_takes_off_is_no_shadow():
+    cutout = matte(staged(torch.full((3,), 0.9)), mask=BALL, keep_shadow=True, choke=8)
+    assert cutout.alpha[:55].max() < 0.02
+    assert cutout.alpha[155, 175] == pytest.approx(float(SHADE[155, 175]), abs=0.05)

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from weightsmith import MattingError, matte
 from weightsmith.matting.pictures.images import load_mask
+from weightsmith.matting.select.backdrop import SCREEN
 from weightsmith.tests.matting.composites import make_composite
 from weightsmith.tests.support import shared
 
@@ -39,7 +40,7 @@ def test_a_plain_backdrop_needs_no_prompt(backdrop):
     photo = torch.lerp(BACKDROPS[backdrop], FUR.foreground, FUR.alpha[..., None])
     cutout = matte(as_jpeg(photo))
     assert (cutout.alpha - FUR.alpha).abs().mean() < 0.012
-    assert cutout.notes == ()
+    assert cutout.notes == ((SCREEN,) if backdrop == "green" else ())
 
 
 @pytest.mark.parametrize("colour", [(0.7, 0.1, 0.1), (0.75, 0.75, 0.75)])

@@ -11,6 +11,7 @@ MASK = IMAGE[..., 0]
 
 def calls():
     """Yield each IMAGE and MASK input of each node, with a function that runs the node on it."""
+    from weightsmith.nodes.matting.cleaning import CleanMatte
     from weightsmith.nodes.matting.compositing import Composite, Trimap
     from weightsmith.nodes.matting.matte import Matte
     from weightsmith.nodes.matting.prompt_editor import PromptEditor
@@ -18,12 +19,15 @@ def calls():
     for node, inputs in [
         (Matte, {"image": IMAGE, "mask": MASK}),
         (Matte, {"image": IMAGE, "trimap": MASK}),
+        (Matte, {"image": IMAGE, "mask": MASK, "keep_alpha": True, "steady": True}),
+        (CleanMatte, {"alpha": MASK, "choke": 1}),
         (Trimap, {"image": IMAGE, "mask": MASK}),
         (Composite, {"foreground": IMAGE, "alpha": MASK, "background": IMAGE}),
         (PromptEditor, {"image": IMAGE}),
     ]:
         for name, good in inputs.items():
-            yield name, good, lambda value, n=node, i=inputs, k=name: n.execute(**i | {k: value})
+            if torch.is_tensor(good):
+                yield name, good, lambda new, n=node, i=inputs, k=name: n.execute(**i | {k: new})
 
 
 @on_pretend_gpu
@@ -50,3 +54,12 @@ def test_empty_and_misshapen_tensors_are_refused_by_name(gpu):
             else:
                 with pytest.raises(MattingError, match=f"The {name} input is empty"):
                     run(empty)
+
+
+@on_pretend_gpu
+def test_a_tensor_with_nan_is_refused(gpu):
+    gpu.start_comfyui("--cpu")
+    for _, good, run in calls():
+        if run(good).args[0] is not None:  # Prompt Editor only shows its image
+            with pytest.raises(MattingError, match="nan"):
+                run(good.where(good > 0, torch.nan))
