@@ -57,7 +57,7 @@ def matte(given: _Arguments) -> Cutout:
     The edge comes from the solver, or from an SDMatte `model`. For that, a mask is turned into the
     kind that `prompt` names, and `seed` places the points; `refine=False` gives the network's own
     alpha over the photo's own colours. `decontaminate` takes the background's colour out of soft
-    edges. All but the networks runs on `device`, by default the image's.
+    edges. The solver and the edge filters run on `device`, by default the image's.
 
     `keep_alpha` takes the `mask`, or else the image's own alpha, as it is, and cleans only the
     colours. The controls of `clean_matte` apply to any alpha. `steady` is for `matte_batch`.

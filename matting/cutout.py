@@ -26,7 +26,7 @@ OPAQUE_FORMATS = CUTOUT_FORMATS | {".jpg": "JPEG", ".jpeg": "JPEG"}
 MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
 VISIBLE = 0.02  # a fainter alpha does not count towards the subject's extent
 
-SHALLOW = "This format holds 8 bits of the photo's 16. To keep all, write a PNG or TIFF."
+SHALLOW = "This format holds 8 bits of the cut-out's 16. To keep all, write a PNG or TIFF."
 SMALLER = "Make the image or the canvas smaller."
 
 
@@ -47,18 +47,12 @@ class Cutout:
         """[H, W, 4], not premultiplied."""
         return torch.cat([self.foreground, self.alpha[..., None]], dim=2)
 
-    @enough_memory(SMALLER)
     def cropped(self, canvas: tuple[int, int] | None = None, margin: int = 0) -> Cutout:
         """Crop to the subject, and leave `margin` clear pixels around it.
 
         With a `canvas` (width, height), it is scaled to fit inside the margin, and centred.
         """
-        check_canvas(canvas, margin)
-        extent = area_of(self.alpha > VISIBLE)
-        colours, alpha = self.foreground[extent], self.alpha[extent]
-        width, height = canvas or (alpha.shape[1] + 2 * margin, alpha.shape[0] + 2 * margin)
-        colours, alpha = scaled_to_fit(colours, alpha, height - 2 * margin, width - 2 * margin)
-        return replace(self, alpha=alpha, foreground=colours).padded(width, height)
+        return crop_to(self, None, canvas, margin)
 
     @enough_memory(SMALLER)
     def padded(self, width: int, height: int) -> Cutout:
@@ -100,6 +94,19 @@ class Cutout:
                 file = files.enter_context(staged_file(alpha_path, overwrite=overwrite))
                 write_picture(file, path, "PNG", (self.alpha,), replace(self.metadata, bits=16))
         return () if self.metadata.bits == 8 or format in DEEP_FORMATS else (SHALLOW,)
+
+
+@enough_memory(SMALLER)
+def crop_to(
+    cutout: Cutout, area: tuple[slice, slice] | None, canvas: tuple[int, int] | None, margin: int
+) -> Cutout:
+    """Do as `Cutout.cropped` does, but keep these rows and columns, if any are given."""
+    check_canvas(canvas, margin)
+    area = area or area_of(cutout.alpha > VISIBLE)
+    colours, alpha = cutout.foreground[area], cutout.alpha[area]
+    width, height = canvas or (alpha.shape[1] + 2 * margin, alpha.shape[0] + 2 * margin)
+    colours, alpha = scaled_to_fit(colours, alpha, height - 2 * margin, width - 2 * margin)
+    return replace(cutout, alpha=alpha, foreground=colours).padded(width, height)
 
 
 def check_cutout_paths(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,12 +12,12 @@ from torch import Tensor
 from ...core.errors import MattingError
 from ...core.progress import Progress, no_progress
 from ...kernels.devices import enough_memory
-from ..cutout import SMALLER, VISIBLE, Cutout
+from ..cutout import VISIBLE, Cutout, crop_to
 from ..frames import pair
 from ..hints import fit_plane
 from ..pictures.images import load_photo
 from .backgrounds import Background
-from .framing import area_of, check_canvas, scaled_to_fit
+from .framing import area_of
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,11 @@ class Framing:
             seen[visible.shape] = rows | all_rows, columns | all_columns
         return cls({size: area_of(torch.outer(*lines)) for size, lines in seen.items()})
 
-    @enough_memory(SMALLER)
     def cropped(
         self, cutout: Cutout, canvas: tuple[int, int] | None = None, margin: int = 0
     ) -> Cutout:
         """Do as `Cutout.cropped` does, but with the clip's crop. Other sizes get their own."""
-        area = self.areas.get(cutout.alpha.shape)
-        if area is None:
-            return cutout.cropped(canvas, margin)
-        check_canvas(canvas, margin)
-        colours, alpha = cutout.foreground[area], cutout.alpha[area]
-        width, height = canvas or (alpha.shape[1] + 2 * margin, alpha.shape[0] + 2 * margin)
-        colours, alpha = scaled_to_fit(colours, alpha, height - 2 * margin, width - 2 * margin)
-        return replace(cutout, alpha=alpha, foreground=colours).padded(width, height)
+        return crop_to(cutout, self.areas.get(cutout.alpha.shape), canvas, margin)
 
 
 @enough_memory("Use a smaller canvas, or fewer images at once.")

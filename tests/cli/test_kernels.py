@@ -44,3 +44,10 @@ def test_another_device_shows_what_leaves_it_and_then_the_cpu(capsys, monkeypatc
     assert rows["merge a LoRA"]["runs_on"] == "cpu"
     assert rows["merge a LoRA"]["passed_over"] == {"reference": "it needs a cpu device"}
     assert [other["device"] for other in shown["other_devices"]] == ["cpu"]
+
+
+def test_the_key_and_the_finishing_steps_stay_on_the_cpu(capsys, monkeypatch):
+    monkeypatch.setattr(survey, "resolve_device", lambda name: torch.device("meta"))
+    places = {row["operation"]: row["runs_on"] for row in report(capsys)["kernels"]}
+    assert places["solve a trimap"] == "meta"
+    assert places["key a screen"] == places["clean a matte"] == places["steady a frame"] == "cpu"
