@@ -4,14 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from weightsmith.core.scheme import WHOLE, Scheme
+from weightsmith.core.scheme import INT8_ROWS, MXFP8, NVFP4, WHOLE, Scheme
 from weightsmith.kernels.dequantize.packed import PackedWeight
 from weightsmith.kernels.devices import CPU
 from weightsmith.kernels.quantize.encode import (
     GGUF_ENCODED,
-    INT8_ROWS,
-    MXFP8,
-    NVFP4,
     CannotEncodeError,
     encode,
     padded_shape,
