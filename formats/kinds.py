@@ -56,6 +56,7 @@ _VOCABULARY = re.compile(
 )
 _HEAD = re.compile(r"(^|\.)lm_head\.")
 _ENCODER_STACK = re.compile(r"(^|\.)(encoder\.(block|layers?)|enc\.blk|resblocks)\.\d")
+_OWN_ENCODER = re.compile(r"^(model\.)?encoder\.")  # before a decoder, as in Whisper
 _CLIP_OR_T5 = re.compile(r"(^|\.)text_model\.encoder\.|^(encoder\.block|enc\.blk)\.\d")
 
 
@@ -75,8 +76,9 @@ def kind_of(shapes: Shapes) -> Kind:
     if not _has(shapes, _VOCABULARY):
         return Kind.UNKNOWN
     layers = {name: shape for name, shape in shapes.items() if not _VOCABULARY.search(name)}
-    is_encoder = _is_mostly(layers, _ENCODER_STACK.search)
-    return Kind.TEXT_ENCODER if is_encoder else Kind.LANGUAGE_MODEL
+    if _is_mostly(layers, _ENCODER_STACK.search):
+        return Kind.TEXT_ENCODER
+    return Kind.UNKNOWN if _has(shapes, _OWN_ENCODER) else Kind.LANGUAGE_MODEL
 
 
 def diffusion_prefix(shapes: Shapes) -> str:

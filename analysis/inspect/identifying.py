@@ -36,7 +36,6 @@ PLACES = {
 _MODEL_PATCH = re.compile(
     r"controlnet_blocks\.0\.y_rms|control_all_x_embedder|controlnet_patch_emb"
 )
-_OWN_ENCODER = ("encoder.", "model.encoder.")  # before a decoder, as in Whisper
 _FOREIGN_PART = (".absmax", ".SCB", ".qweight", ".weight_packed")
 
 
@@ -48,8 +47,6 @@ def identify(
     kind = kind_of(shapes)
     if has_kv_cache and kind is not Kind.LORA:  # its config outranks its names
         kind = Kind.LANGUAGE_MODEL
-    elif kind is Kind.LANGUAGE_MODEL and any(name.startswith(_OWN_ENCODER) for name in shapes):
-        kind = Kind.UNKNOWN
     shown = islice(checkpoint.metadata.items(), MAX_METADATA)
     identity = Identity(
         kind.value,

@@ -64,6 +64,7 @@ def test_a_lora_in_any_dialect(name):
         ("GPT2LMHeadModel", Kind.LANGUAGE_MODEL),
         ("Qwen3Model", Kind.LANGUAGE_MODEL),
         ("CLIPVisionModel", Kind.UNKNOWN),
+        ("WhisperModel", Kind.UNKNOWN),
     ],
 )
 def test_models_of_transformers(model, kind):
