@@ -120,7 +120,7 @@ def _load_segmenter(arguments: Namespace) -> Segmenter | None:
 
     if arguments.no_segmenter or arguments.keep_alpha or arguments.mask or arguments.trimap:
         return None
-    if arguments.key and not arguments.segmenter:
+    if arguments.key and not (arguments.segmenter or arguments.candidate):
         return None
     path = arguments.segmenter or downloaded_segmenter()
     if path is None and not arguments.candidate:

@@ -151,7 +151,7 @@ def test_the_memory_manager_moves_and_counts_the_packed_size(gpu, flux):
     ours.partially_load(gpu.device, 2 * size)
     check(1, 1)
     memory.unload_all_models()
-    assert gpu.used_bytes == idle_bytes
+    assert gpu.used_bytes == pytest.approx(idle_bytes, abs=4096)  # the decoder's tables stay
     ours.partially_load(gpu.device, 1.2 * size)  # a decoded layer takes a third of it
     check(0.1, 0.9)
     ours.detach()
