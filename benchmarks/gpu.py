@@ -152,7 +152,7 @@ def benchmarks(device: torch.device) -> Iterator[tuple[str, Check]]:
         yield f"small SDMatte, {name}", partial(small_sdmatte, getattr(torch, name), device)
     for size in (512, 1024):
         yield f"SDMatte at {size}, float16", partial(full_sdmatte, size, device)
-    for operation in operations.OPERATIONS:
+    for operation in operations.ON_A_DEVICE:
         yield f"{operation.name} at {side}", partial(filtering, operation, side, device)
     for sample in islice(samples(), formats):
         yield f"dequantize {sample.name}", partial(dequantizing, sample, device)

@@ -22,15 +22,13 @@ SOLVE_TRIMAP = Operation("solve a trimap", solve_alpha)
 REFINE_MASK = Operation("refine a mask", refine_mask)
 LIFT_ALPHA = Operation("lift an alpha", lift_alpha)
 ESTIMATE_FOREGROUND = Operation("estimate the foreground", estimate_foreground)
+ON_A_DEVICE = SOLVE_TRIMAP, REFINE_MASK, LIFT_ALPHA, ESTIMATE_FOREGROUND
 
 ON_CPU = (on_device("cpu"),)
 WITH_IMAGE = (Need("the image's own device", lambda call: call.device.type == "cpu"),)
 
 OPERATIONS: tuple[AnyOperation, ...] = (
-    SOLVE_TRIMAP,
-    REFINE_MASK,
-    LIFT_ALPHA,
-    ESTIMATE_FOREGROUND,
+    *ON_A_DEVICE,
     Operation("find a plain backdrop", trimap_from_backdrop, needs=ON_CPU),
     Operation("key a screen", key_out, needs=ON_CPU),
     Operation("guess a background", with_background, needs=ON_CPU),

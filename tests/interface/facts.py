@@ -14,7 +14,7 @@ import weightsmith
 from weightsmith.cli.main import build_parser, main
 
 EXTEND = "WEIGHTSMITH_EXTEND_INTERFACE"
-FILE_LISTS = ("file",)  # their choices are whatever is on the disk
+FILE_LISTS = ("file", "lora_name")  # their choices are whatever is on the disk
 COMFYUIS_LISTS = ("type",)  # these grow with ComfyUI
 KEYED_BY_DATA = (".back_ends",)
 
