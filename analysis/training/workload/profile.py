@@ -8,7 +8,6 @@ model_info*.json     seq_length, num_layers and bf16; optional
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from pathlib import Path
 from ....core.errors import ProfileError
 from ....core.text import examples, printable, quoted
 from ....loaders.config import Config
+from ....loaders.reading.file_system import DISK
 from ....loaders.reading.json_files import read_object
 from ..job import MAX_COUNT, Sharding
 from .blocks import Block, Blocks
@@ -59,8 +59,7 @@ class Profile:
 
 def read_profile(path: Path) -> Profile:
     """Read a profile folder, or the one that holds the CSV file `path`."""
-    is_file = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
-    folder, file = (path.parent, path) if is_file else (path, path / BLOCKS_FILE)
+    folder, file = (path.parent, path) if DISK.is_file(path) else (path, path / BLOCKS_FILE)
     sheet = _without_title(read_sheet(file))
     blocks, notes = _read_blocks(sheet)
     intra_node = inter_node = _read_link(folder / INTRA_FILE)
