@@ -56,9 +56,10 @@ def stack_of(anatomy: Anatomy, facts: Facts, cache: KvCache) -> Stack | None:
         _block(layers[index], routed, facts, tuple(x for x in caches if x.index == index))
         for index in range(count)
     ]
-    for index in range(count, count + min(facts.count("nextn_predict_layers") or 0, count)):
-        extra = (e for e in anatomy.of(Part.MTP) if e.layer and e.layer.index == index)
-        blocks += [Block(total_bytes(extra))] if facts.is_gguf else []
+    if facts.is_gguf:
+        for index in range(count, count + min(facts.count("nextn_predict_layers") or 0, count)):
+            extra = (e for e in anatomy.of(Part.MTP) if e.layer and e.layer.index == index)
+            blocks.append(Block(total_bytes(extra)))
     everything = [entry for entries in anatomy.parts.values() for entry in entries]
     embedding, head = anatomy.of(Part.EMBEDDING), anatomy.of(Part.HEAD)
     inputs = total_bytes([*embedding, *(e for e in everything if _INPUT.match(e.name))])
