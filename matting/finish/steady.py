@@ -20,13 +20,14 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from ...kernels.devices import enough_memory
+from ..select.planes import ramp
 
 REACH = 5  # neighbours on each side
 CELL = 5  # pixels at half size, in which a pattern is looked for. It is out of step with JPEG's 8
-# Each pair is where a place stops being still, and where it is moving for certain.
-GRAINS = 2.5, 4.0  # its change, over the usual one on the subject
-SHIFTS = 0.2, 0.35  # the share of its change that a small shift explains
-BLOTCHES = 0.25, 0.4  # the share of its change that is left in the means of cells
+# Each pair is where a place is moving for certain, and up to where it is still.
+GRAINS = 4.0, 2.5  # its change, over the usual one on the subject
+SHIFTS = 0.35, 0.2  # the share of its change that a small shift explains
+BLOTCHES = 0.4, 0.25  # the share of its change that is left in the means of cells
 FLAT = 1e-5  # a squared slope too faint to show a shift
 LEAST_GRAIN, MOST_GRAIN = 0.75 / 255, 6 / 255  # in the difference of two frames at half size
 OVER_BACKGROUND = 1.5  # a subject that changes more than this times its background is moving
@@ -114,9 +115,9 @@ def _stillness(first: Tensor, second: Tensor, subject: Tensor) -> Tensor:
     total = _around(_cells(energy)).add_(LEAST_GRAIN**2)
     shifted = _shifted(first + second, difference) / total
     blotched = _around(_cells(difference.mean(0)).square_()) / total
-    plain = _ramp(shifted, *SHIFTS).mul_(_ramp(blotched, *BLOTCHES))  # a value for each cell
+    plain = ramp(shifted, *SHIFTS).mul_(ramp(blotched, *BLOTCHES))  # a value for each cell
     plain = plain.repeat_interleave(CELL, 1).repeat_interleave(CELL, 0)
-    return _ramp(change.div_(grain), *GRAINS).mul_(plain[: len(change), : change.shape[1]])
+    return ramp(change.div_(grain), *GRAINS).mul_(plain[: len(change), : change.shape[1]])
 
 
 def _shifted(picture: Tensor, difference: Tensor) -> Tensor:
@@ -149,10 +150,6 @@ def _around(plane: Tensor) -> Tensor:
     padded = pad(plane[None], (1, 1, 1, 1), "replicate")[0]
     rows = (padded[:-2] + padded[1:-1]).add_(padded[2:])
     return (rows[:, :-2] + rows[:, 1:-1]).add_(rows[:, 2:]).div_(9)
-
-
-def _ramp(values: Tensor, still: float, moving: float) -> Tensor:
-    return (moving - values).div_(moving - still).clamp_(0, 1)
 
 
 def _middle_mean(values: Tensor, weights: Tensor) -> Tensor:

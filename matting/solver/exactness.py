@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ...kernels.image.morphology import dilate
+from ..select.planes import LUMA, ramp
 from .cells import Cells, tent_blur
 
-LUMA = (0.299, 0.587, 0.114)
 STRETCH = 160  # units of outline that are judged together
 # The mask's fit as a share of the solved alpha's, where it counts as rough and as exact. That alpha
 # is made from the photo and fits even its noise, so a mask that comes close is the better one.
@@ -28,7 +28,7 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft:
     """
     if torch.equal(mask, alpha):
         return torch.ones_like(mask)
-    planes = pixels @ pixels.new_tensor(LUMA), mask, alpha
+    planes = pixels @ LUMA.to(pixels), mask, alpha
     edges, *candidates = (_steps(tent_blur(plane) if is_soft else plane) for plane in planes)
     cells = Cells(dilate(mask != alpha, 2))
 
@@ -39,9 +39,9 @@ def exactness(pixels: Tensor, mask: Tensor, alpha: Tensor, unit: float, is_soft:
         return around(tent_blur(_dot(steps, edges)).abs_()) / around(_dot(steps, steps)).sqrt()
 
     own, solved = map(fit, candidates)
-    share = _between(own / solved, *(SOFT_MASK if is_soft else HARD_MASK))
+    share = ramp(own / solved, *(SOFT_MASK if is_soft else HARD_MASK))
     if not is_soft:
-        share *= 1 - _between(solved / around(_dot(edges, edges)).sqrt(), *CLEAN)
+        share *= 1 - ramp(solved / around(_dot(edges, edges)).sqrt(), *CLEAN)
     return cells.written(share.repeat(1, 64), 0)
 
 
@@ -51,10 +51,6 @@ def antialiased(mask: Tensor) -> Tensor:
         return mask
     smooth = tent_blur(mask).sub_(0.5).mul_(2.5).add_(0.5).clamp_(0, 1)
     return smooth.where((smooth - mask).abs_() < 0.5, mask)
-
-
-def _between(values: Tensor, low: float, high: float) -> Tensor:
-    return (values - low).div_(high - low).clamp_(0, 1)
 
 
 def _steps(plane: Tensor) -> Tensor:
