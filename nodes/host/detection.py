@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...core.tensor_info import Shape
+from ...loaders.checkpoint import Checkpoint
 
 META = torch.device("meta")
 
@@ -20,6 +21,12 @@ State = dict[str, Tensor]
 
 def meta_state(shapes: Mapping[str, Shape]) -> State:
     return {name: torch.empty(shape, device=META) for name, shape in shapes.items()}
+
+
+def network_prefix(checkpoint: Checkpoint) -> str:
+    """Return what a diffusion model's names start with. ComfyUI guesses one even if none does."""
+    prefix: str = comfy.model_detection.unet_prefix_from_state_dict(checkpoint.tensors)
+    return prefix if checkpoint.under(prefix) else ""
 
 
 def detect_config(state: State, metadata: Mapping[str, str]) -> tuple[Any, State]:

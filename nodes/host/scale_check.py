@@ -9,15 +9,13 @@ import comfy.model_detection
 import comfy.ops
 import comfy.quant_ops
 import torch
-from torch import Tensor
 
 from ...core.errors import SchemeError
 from ...formats.targets.comfy import GIVES_SIZES, NO_SCALE
 from ...formats.targets.formats import Comfy
 from ...loaders.checkpoint import Checkpoint
+from .detection import META, State, meta_state, network_prefix
 from .load_check import BUILD_FAILURES
-
-State = dict[str, Tensor]
 
 
 def misloaded_weights(
@@ -30,13 +28,12 @@ def misloaded_weights(
     if format.name not in comfy.quant_ops.QUANT_ALGOS:
         problem = f"this ComfyUI could not load the result, since it lacks {format.name}."
         raise SchemeError(checkpoint.path, problem, "Update ComfyUI, or choose another format.")
-    prefix = comfy.model_detection.unet_prefix_from_state_dict(checkpoint.tensors)
-    prefix = prefix if checkpoint.under(prefix) else ""
+    prefix = network_prefix(checkpoint)
     model = checkpoint.under(prefix)
-    plain = {name: _meta(shape) for name, shape in model.shapes.items()}
+    plain = meta_state(model.shapes)
     parts = {
         name: {
-            output.name: _meta(output.info.shape)
+            output.name: torch.empty(output.info.shape, device=META)
             for output in format.outputs(name, model.info(name), format.layout)
         }
         for name in (name.removeprefix(prefix) for name in names if name.startswith(prefix))
@@ -60,7 +57,7 @@ def _scaled(config: Any, plain: State, parts: Mapping[str, State]) -> set[str]:
     """Name the weights whose parts all arrive, after any renaming, at a layer that takes scales."""
     config.set_inference_dtype(torch.float32, None)
     config.custom_operations = operations = comfy.ops.mixed_precision_ops({}, torch.float32)
-    network = config.get_model({}, device=torch.device("meta")).diffusion_model
+    network = config.get_model({}, device=META).diffusion_model
     linear = {
         path for path, layer in network.named_modules() if isinstance(layer, operations.Linear)
     }
@@ -92,7 +89,3 @@ def _sizing(plain: State, parts: Mapping[str, State], metadata: Mapping[str, str
 
 def _detected(state: State, metadata: Mapping[str, str]) -> Any:
     return comfy.model_detection.model_config_from_unet(dict(state), "", metadata=dict(metadata))
-
-
-def _meta(shape: tuple[int, ...]) -> Tensor:
-    return torch.empty(shape, device="meta")

@@ -14,7 +14,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
-import comfy.model_detection
 import torch
 from torch import Tensor
 
@@ -22,7 +21,7 @@ from ...core.tensor_info import Shape
 from ...core.text import counted, examples
 from ...formats.llama_cpp.blocks import reshaped
 from ...loaders.checkpoint import Checkpoint
-from .detection import detect_config, empty_model, meta_state
+from .detection import detect_config, empty_model, meta_state, network_prefix
 from .load_check import BUILD_FAILURES, shapes_wanted
 
 GGML_AXES = 4
@@ -38,8 +37,7 @@ def with_network_shapes(checkpoint: Checkpoint) -> Checkpoint:
     """
     if checkpoint.format != "gguf":
         return checkpoint
-    prefix = comfy.model_detection.unet_prefix_from_state_dict(checkpoint.tensors)
-    prefix = prefix if checkpoint.under(prefix) else ""
+    prefix = network_prefix(checkpoint)
     stored = checkpoint.under(prefix).shapes
     guess = {name: _unfolded_by_bias(name, stored) for name in stored}
     wanted = _settled(guess, checkpoint.metadata) or _settled(

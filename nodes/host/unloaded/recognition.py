@@ -15,6 +15,7 @@ import torch
 from ....analysis.workflow.outlines import Outline, outline_of
 from ....core.errors import WeightsMismatchError
 from ....core.text import printable
+from ....formats import pipelines
 from ....formats.kinds import Kind, kind_of
 from ....formats.names.diffusers import with_original_names
 from ....loaders.checkpoint import Checkpoint
@@ -22,7 +23,6 @@ from ..detection import detect_config, empty_model, empty_vae, meta_state
 from ..load_check import BUILD_FAILURES, CHECK_FILES, shapes_wanted
 from ..shapes import with_network_shapes
 
-PIPELINE_MODELS = ("unet.", "transformer.")
 OTHER_ENCODERS = ("conditioner.", "text_encoder.", "text_encoder_")  # SDXL's, and a pipeline's
 PIPELINE_VAE = "vae."
 LEAST_SHARE = 0.9  # of a network's values; a file may lack a few layers that go unused
@@ -74,8 +74,8 @@ class DiffusionModel:
 def diffusion_model_in(checkpoint: Checkpoint) -> DiffusionModel:
     whole = outline_of(with_network_shapes(with_original_names(checkpoint)))
     prefixes = [comfy.model_detection.unet_prefix_from_state_dict(whole.plain.tensors)]
-    if checkpoint.format == "diffusers pipeline":
-        prefixes += PIPELINE_MODELS
+    if checkpoint.format == pipelines.PIPELINE:
+        prefixes += pipelines.MODELS
     prefix = next(filter(whole.plain.under, prefixes), "")
     state = meta_state(whole.plain.under(prefix).shapes)
     with building(checkpoint):
