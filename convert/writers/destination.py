@@ -14,6 +14,7 @@ from ...core.files import REPLACE, check_free_space, check_name, check_not_input
 from ...core.inputs import was_read
 from ...core.staging import Stage
 from ...core.text import escaped, examples
+from ...formats.pipelines import PIPELINE
 from ...formats.targets.gguf_reader import is_diffusion_gguf
 from ...loaders.checkpoint import Checkpoint
 from ...loaders.containers.folders import is_weights_name
@@ -27,7 +28,7 @@ TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".md", ".model", ".py", ".yaml", ".t
 def _check(stage: Stage, source: Checkpoint, *, overwrite: bool) -> None:
     """Refuse a destination whose loss would be more than one model."""
     path, target, refusal = stage.path, stage.target, partial(OutputError, stage.path)
-    if source.format == "diffusers pipeline":
+    if source.format == PIPELINE:
         raise refusal("a pipeline is not one model.", "Convert each component's folder.")
     if is_diffusion_gguf(source):
         raise refusal("a GGUF is one file, not a folder.", "Save it as NAME.gguf.")

@@ -91,9 +91,8 @@ def _check_complete(
     layers["dec"] = config.get("num_decoder_layers", 0)
     for pattern in architecture.required:
         for layer in range(layers[pattern[:3]] if "{layer}" in pattern else 1):
-            if (
-                name := pattern.format(layer=layer)
-            ) not in model.checkpoint and name not in may_lack:
+            name = pattern.format(layer=layer)
+            if name not in model.checkpoint and name not in may_lack:
                 raise model.error(f"lacks the tensor {quoted(name)}.", CONVERT_AGAIN)
     for name in model.checkpoint:
         if (match := LAYER.fullmatch(name)) and int(match["layer"]) >= layers[name[:3]]:

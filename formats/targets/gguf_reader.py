@@ -19,11 +19,12 @@ from ...loaders.containers.gguf.header import GGML_TYPES
 from ...loaders.tensors.lazy import LazyTensor
 from ..kinds import Kind, diffusion_prefix, kind_of
 from ..llama_cpp.blocks import cast
+from ..llama_cpp.model import ARCHITECTURE_KEY
 from .comfy import has_diffusers_names
 from .gguf import is_conv2d, stack_of
 from .layer_choice import DIFFUSION_MODEL
 
-ARCHITECTURE_KEY, FILE_TYPE_KEY = "general.architecture", "general.file_type"
+FILE_TYPE_KEY = "general.file_type"
 MAX_GGML_NAME_BYTES = 63
 # A weight may be a bare parameter: a router in a block, or any layer outside the blocks. Those that
 # are known have fewer values than these, and are cheap to widen.
