@@ -4,6 +4,7 @@ import pytest
 
 from weightsmith import SchemeError, open_checkpoint
 from weightsmith.convert.packed import packable
+from weightsmith.tests.gguf_files import gguf_writer
 from weightsmith.tests.support import shared
 
 Q4_0 = gguf.GGMLQuantizationType.Q4_0
@@ -20,13 +21,9 @@ def test_so_is_an_infinity_in_a_block_of_a_gguf(tmp_path, band_values):
     sound = gguf.quantize(np.ones((256, 64), np.float32), Q4_0)
     damaged = sound.copy()
     damaged[200, 18:20] = np.array([np.inf], np.float16).view(np.uint8)
-    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "flux")
-    writer.add_tensor("sound.weight", sound, raw_dtype=Q4_0)
-    writer.add_tensor("damaged.weight", damaged, raw_dtype=Q4_0)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    with gguf_writer(tmp_path / "m.gguf", "flux") as writer:
+        writer.add_tensor("sound.weight", sound, raw_dtype=Q4_0)
+        writer.add_tensor("damaged.weight", damaged, raw_dtype=Q4_0)
     tensors = packable(open_checkpoint(tmp_path / "m.gguf")).tensors
     assert sum(band.shape[0] for band in tensors["sound.weight"].read_packed(band_values)) == 256
     with pytest.raises(SchemeError, match=r"damaged\.weight' decodes to NaN or infinity"):

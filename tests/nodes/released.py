@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from transformers import CLIPTextConfig, T5Config, T5EncoderModel
 from transformers.models.clip.modeling_clip import CLIPEncoder
 
-CODES = {"BF16": 2, "F16": 2, "F32": 4, "F8_E4M3": 1}
+CODES = {"BF16": 2, "F16": 2, "F32": 4}
 # Each as its authors' config has it.
 FLUX = {
     "in_channels": 16,

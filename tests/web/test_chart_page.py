@@ -11,7 +11,12 @@ from safetensors.torch import save_file
 
 from weightsmith.cli.common.html_page import render_page
 from weightsmith.cli.main import main
-from weightsmith.tests.analysis.models import from_header, published, sparse_model, write_model
+from weightsmith.tests.analysis.models import (
+    published,
+    sparse_model,
+    sparse_wan,
+    write_model,
+)
 from weightsmith.tests.support import shared
 
 MARKUP = "</script><!--<script><img src=x onerror=window.injected=1>{{report}}&amp;"
@@ -176,7 +181,7 @@ def test_fit_draws_its_terms_against_the_capacity(command, tmp_path):
 
 
 def test_fit_is_not_green_while_a_term_is_unknown(command, tmp_path):
-    model = from_header("fit_wan_video", "m.safetensors", 14_288_616_840, tmp_path)
+    model = sparse_wan(tmp_path / "m.safetensors")
     page, _ = command("fit", model, "--vram", "16G", "--no-cache")
     assert page.locator(".verdict.warn").inner_text() == "Weights leave 1.89 GiB"
     assert "working memory" in page.locator(".device").inner_text()

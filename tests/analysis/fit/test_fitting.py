@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from weightsmith import WeightsmithError, fit_model
 from weightsmith.analysis.fit import hardware
 from weightsmith.cli.main import main
-from weightsmith.tests.analysis.models import from_header, sparse_model, write_model
+from weightsmith.tests.analysis.models import sparse_model, sparse_wan, write_model
 from weightsmith.tests.hub_server import serve_hub
 from weightsmith.tests.support import shared
 
@@ -128,7 +128,7 @@ def test_a_diffusion_model_gets_the_weights_side_alone(models):
 
 
 def test_weights_that_fit_are_no_verdict(tmp_path):
-    path = from_header("fit_wan_video", "m.safetensors", 14_288_616_840, tmp_path)
+    path = sparse_wan(tmp_path / "m.safetensors")
     report = fit_model(path, vram="16G", cache=False)
     assert (report.verdict, report.unknown) == ("weights_fit", "working memory")
     assert "only the weights" in str(report)

@@ -13,6 +13,7 @@ from weightsmith.kernels.dequantize import blocks, prepare
 from weightsmith.kernels.dequantize.operation import DEQUANTIZE
 from weightsmith.kernels.dequantize.packed import PackedWeight
 from weightsmith.kernels.registry import Call
+from weightsmith.tests.gguf_files import gguf_writer
 
 DECODED = [kind for kind in gguf.quants._type_traits if kind.name != "BF16"]
 
@@ -49,14 +50,11 @@ def test_every_back_end_equals_the_gguf_package(kind):
 
 
 def test_a_file_of_every_type_is_dequantized(tmp_path):
-    writer, expected = gguf.GGUFWriter(tmp_path / "all.gguf", "flux"), {}
-    for kind in DECODED:
-        data, expected[kind.name] = random_blocks(kind, rows=3, below=0x78)  # no NaN
-        writer.add_tensor(kind.name, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    expected = {}
+    with gguf_writer(tmp_path / "all.gguf", "flux") as writer:
+        for kind in DECODED:
+            data, expected[kind.name] = random_blocks(kind, rows=3, below=0x78)  # no NaN
+            writer.add_tensor(kind.name, data, raw_dtype=kind)
     plain, _ = dequantize(open_checkpoint(tmp_path / "all.gguf"), dtype="float32", device="cpu")
     for name, values in expected.items():
         assert_same_bits(plain[name], values)
